@@ -1,0 +1,32 @@
+"""Raw datasets to memory-mapped tensor caches, and whole training batches from them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from batchmill import kinds
+from batchmill.errors import BatchmillError, CacheError, InputError
+
+if TYPE_CHECKING:
+    from batchmill.cache.reader import Cache
+
+__all__ = ["BatchmillError", "CacheError", "InputError", "build", "kinds", "open"]
+
+
+def build(
+    recipe: str | Path, out: str | Path = "caches", *, store: str | Path | None = None, device: str = "auto"
+) -> Cache:
+    """Build a recipe into `<out>/<name>` in this process, reusing all that is unchanged, and open the cache."""
+    from batchmill.pipeline.build import Destination
+    from batchmill.pipeline.in_process import build_in_process
+
+    summary = build_in_process(Path(recipe), Destination.of(out, store), device)
+    return open(summary.path, digest=summary.digest)
+
+
+def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -> Cache:
+    """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large."""
+    from batchmill.cache.reader import Cache
+
+    return Cache(Path(path), digest, verify)

@@ -1,0 +1,69 @@
+"""Finding damaged files, and leaving a mark for the next build."""
+
+import math
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from batchmill.cache.manifest import DAMAGED, Manifest, read_manifest, version_files
+from batchmill.errors import CacheError, bullets
+from batchmill.files import digest_file, write_atomically
+
+QUICK_CHECK_BYTES = 256 << 20
+
+
+def find_damage(
+    files: Iterable[tuple[Path, int, str]], suspects: Collection[str] = (), everything: bool = False
+) -> dict[Path, str]:
+    """What is wrong with each bad file, given paths with their sizes and digests.
+
+    Every size is checked. Files are hashed smallest first up to a budget, and suspect digests whatever it costs.
+    """
+    budget = math.inf if everything else QUICK_CHECK_BYTES
+    damage = {}
+    for path, size, digest in sorted(set(files), key=lambda file: (file[1], file[2])):
+        budget -= size
+        if fault := fault_of(path, size, digest if budget >= 0 or digest in suspects else None):
+            damage[path] = fault
+    return damage
+
+
+def fault_of(path: Path, size: int, digest: str | None) -> str | None:
+    try:
+        if (found := path.stat().st_size) != size:
+            return f"has {found:,} bytes, not {size:,}"
+        return "does not match its digest" if digest and digest_file(path) != digest else None
+    except FileNotFoundError:
+        return "is missing"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
+
+
+def marked_damaged(folder: Path) -> set[str]:
+    return {mark.name for mark in (folder / DAMAGED).glob("[!.]*")}
+
+
+def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
+    files = ((folder / file.path, file.size, file.digest) for file in manifest.stored())
+    if damage := find_damage(files, marked_damaged(folder), everything):
+        listed = bullets([f"{path.relative_to(folder)} {fault}" for path, fault in damage.items()])
+        raise CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
+
+
+def verify(folder: Path, current: Manifest) -> tuple[int, list[str]]:
+    """Hash every file of every version, and mark the damaged ones. Gives the bytes checked and the faults."""
+    faults, manifests = [], [current]
+    for version in version_files(folder):
+        try:
+            manifests.append(read_manifest(version))
+        except CacheError as error:
+            faults.append(str(error))
+    files = {folder / file.path: file for manifest in manifests for file in manifest.stored()}
+    in_use = {file.path for file in current.stored()}
+    damage = find_damage(((path, file.size, file.digest) for path, file in files.items()), everything=True)
+    for path, fault in damage.items():
+        file = files[path]
+        faults.append(f"{file.path} {fault}" + ("" if file.path in in_use else " (only earlier versions use it)"))
+        with suppress(OSError):  # a read-only cache can still be checked
+            write_atomically(folder / DAMAGED / Path(file.digest).name, b"")
+    return sum(file.size for file in files.values()), faults

@@ -1,0 +1,96 @@
+"""Columns, and the safetensors part that holds them.
+
+A dense column `x` is the tensor `x`, a ragged one is `x.values` and `x.offsets`, and strings are `x.utf8` and
+`x.offsets`.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow
+import safetensors.numpy
+
+Array = np.ndarray[Any, Any]
+
+INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")
+_STORED_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4"}
+_STORED_TYPES |= {"I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of differing length: row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Array
+    offsets: Array
+
+    @classmethod
+    def from_lengths(cls, values: Array, lengths: Array | Sequence[int]) -> "Ragged":
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+        return cls(values, offsets)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Any], dtype: Any) -> "Ragged":
+        values = np.concatenate([np.empty(0, dtype), *rows], dtype=dtype, casting="unsafe")
+        return cls.from_lengths(values, list(map(len, rows)))
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+
+# By name: an Array, a Ragged or a list of str.
+Columns = Mapping[str, Any]
+
+
+def narrowest_type(low: int, high: int) -> str:
+    return next(name for name in INTEGER_TYPES if np.iinfo(name).min <= low and high <= np.iinfo(name).max)
+
+
+def narrow(values: Array) -> Array:
+    """Integers in the smallest type that holds them; anything else as it is."""
+    if values.dtype.kind not in "iu" or values.itemsize == 1:
+        return values
+    return values.astype(narrowest_type(int(values.min(initial=0)), int(values.max(initial=0))), copy=False)
+
+
+def serialize(columns: Columns) -> tuple[bytes, int]:
+    """A part's bytes, which depend on the values alone, and its number of rows."""
+    (rows,) = {len(column) for column in columns.values()}
+    tensors = {name: np.ascontiguousarray(array) for name, array in _tensors(columns)}
+    return safetensors.numpy.save(tensors), rows
+
+
+def _tensors(columns: Columns) -> Iterable[tuple[str, Array]]:
+    for name, column in columns.items():
+        if isinstance(column, list):
+            encoded = [text.encode() for text in column]
+            strings = Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), list(map(len, encoded)))
+            yield from ((f"{name}.utf8", strings.values), (f"{name}.offsets", strings.offsets))
+        elif isinstance(column, Ragged):
+            yield from ((f"{name}.values", narrow(column.values)), (f"{name}.offsets", column.offsets))
+        else:
+            yield name, narrow(column)
+
+
+def map_part(path: Path) -> dict[str, Array]:
+    """A part's tensors as read-only views of the file."""
+    # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
+    with pyarrow.memory_map(str(path)) as file:
+        data = np.frombuffer(file.read_buffer(), np.uint8)
+    start = 8 + int(data[:8].view("<u8")[0])
+    return {
+        name: np.frombuffer(
+            data, _STORED_TYPES[entry["dtype"]], math.prod(entry["shape"]), start + entry["data_offsets"][0]
+        ).reshape(entry["shape"])
+        for name, entry in orjson.loads(data[8:start].tobytes()).items()
+    }

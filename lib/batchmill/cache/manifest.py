@@ -1,0 +1,153 @@
+"""The manifest: what one version of a cache holds, and where it came from. See docs/cache-format.md."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from batchmill.errors import CacheError, quoted
+from batchmill.files import unseal
+
+FORMAT_VERSION = 1
+CURRENT, VERSIONS, PARTS, FILES, DAMAGED = "manifest.json", "versions", "parts", "files", "damaged"
+
+
+def _inside_cache(path: str) -> str:
+    steps = PurePosixPath(path).parts
+    if len(steps) < 2 or steps[0] not in (PARTS, FILES) or ".." in steps:
+        raise ValueError("a path leads out of the cache")
+    return path
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Stored(Entry):
+    """A file of the cache. `rows` is 0 unless it is a part."""
+
+    path: Annotated[str, AfterValidator(_inside_cache)]
+    digest: str
+    size: int
+    rows: int
+
+
+class Source(Entry):
+    """Where a part's relative numbers point: number n is `unit` `offset + n` of `file`."""
+
+    file: str
+    unit: str = "line"
+    offset: int = 0
+
+
+class Located(Entry):
+    """A part whose columns `source` and `number` point into input files."""
+
+    part: Stored
+    sources: list[Source]
+
+
+class Split(Entry):
+    samples: int
+    batch_keys: dict[str, str]
+    origins: list[Located]
+    rejects: list[Located]
+
+
+class InputRecord(Entry):
+    path: str
+    digest: str
+    size: int
+
+
+class StageRecord(Entry):
+    name: str
+    step: str
+    version: int
+    needs: list[str]
+    keys: list[str]
+    built: int
+    reused: int
+    seconds: float
+
+
+class Lineage(Entry):
+    built_at: str
+    prefect_run: str | None
+    inputs: list[InputRecord]
+    stages: list[StageRecord]
+    libraries: dict[str, str]
+
+
+class Manifest(Entry):
+    format_version: int
+    name: str
+    kind: str
+    digest: str
+    recipe: dict[str, Any]
+    info: dict[str, Any]
+    splits: dict[str, Split]
+    tables: dict[str, list[Stored]]
+    files: dict[str, Stored]
+    notes: list[str]
+    lineage: Lineage
+
+    def stored(self) -> list[Stored]:
+        """Every file that this version needs, once."""
+        return list({file.path: file for file in self._mentioned()}.values())
+
+    def _mentioned(self) -> Iterator[Stored]:
+        for parts in self.tables.values():
+            yield from parts
+        yield from self.files.values()
+        for split in self.splits.values():
+            yield from (located.part for located in (*split.origins, *split.rejects))
+
+
+def version_files(folder: Path) -> list[Path]:
+    """The manifests of all versions, newest first. A name is `<number>-<digest>.json`."""
+    return sorted((folder / VERSIONS).glob("[0-9]*-*.json"), reverse=True)
+
+
+def version_digest(file: Path) -> str:
+    return file.stem.partition("-")[2]
+
+
+def find_manifest(folder: Path, digest: str | None = None) -> Manifest:
+    """The current manifest, or the newest with this digest."""
+    if not (folder / CURRENT).is_file() and (digest is None or not version_files(folder)):
+        inside = sorted(str(file.parent) for file in folder.glob(f"*/{CURRENT}"))
+        advice = f"Did you mean {' or '.join(inside[:5])}?" if inside else "Build it with `batchmill build RECIPE`."
+        raise CacheError(f"{folder} is not a cache: it has no {CURRENT}. {advice}")
+    if digest is None:
+        return read_manifest(folder / CURRENT)
+    for file in version_files(folder):
+        if version_digest(file) == digest:
+            return read_manifest(file)
+    known = ", ".join(dict.fromkeys(map(version_digest, version_files(folder))))
+    raise CacheError(f"{folder} has no version with digest {quoted(digest)}. It has: {known}")
+
+
+def read_manifest(file: Path) -> Manifest:
+    try:
+        content = orjson.loads(file.read_bytes())
+        _refuse_newer(file, content)
+        return Manifest.model_validate(unseal(content))
+    except OSError as error:
+        raise CacheError(f"{file} cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise CacheError(f"{file} is damaged: {error}. Build the cache again.") from None
+
+
+class NewerFormat(CacheError):
+    """The cache is sound, for a later batchmill."""
+
+
+def _refuse_newer(file: Path, content: object) -> None:
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{file} has format version {version}, and this batchmill reads up to {FORMAT_VERSION}. Upgrade batchmill."
+        )

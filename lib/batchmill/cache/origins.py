@@ -1,0 +1,64 @@
+"""From relative positions back to files and lines: the origins of samples, and the rows left out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchmill.cache.columns import Columns
+from batchmill.cache.manifest import Located, Source
+from batchmill.cache.table import Table
+
+
+@dataclass(frozen=True)
+class Reject:
+    file: str
+    unit: str
+    number: int
+    row_id: str
+    cause: str
+
+    @property
+    def explanation(self) -> str:
+        """The cause, for a reader who is given the file and the number apart."""
+        return f"{self.unit} {self.number}{f' ({self.row_id})' if self.row_id else ''}: {self.cause}"
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.explanation}"
+
+
+def reject_columns(rejects: Sequence[tuple[int, int, str, str]]) -> Columns:
+    """The part that lists rejects, from each one's source, relative number, id and cause."""
+    return {
+        "source": np.array([reject[0] for reject in rejects], np.int64),
+        "number": np.array([reject[1] for reject in rejects], np.int64),
+        "id": [reject[2] for reject in rejects],
+        "cause": [reject[3] for reject in rejects],
+    }
+
+
+def read_rejects(columns: Columns, sources: Sequence[Source]) -> Iterator[Reject]:
+    rows = zip(columns["source"].tolist(), columns["number"].tolist(), columns["id"], columns["cause"], strict=True)
+    for index, number, row_id, cause in rows:
+        source = sources[index]
+        yield Reject(source.file, source.unit, source.offset + number, row_id, cause)
+
+
+def table_of(folder: Path, located: Located) -> Table:
+    return Table([(folder / located.part.path, located.part.rows)])
+
+
+def trace(folder: Path, origins: Sequence[Located], position: int) -> list[dict[str, Any]]:
+    """The origins of one sample: `source` and `number` are ragged, with a row for each sample."""
+    for located in origins:
+        if position < located.part.rows:
+            break
+        position -= located.part.rows
+    row = table_of(folder, located).take(np.array([position]))
+    sources = [located.sources[index] for index in row["source"].values]
+    return [
+        {"file": source.file, source.unit: source.offset + int(number)}
+        for source, number in zip(sources, row["number"].values, strict=True)
+    ]

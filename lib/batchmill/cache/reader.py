@@ -1,0 +1,169 @@
+"""An opened cache. Nothing here writes or locks, and torch is imported with the first batch."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from batchmill import hub_tokenizer
+from batchmill.cache import origins
+from batchmill.cache.checks import check
+from batchmill.cache.manifest import Manifest, Split, find_manifest
+from batchmill.cache.table import Table
+from batchmill.errors import CacheError, InputError, quoted
+from batchmill.loading.arguments import sample_positions
+from batchmill.recipe import Recipe
+from batchmill.registry import Kind, find_kind
+
+if TYPE_CHECKING:
+    import pandas
+    import torch
+
+    from batchmill.loading.loader import Loader
+    from batchmill.loading.request import Batch, Collator
+
+
+class Contents:
+    """One version's manifest, recipe and tables, as the loader and the kinds see them."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._tables: dict[str, Table] = {}
+
+    @cached_property
+    def kind(self) -> Kind:
+        try:
+            return find_kind(self.manifest.kind)
+        except InputError:
+            raise CacheError(
+                f"{self.folder} is of kind {quoted(self.manifest.kind)}, which is not installed. "
+                "Upgrade batchmill, or install the package that adds that kind."
+            ) from None
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.kind.recipe.model_validate(self.manifest.recipe)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        config = self.manifest.files.get(hub_tokenizer.CONFIG_FILE)
+        return hub_tokenizer.load_folder((self.folder / config.path).parent) if config else None
+
+    def split(self, name: str) -> Split:
+        if not isinstance(name, str) or name not in self.manifest.splits:
+            raise InputError(f"{self.folder} has no split {quoted(name)}; it has {', '.join(self.manifest.splits)}")
+        return self.manifest.splits[name]
+
+    def table(self, name: str) -> Table:
+        if name not in self._tables:
+            self._tables[name] = Table([(self.folder / part.path, part.rows) for part in self.manifest.tables[name]])
+        return self._tables[name]
+
+
+class Cache:
+    """One version of a cache, from `batchmill.open` or `batchmill.build`. Later builds do not change it."""
+
+    def __init__(self, path: Path, digest: str | None, verify: bool) -> None:
+        folder = path.absolute()
+        manifest = find_manifest(folder, digest)
+        check(folder, manifest, everything=verify)
+        self._contents = Contents(folder, manifest)
+
+    def __repr__(self) -> str:
+        return f"<batchmill cache {self.path}, splits {', '.join(self.splits)}, digest {self.digest}>"
+
+    @property
+    def path(self) -> Path:
+        return self._contents.folder
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._contents.manifest.splits)
+
+    @property
+    def digest(self) -> str:
+        """Covers all that batches are made from, and nothing else."""
+        return self._contents.manifest.digest
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What a model needs to know; the kind's page lists the keys."""
+        return copy.deepcopy(self._contents.manifest.info)
+
+    @property
+    def tokenizer(self) -> Any:
+        """The Transformers tokenizer that made the ids, read from the cache itself; None if there was none."""
+        return self._contents.tokenizer
+
+    @property
+    def rejects(self) -> pandas.DataFrame:
+        """The rows left out: split, file, line (the record's number, in a file without lines) and cause."""
+        import pandas
+
+        rows = [
+            (name, reject.file, reject.number, reject.explanation)
+            for name, split in self._contents.manifest.splits.items()
+            for located in split.rejects
+            for reject in origins.read_rejects(origins.table_of(self.path, located).read(), located.sources)
+        ]
+        return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
+
+    def trace(self, split: str, position: int) -> list[dict[str, Any]]:
+        """Where a sample came from: dicts of a `file` with a `line` or a `record`, both counted from 1."""
+        entry = self._contents.split(split)
+        return origins.trace(self.path, entry.origins, int(sample_positions([position], split, entry.samples)[0]))
+
+    def loader(
+        self,
+        split: str,
+        batch_size: int = 32,
+        *,
+        shuffle: bool = False,
+        augment: bool | Mapping[str, Any] = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        device: str | torch.device = "cpu",
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> Loader:
+        """This rank's batches of one epoch. `augment` may be a dict that overrides keys of the recipe's [augment]."""
+        from batchmill.loading.loader import Loader
+
+        return Loader(self._collator(split, augment, seed, device), batch_size, shuffle, drop_last, rank, world_size)
+
+    def batch(
+        self,
+        split: str,
+        positions: Iterable[int],
+        *,
+        augment: bool | Mapping[str, Any] = False,
+        seed: int = 0,
+        epoch: int = 0,
+        device: str | torch.device = "cpu",
+    ) -> Batch:
+        """These samples, exactly as a loader with this seed gives them in this epoch."""
+        collator = self._collator(split, augment, seed, device)
+        return collator(sample_positions(positions, split, collator.samples), epoch)
+
+    def encode(
+        self, rows: Iterable[Mapping[str, Any]] | pandas.DataFrame, *, device: str | torch.device = "cpu"
+    ) -> Batch:
+        """New rows as one batch, without augmentation, by the rules that built the cache."""
+        from batchmill.ops.devices import find_device
+
+        encode = self._contents.kind.encode
+        if encode is None:
+            raise InputError(f"a cache of kind `{self._contents.manifest.kind}` cannot encode new rows")
+        records = rows.to_dict("records") if hasattr(rows, "to_dict") else list(rows)
+        if not records or not all(isinstance(record, Mapping) for record in records):
+            raise InputError("`rows` should be a list of dicts or a DataFrame, with at least one row")
+        return encode(self._contents, records, find_device(device))
+
+    def _collator(self, split: str, augment: object, seed: int, device: str | torch.device) -> Collator:
+        from batchmill.loading.request import Collator
+
+        return Collator(self._contents, split, augment, seed, device)

@@ -1,0 +1,47 @@
+"""The errors that users see, and the wording that their messages share."""
+
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+
+LISTED = 5
+
+
+class BatchmillError(Exception):
+    """Trying again will not help; the message says what will."""
+
+
+class InputError(BatchmillError):
+    """The recipe, the data or an argument is wrong."""
+
+
+class CacheError(BatchmillError):
+    """A cache is missing, damaged or too new."""
+
+
+class BadRow(Exception):
+    """One record is unusable. Whoever knows its file and line turns this into a reject or an `InputError`."""
+
+
+def suggest(word: str, allowed: Iterable[str]) -> str:
+    """The nearest allowed word as a question, or else all of them."""
+    choices = list(allowed)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else f"allowed: {', '.join(choices) or 'none'}"
+
+
+def quoted(value: object) -> str:
+    """A user's value, short and on one line."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def bullets(lines: Sequence[str], total: int | None = None) -> str:
+    """The first few lines, indented, and how many more there are."""
+    shown = list(lines[:LISTED])
+    more = (total or len(lines)) - len(shown)
+    return "".join(f"\n  {line}" for line in [*shown, *([f"... and {more:,} more"] if more else [])])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,74 @@
+"""Digests, and files that are either whole or absent."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import orjson
+import xxhash
+
+
+def digest_bytes(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def digest_json(value: object) -> str:
+    return digest_bytes(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary path to fill; it becomes `path` in one step, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def seal(content: dict[str, Any]) -> bytes:
+    """JSON that carries its own checksum."""
+    return orjson.dumps(content | {"checksum": digest_json(content)}, option=orjson.OPT_INDENT_2)
+
+
+def unseal(sealed: Any) -> dict[str, Any]:
+    """The content of parsed, sealed JSON. Raises ValueError if it has changed."""
+    if isinstance(sealed, dict):
+        content = {key: value for key, value in sealed.items() if key != "checksum"}
+        if sealed.get("checksum") == digest_json(content):
+            return content
+    raise ValueError("its checksum does not match")
+
+
+def recall(path: Path) -> dict[str, Any] | None:
+    """Read a sealed file that can be made again, so that damage is the same as absence."""
+    try:
+        return unseal(orjson.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return None

@@ -1,0 +1,107 @@
+"""The adjacency step: raw graphs to the kept nodes and their forward edges, many graphs at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchmill.cache.columns import Array, Columns, Ragged
+from batchmill.kinds.graph_qa.recipe import GraphQARecipe
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Blob, Output
+
+QUESTION_NODE, ANSWER_NODE, OTHER_NODE, CONTEXT_NODE = range(4)
+QUESTION_EDGE, ANSWER_EDGE, FIRST_RELATION = range(3)
+
+
+@dataclass(frozen=True)
+class GraphRules:
+    kg: str
+    relations: int
+    node_slots: int
+    connect_all: bool
+    only_mentioned: bool
+    type_limit: int
+
+    @classmethod
+    def of(cls, recipe: GraphQARecipe, relations: int) -> "GraphRules":
+        options = (recipe.cxt_node_connects_all, recipe.kg_only_use_qa_nodes, max(recipe.max_num_relation, 0))
+        return cls(recipe.kg, relations, recipe.max_node_num, *options)
+
+    @property
+    def forward_types(self) -> int:
+        """An inverse edge has its edge's type plus this."""
+        types = FIRST_RELATION + self.relations + self.connect_all
+        return min(types, self.type_limit) if self.type_limit else types
+
+
+def adjacency_shard(out: Output, *, graphs: Blob, rules: GraphRules) -> Facts:
+    pruned, faults = prune(graphs.read(), rules)
+    out.part("graphs", pruned)
+    # Choosing a split's questions needs only these two.
+    out.part("sizes", {"bytes": 9 * pruned["concept_ids"].lengths + 6 * pruned["types"].lengths})
+    out.part("faults", {"graph": np.array(list(faults), np.int64), "cause": list(faults.values())})
+    return {}
+
+
+def prune(raw: Columns, rules: GraphRules) -> tuple[Columns, dict[int, str]]:
+    """Kept nodes, without the context node, and forward edges between slots; and the faults by graph."""
+    nodes = raw["concepts"].lengths
+    graph = np.arange(len(nodes)).repeat(nodes)
+    slot = np.arange(len(graph)) - raw["concepts"].offsets[graph] + 1
+    in_question, in_answer = raw["in_question"].values, raw["in_answer"].values
+    wanted = np.bincount(graph[in_question | in_answer], minlength=len(nodes)) if rules.only_mentioned else nodes
+    kept = np.minimum(wanted, rules.node_slots - 1)
+
+    is_kept = slot <= kept[graph]
+    graph, slot, in_question, in_answer = (values[is_kept] for values in (graph, slot, in_question, in_answer))
+    links = _links(raw, kept, rules)
+    context = [
+        _context_edges(graph, slot, mask, edge_type, rules)
+        for mask, edge_type in ((in_question, QUESTION_EDGE), (in_answer, ANSWER_EDGE))
+    ]
+    owner, heads, tails, types = (np.concatenate(pieces) for pieces in zip(links, *context, strict=True))
+    order = owner.argsort(kind="stable")
+    edges = np.bincount(owner, minlength=len(nodes))
+    top_slot = np.zeros(len(nodes), np.int64)
+    np.maximum.at(top_slot, owner, np.maximum(heads, tails))
+
+    node_types = np.select([in_answer, in_question], [ANSWER_NODE, QUESTION_NODE], OTHER_NODE)
+    columns = {
+        "concept_ids": Ragged.from_lengths(raw["concepts"].values[is_kept].astype(np.int64) + 1, kept),
+        "node_types": Ragged.from_lengths(node_types, kept),
+        "node_scores": Ragged.from_lengths(raw["scores"].values[is_kept], kept),
+        "context_score": raw["context_score"],
+        "heads": Ragged.from_lengths(heads[order], edges),
+        "tails": Ragged.from_lengths(tails[order], edges),
+        "types": Ragged.from_lengths(types[order], edges),
+        "link_count": np.bincount(links[0], minlength=len(nodes)),
+        "top_slot": top_slot,
+    }
+    return columns, _faults(raw, kept, rules)
+
+
+def _links(raw: Columns, kept: Array, rules: GraphRules) -> tuple[Array, ...]:
+    """Graph, head, tail and type of the matrix entries between kept nodes."""
+    entries = raw["rows"].lengths
+    relations, heads = np.divmod(raw["rows"].values.astype(np.int64), raw["concepts"].lengths.repeat(entries))
+    tails = raw["columns"].values.astype(np.int64)
+    keep = (np.maximum(heads, tails) < kept.repeat(entries)) & (relations < rules.forward_types - FIRST_RELATION)
+    graph = np.arange(len(entries)).repeat(entries)
+    return graph[keep], heads[keep] + 1, tails[keep] + 1, relations[keep] + FIRST_RELATION
+
+
+def _context_edges(graph: Array, slot: Array, mask: Array, edge_type: int, rules: GraphRules) -> tuple[Array, ...]:
+    types = np.where(mask, edge_type, FIRST_RELATION + rules.relations)
+    keep = (mask | rules.connect_all) & (types < rules.forward_types)
+    return graph[keep], np.zeros_like(slot[keep]), slot[keep], types[keep]
+
+
+def _faults(raw: Columns, kept: Array, rules: GraphRules) -> dict[int, str]:
+    faults = {}
+    concepts = raw["concepts"]
+    for graph in np.flatnonzero(raw["scored"] < kept).tolist():
+        faults[graph] = f"concept {concepts.values[concepts.offsets[graph] + int(raw['scored'][graph])]} has no score"
+    expected = "`relations` lists" if rules.kg == "umls" else f'`kg = "{rules.kg}"` has'
+    for graph in np.flatnonzero((raw["relations"] != rules.relations) & (concepts.lengths > 0)).tolist():
+        faults[graph] = f"has {raw['relations'][graph]} relations, but {expected} {rules.relations}"
+    return faults | {graph: fault for graph, fault in enumerate(raw["fault"]) if fault}

@@ -1,0 +1,36 @@
+"""The edges of a batch's graphs. They are most of a batch, so they stay narrow until the last step."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from batchmill.ops.devices import empty_int64
+from batchmill.ops.ragged import offsets_of, spread
+
+
+@dataclass(frozen=True)
+class Edges:
+    heads: Tensor  # slots within a graph
+    tails: Tensor
+    types: Tensor
+    counts: Tensor  # [G] int64
+    node_slots: int
+
+    def select(self, positions: Tensor, counts: Tensor) -> "Edges":
+        """The edges at these ascending positions, which are `counts` of each graph."""
+        heads, tails, types = (column.index_select(0, positions) for column in (self.heads, self.tails, self.types))
+        return Edges(heads, tails, types, counts, self.node_slots)
+
+    def first_nodes(self) -> Tensor:
+        """For each edge, the batch-wide number of its graph's slot 0."""
+        graphs = torch.arange(len(self.counts), device=self.counts.device)
+        return spread(graphs * self.node_slots, self.counts, len(self.types))
+
+    def batch_keys(self) -> dict[str, Tensor]:
+        total, device = len(self.types), self.types.device
+        index = empty_int64((2, total), device)
+        index[0], index[1] = self.heads, self.tails
+        index += self.first_nodes()
+        types = empty_int64((total,), device).copy_(self.types)
+        return {"edge_index": index, "edge_type": types, "edge_offsets": offsets_of(self.counts)}

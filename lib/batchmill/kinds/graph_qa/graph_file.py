@@ -1,0 +1,106 @@
+"""The index of a graph file: its records, checked and cut into parts. No setting shapes them."""
+
+import gc
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from batchmill.errors import InputError
+from batchmill.kinds.graph_qa.graphs import Graph, graph_columns, parse_graph
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Output
+from batchmill.sources.boundaries import Cutter
+from batchmill.sources.inputs import InputFile
+from batchmill.sources.pickles import NUMPY_GLOBALS, Refused, load_allowed
+
+PART_BYTES = 4 << 20
+COO_CLASSES = [
+    ("scipy.sparse.coo", "coo_matrix"),
+    ("scipy.sparse._coo", "coo_matrix"),
+    ("scipy.sparse._coo", "coo_array"),
+    ("scipy.sparse._arrays", "coo_array"),
+]
+
+
+def index_graphs(out: Output, *, file: InputFile) -> Facts:
+    cutter = Cutter(PART_BYTES)
+    graphs: list[Graph] = []
+
+    def close_part() -> None:
+        out.part(f"graphs {len(out.blobs)}", graph_columns(graphs))
+        graphs.clear()
+
+    with file.open() as stream, _collector_off():
+        for record in _records(stream, file.path):
+            graphs.append(graph := parse_graph(record))
+            if cutter.ends_shard(graph.concepts.tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)):
+                close_part()
+    if graphs:
+        close_part()
+    return {"records": sum(blob.rows for blob in out.blobs.values())}
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    # Unpickling makes millions of containers and no cycles; collecting meanwhile takes longer than the work.
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _records(stream: BufferedReader, path: Path) -> Iterator[Any]:
+    matrices = 0
+
+    class Coo:
+        """Stands in for scipy's class, and counts how far into a list the reading got."""
+
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            nonlocal matrices
+            matrices += 1
+            self.shape = state.get("_shape")
+            self.row, self.col = state.get("coords") or (state.get("row"), state.get("col"))
+
+    allowed = {**NUMPY_GLOBALS, **dict.fromkeys(COO_CLASSES, Coo)}
+    done = 0
+    while start := stream.peek(1):
+        matrices = 0
+        try:
+            loaded = load_allowed(stream, allowed)
+        except Refused as refused:
+            raise _refusal(path, str(refused), done, matrices) from None
+        except OSError:
+            raise
+        except Exception as error:  # damaged opcodes raise almost anything
+            raise _unreadable(path, error, start, done) from None
+        records = loaded if isinstance(loaded, list) else [loaded]
+        done += len(records)
+        yield from records
+
+
+def _refusal(path: Path, name: str, done: int, matrices: int) -> InputError:
+    # A record's matrix comes first: a refused matrix starts a record, and anything else follows one.
+    if name.startswith("scipy.sparse"):
+        record, advice = done + matrices + 1, "`adj` must be a COO matrix: save it after `.tocoo()`."
+    else:
+        record, advice = done + max(matrices, 1), "Save records of a COO matrix, NumPy arrays and plain numbers only."
+    return InputError(f"{path}: record {record} needs `{name:.100}`, which is not allowed in a graph file. {advice}")
+
+
+def _unreadable(path: Path, error: Exception, start: bytes, done: int) -> InputError:
+    after = f", after record {done}" if done else ""
+    if not start.startswith(pickle.PROTO):
+        return InputError(
+            f"{path}: the graph file is not a pickle of protocol 2 or later{after}; it goes {start[:16]!r}. "
+            "Give the uncompressed *.graph.adj.pk file."
+        )
+    if isinstance(error, EOFError) or "truncated" in str(error):
+        return InputError(f"{path}: the graph file ends in the middle of a pickle{after}. Copy or write it again.")
+    cause = f"{type(error).__name__}: {error}"
+    return InputError(f"{path}: the graph file holds a damaged pickle{after} ({cause:.200}). Copy or write it again.")

@@ -1,0 +1,52 @@
+"""Link prediction: edges to predict, most of them removed from the input, each with negative nodes."""
+
+import torch
+from torch import Tensor
+
+from batchmill.kinds.graph_qa.edges import Edges
+from batchmill.kinds.graph_qa.recipe import Augment
+from batchmill.ops.devices import empty_int64
+from batchmill.ops.draws import Draws
+from batchmill.ops.ragged import offsets_of, spread
+from batchmill.ops.sampling import without_replacement
+
+CPU_DRAWS_AT_ONCE = 1 << 16  # few enough for every pass of the hash to stay in the processor's cache
+
+
+def drop_links(edges: Edges, links: Tensor, top_slots: Tensor, augment: Augment, draws: Draws) -> dict[str, Tensor]:
+    """`links` counts each graph's edges that avoid the context node; they lead both halves of its list."""
+    predicted = ((2 * links).double() * augment.link_drop_probability).long().clamp(max=augment.link_drop_max_count)
+    removed = (predicted.double() * (1 - augment.link_drop_probability_in_which_keep)).long()
+
+    picks = without_replacement(2 * links, predicted, draws.of("links"))
+    to_second_half = (edges.counts // 2 - links)[:, None]
+    positions = offsets_of(edges.counts)[:-1, None] + picks + (picks >= links[:, None]) * to_second_half
+    # Picks come in random order, so the first of them are a uniform subset.
+    turn = torch.arange(picks.shape[1], device=picks.device)
+    stays = torch.ones_like(edges.types, dtype=torch.bool)
+    stays[positions[turn < removed[:, None]]] = False
+    is_pick = turn < predicted[:, None]
+    in_edge_order = positions.masked_fill(~is_pick, len(stays)).sort(1).values[is_pick]
+
+    positives = edges.select(in_edge_order, predicted)
+    first_nodes = positives.first_nodes()
+    triples = [positives.heads + first_nodes, positives.types.long(), positives.tails + first_nodes]
+    return edges.select(stays.nonzero()[:, 0], edges.counts - removed).batch_keys() | {
+        "pos_triples": torch.stack(triples),
+        "neg_nodes": _negatives(predicted, first_nodes, top_slots, augment.link_negative_sample_size, draws),
+        "triple_offsets": offsets_of(predicted),
+    }
+
+
+def _negatives(counts: Tensor, first_nodes: Tensor, top_slots: Tensor, size: int, draws: Draws) -> Tensor:
+    """[triples, size] nodes, uniform from each graph's slot 0 to its highest slot with an edge."""
+    total, device = len(first_nodes), counts.device
+    graph = spread(torch.arange(len(counts), device=device), counts, total)
+    keys = draws.of("negatives").at(graph, torch.arange(total, device=device) - offsets_of(counts)[graph]).keys
+    bounds = top_slots[graph, None] + 1
+    negatives = empty_int64((total, size), device)
+    step = max(CPU_DRAWS_AT_ONCE // max(size, 1) if device.type == "cpu" else total, 1)
+    for start in range(0, total if size else 0, step):
+        rows = slice(start, start + step)
+        torch.add(Draws(keys[rows]).below(bounds[rows], size), first_nodes[rows, None], out=negatives[rows])
+    return negatives

@@ -1,0 +1,55 @@
+"""The keys of a graph_qa recipe. Most have the names of DRAGON's flags."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from batchmill.hub_tokenizer import TokenizerName
+from batchmill.recipe import InputPath, Name, Recipe, Settings, Share
+
+KNOWN_RELATION_COUNTS = {"cpnet": 17, "ddb": 15}
+MAX_WIDTH = 65_536
+
+
+class Split(Settings):
+    statements: InputPath = Field(description="JSON Lines, one question a line.")
+    graphs: InputPath = Field(description="Pickles, one record for each choice.")
+    keep_ids: InputPath | None = Field(None, description="Keep only the questions with these ids, one a line.")
+    drop_ids: InputPath | None = Field(None, description="Keep all but the questions with these ids.")
+    limit: int | None = Field(None, ge=1, description="Keep the first so many questions.")
+    subsample: float = Field(1.0, gt=0, le=1, description="Without `limit`, keep this share, from the start.")
+
+    @model_validator(mode="after")
+    def _one_id_filter(self) -> Self:
+        if self.keep_ids and self.drop_ids:
+            raise ValueError("has both `keep_ids` and `drop_ids`; give one of them")
+        return self
+
+
+class Augment(Settings):
+    mask_prob: Share = Field(0.15, description="The share of tokens to predict; 0 turns masking off.")
+    span_mask: bool = Field(False, description="Mask spans instead of single words.")
+    link_drop_probability: Share = Field(0.15, description="The share of edges to predict.")
+    link_drop_max_count: int = Field(100, ge=0, lt=2**31, description="The most edges to predict in a graph.")
+    link_drop_probability_in_which_keep: Share = Field(0.1, description="The share of those that stay in the input.")
+    link_negative_sample_size: int = Field(64, ge=0, le=MAX_WIDTH, description="Negative nodes for each of them.")
+
+
+class GraphQARecipe(Recipe):
+    tokenizer: TokenizerName = Field("FacebookAI/roberta-large", description="A folder, or a name on the Hub.")
+    max_length: int = Field(100, ge=5, le=MAX_WIDTH, description="Tokens for each choice, special ones included.")
+    max_node_num: int = Field(200, ge=1, le=MAX_WIDTH, description="Node slots, the context node included.")
+    kg: Literal["cpnet", "ddb", "umls"] = Field("cpnet", description="Sets the number of relations.")
+    relations: InputPath | None = Field(None, description="For `umls`, or any other graph: one relation a line.")
+    cxt_node_connects_all: bool = Field(False, description="Link the context node to every node.")
+    kg_only_use_qa_nodes: bool = Field(False, description="Keep only question and answer concepts.")
+    max_num_relation: int = Field(-1, description="If above 0, keep only the edge types below it.")
+    num_choices: int | None = Field(None, ge=1, le=1024, description="Pad questions to this many choices.")
+    splits: dict[Name, Split] = Field(min_length=1)
+    augment: Augment = Augment()
+
+    @model_validator(mode="after")
+    def _relations_are_known(self) -> Self:
+        if self.kg not in KNOWN_RELATION_COUNTS and not self.relations:
+            raise ValueError(f'`kg = "{self.kg}"` needs `relations`, a file with one relation a line')
+        return self

@@ -1,0 +1,1 @@
+"""From an opened cache to an epoch of batches."""

@@ -1,0 +1,46 @@
+"""Checks on what callers pass to a cache."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from batchmill.cache.columns import Array
+from batchmill.errors import InputError, quoted
+from batchmill.recipe import Settings
+from batchmill.recipe_errors import explain
+
+
+def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number and (high is None or number <= high):
+            return number
+    allowed = f"of at least {low}" if high is None else f"from {low} to {high}"
+    raise InputError(f"`{name}` should be a whole number {allowed}, not {quoted(value)}")
+
+
+def sample_positions(positions: Any, split: str, samples: int) -> Array:
+    listed = positions.tolist() if hasattr(positions, "tolist") else positions
+    array = np.array(list(listed) if isinstance(listed, Iterable) else [])
+    allowed = f"split `{split}` has the positions 0 to {samples - 1}"
+    if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
+        raise InputError(f"positions should be a list of one or more whole numbers; {allowed}")
+    if (outside := array[(array < 0) | (array >= samples)]).size:
+        raise InputError(f"there is no sample {outside[0]}: {allowed}")
+    return array.astype(np.int64)
+
+
+def augment_settings(defaults: Settings, augment: object) -> Settings | None:
+    """The recipe's [augment] with the caller's overrides, or None when augmentation is off."""
+    if isinstance(augment, bool | np.bool_):
+        return defaults if augment else None
+    if not isinstance(augment, Mapping):
+        raise InputError(f"`augment` should be True, False or a dict of [augment] keys, not {quoted(augment)}")
+    overrides = {key: value.item() if isinstance(value, np.generic) else value for key, value in augment.items()}
+    try:
+        return defaults.model_validate(defaults.model_dump() | overrides)
+    except ValidationError as error:
+        raise InputError(f"in `augment`: {'; '.join(explain(error, type(defaults)))}") from None

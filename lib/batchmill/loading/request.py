@@ -1,0 +1,56 @@
+"""What a kind's collation is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from batchmill.cache.columns import Array
+from batchmill.loading.arguments import augment_settings, whole_number
+from batchmill.ops.devices import find_device, to_device
+from batchmill.ops.draws import Draws
+
+if TYPE_CHECKING:
+    from batchmill.cache.reader import Contents
+
+Batch = dict[str, Any]
+LARGEST_SEED = 2**64 - 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """One batch to make. `augment` is the kind's [augment] model, or None when augmentation is off."""
+
+    contents: Contents
+    split: str
+    positions: Array
+    augment: Any
+    seed: int
+    epoch: int
+    device: torch.device
+
+    def gather(self, table: str, rows: Array) -> dict[str, Any]:
+        """A copy of these rows on the device, still narrow."""
+        return to_device(self.contents.table(table).take(rows), self.device)
+
+    def draws(self) -> Draws:
+        return Draws.for_samples(self.seed, self.epoch, torch.from_numpy(self.positions).to(self.device))
+
+
+class Collator:
+    """Positions to batches of one split. Its settings are checked once, here."""
+
+    def __init__(self, contents: Contents, split: str, augment: object, seed: int, device: str | torch.device) -> None:
+        self._contents = contents
+        self._augment = augment_settings(contents.recipe.augment, augment)
+        self._device = find_device(device)
+        self.samples = contents.split(split).samples
+        self.split = split
+        self.seed = whole_number("seed", seed, 0, LARGEST_SEED)
+
+    def __call__(self, positions: Array, epoch: int) -> Batch:
+        epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
+        request = Request(self._contents, self.split, positions, self._augment, self.seed, epoch, self._device)
+        return self._contents.kind.collate(request)

@@ -1,0 +1,1 @@
+"""Tensor functions that give the same result on any device."""

@@ -1,0 +1,69 @@
+"""Choosing a device, and moving columns to and from it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
+from batchmill.errors import InputError, quoted
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """A device that exists here. `auto` is the GPU if there is one."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"`device` should be auto, cpu, cuda or cuda:N, not {quoted(name)}")
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"`device` is {device}, but torch sees {count or 'no'} GPUs here. Use auto or cpu.")
+    return device
+
+
+def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
+    """Columns travel narrow. A ragged column `x` gives its flat values, and `x.lengths`."""
+    moved: dict[str, Any] = {}
+    for name, column in columns.items():
+        if isinstance(column, Ragged):
+            moved[name] = _moved(column.values, device)
+            moved[f"{name}.lengths"] = _moved(column.lengths, device)
+        else:
+            moved[name] = column if isinstance(column, list) else _moved(column, device)
+    return moved
+
+
+def _moved(array: Array, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array).to(device)
+    # torch can copy these two types, and do little else with them.
+    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32) else tensor
+
+
+def to_host(tensors: Mapping[str, Any]) -> Columns:
+    """The reverse of `to_device`. Integers are narrowed before they travel."""
+    columns: dict[str, Any] = {}
+    for name, value in tensors.items():
+        if f"{name}.lengths" in tensors:
+            columns[name] = Ragged.from_lengths(_narrowed(value), _narrowed(tensors[f"{name}.lengths"]))
+        elif not name.endswith(".lengths"):
+            columns[name] = value if isinstance(value, list) else _narrowed(value)
+    return columns
+
+
+def _narrowed(values: Tensor) -> Array:
+    if values.dtype == torch.int64 and values.numel():
+        low, high = torch.aminmax(values)
+        values = values.to(getattr(torch, narrowest_type(int(low), int(high))))
+    return values.cpu().numpy()
+
+
+def empty_int64(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Memory for a large output. NumPy asks the system for huge pages and torch does not, which saves page faults."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, np.int64))
+    return torch.empty(shape, dtype=torch.int64, device=device)

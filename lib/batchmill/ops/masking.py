@@ -1,0 +1,87 @@
+"""Choosing tokens to predict, by whole words or by spans, and hiding them. All rows at once, each on its own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from batchmill.ops.draws import Draws
+
+IGNORED = -100
+MAX_PREDICTIONS = 512
+SPAN_WEIGHTS = [0.8**extra for extra in range(10)]  # of the lengths 1 to 10
+
+
+@dataclass(frozen=True)
+class Words:
+    """The words of [rows, L] tokens. W is the most words in a row."""
+
+    of_token: Tensor  # [rows, L]: the token's word from 1, or 0 if it is in none
+    sizes: Tensor  # [rows, W]: tokens in each word, then zeros
+
+    @classmethod
+    def find(cls, in_word: Tensor, starts_word: Tensor) -> "Words":
+        of_token = starts_word.cumsum(1) * in_word
+        sizes = of_token.new_zeros(len(of_token), max(int(of_token.max()), 1) + 1)
+        return cls(of_token, sizes.scatter_add_(1, of_token, in_word.long())[:, 1:])
+
+    def budget(self, share: float) -> Tensor:
+        """[rows, 1] tokens to predict."""
+        wanted = (self.sizes.sum(1, keepdim=True).double() * share).round().long()
+        return wanted.clamp(1, MAX_PREDICTIONS) if share else wanted
+
+    def random_order(self, draws: Draws) -> Tensor:
+        """[rows, W]: each row's words shuffled, then its empty slots."""
+        ranks = draws.of("word order").bits(self.sizes.shape[1])
+        return ranks.masked_fill_(self.sizes == 0, torch.iinfo(torch.int64).max).argsort(dim=1, stable=True)
+
+    def tokens_of(self, chosen: Tensor) -> Tensor:
+        """[rows, L] from a [rows, W] choice of words."""
+        return torch.nn.functional.pad(chosen, (1, 0)).gather(1, self.of_token)
+
+
+def choose_words(words: Words, share: float, draws: Draws) -> Tensor:
+    """Visit the words in random order, and take each that still fits the budget."""
+    order = words.random_order(draws)
+    sizes = words.sizes.gather(1, order)
+    room = words.budget(share)
+    taken = torch.zeros_like(sizes, dtype=torch.bool)
+    waiting = sizes > 0
+    # Each pass takes the longest run that fits; the word that ended it can never fit again.
+    while (waiting := waiting & ~taken & (sizes <= room)).any():
+        fitting = waiting & ((sizes * waiting).cumsum(1) <= room)
+        taken |= fitting
+        room = room - (sizes * fitting).sum(1, keepdim=True)
+    return words.tokens_of(torch.zeros_like(taken).scatter_(1, order, taken))
+
+
+def choose_spans(words: Words, share: float, draws: Draws) -> Tensor:
+    """From words in random order, take spans of whole words that overlap no earlier one, until the budget is met."""
+    first = words.random_order(draws)
+    width = first.shape[1]
+    ends = words.sizes.cumsum(1)
+    begins = (ends - words.sizes).gather(1, first)
+    stop = torch.searchsorted(ends, begins + draws.of("span length").choice(SPAN_WEIGHTS, width) + 1, right=True)
+    sizes = torch.nn.functional.pad(ends, (1, 0)).gather(1, stop) - begins
+
+    room = words.budget(share)[:, 0]
+    slots = torch.arange(width, device=first.device)
+    taken = torch.zeros_like(first, dtype=torch.bool)
+    word_counts = (words.sizes > 0).sum(1)
+    for attempt in range(width):
+        trying = (room > 0) & (attempt < word_counts)
+        if not trying.any():
+            break
+        span = (slots >= first[:, attempt, None]) & (slots < stop[:, attempt, None])
+        accepted = trying & ~(span & taken).any(1)
+        taken |= span & accepted[:, None]
+        room = room - sizes[:, attempt] * accepted
+    return words.tokens_of(taken)
+
+
+def hide(ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws) -> tuple[Tensor, Tensor]:
+    """Inputs and labels for [rows, L] ids: a chosen token is masked (0.8), replaced at random (0.1) or kept (0.1)."""
+    width = ids.shape[1]
+    tenth = draws.of("fate").below(10, width)
+    replacement = torch.where(tenth == 8, draws.of("replacement").below(vocab_size, width), mask_id)
+    return torch.where(chosen & (tenth < 9), replacement, ids), torch.where(chosen, ids, IGNORED)

@@ -1,0 +1,30 @@
+"""Rows of differing length, held as flat values and their lengths."""
+
+import torch
+from torch import Tensor
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    """[rows + 1]: where each row starts, and where the last one ends."""
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+
+
+def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:
+    """Each row's value, once for each of its `total` elements."""
+    if per_row.device.type == "cpu":  # NumPy's repeat is several times faster than torch's there
+        return torch.from_numpy(per_row.numpy().repeat(lengths.numpy()))
+    return per_row.repeat_interleave(lengths, output_size=total)
+
+
+def runs(starts: Tensor, lengths: Tensor, total: int) -> Tensor:
+    """The indices start, start + 1, ... of each row, one row after another."""
+    indices = spread(starts - offsets_of(lengths)[:-1], lengths, total)
+    indices += torch.arange(total, device=starts.device)
+    return indices
+
+
+def place(values: Tensor, slots: Tensor, shape: tuple[int, ...], fill: int) -> Tensor:
+    """A tensor of `fill`, with the values at these flat slots."""
+    padded = values.new_full(shape, fill)
+    padded.view(-1).index_copy_(0, slots, values)
+    return padded

@@ -1,0 +1,29 @@
+"""Samples without replacement, from populations of differing size."""
+
+import torch
+from torch import Tensor
+
+from batchmill.ops.draws import Draws
+from batchmill.ops.ragged import offsets_of
+
+
+def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
+    """[rows, most]: the first `counts[r]` entries of row r are distinct, below `sizes[r]` and in random order.
+
+    It runs the first steps of a Fisher-Yates shuffle in all rows at once, so the cost follows the sample's size.
+    """
+    most = int(counts.max())
+    offsets = offsets_of(sizes)
+    starts, spare = offsets[:-1, None], int(offsets[-1])
+    steps = torch.arange(most, device=sizes.device)
+    active = steps < counts[:, None]
+    here = starts + steps
+    there = here + draws.below((sizes[:, None] - steps).clamp(min=1), most)
+    # Rows that are done work on a spare slot.
+    here, there = (torch.where(active, slots, spare).T.contiguous() for slots in (here, there))
+    deck = torch.arange(spare + 1, device=sizes.device)
+    picked = torch.empty_like(here)
+    for top, swapped, out in zip(here, there, picked, strict=True):
+        torch.index_select(deck, 0, swapped, out=out)
+        deck.index_copy_(0, swapped, deck.index_select(0, top))
+    return (picked.T - starts) * active

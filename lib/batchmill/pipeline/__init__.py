@@ -1,0 +1,1 @@
+"""Building: stages, keys, the store and publishing."""

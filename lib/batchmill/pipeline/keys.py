@@ -1,0 +1,36 @@
+"""A shard's key: its function, its arguments by content, and the versions that shape its result."""
+
+import dataclasses
+import functools
+import importlib.metadata
+
+import orjson
+
+from batchmill.files import digest_bytes
+from batchmill.pipeline.stage import Shard, Stage
+from batchmill.pipeline.store import STORE_VERSION, Blob
+from batchmill.sources.inputs import InputFile, Span
+
+library_version = functools.cache(importlib.metadata.version)
+
+
+def shard_key(stage: Stage, shard: Shard) -> str:
+    identity = [
+        STORE_VERSION,
+        f"{shard.func.__module__}.{shard.func.__qualname__}",
+        stage.version,
+        {name: library_version(name) for name in stage.libraries},
+        shard.args,
+        shard.keywords,
+    ]
+    options = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
+    return digest_bytes(orjson.dumps(identity, default=_content, option=options))
+
+
+def _content(value: object) -> object:
+    if isinstance(value, Blob | InputFile | Span):
+        return value.digest
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    # Above all a bare path: it would key the location, and miss the content.
+    raise TypeError(f"a {type(value).__name__} cannot be an argument of a shard")

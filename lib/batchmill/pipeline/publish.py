@@ -1,0 +1,129 @@
+"""From finished shards to a new version of the cache. Until the last step, readers see the version before."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from batchmill.cache import manifest as layout
+from batchmill.cache.checks import find_damage, marked_damaged
+from batchmill.cache.manifest import Lineage, Located, Manifest, NewerFormat, Split, Stored, read_manifest
+from batchmill.errors import CacheError, InputError, counted
+from batchmill.files import digest_json, replacing, seal, sync, write_atomically
+from batchmill.pipeline.stage import Draft, LocatedBlob
+from batchmill.pipeline.store import Blob
+from batchmill.recipe import Recipe
+
+
+def check_target(folder: Path) -> None:
+    """Refuse a folder that holds other things, such as the inputs, or a cache of a later batchmill."""
+    if _readable(folder / layout.CURRENT) or layout.version_files(folder) or not folder.exists():
+        return
+    # A first build that was killed while publishing leaves only these two.
+    if not folder.is_dir() or {entry.name for entry in folder.glob("[!.]*")} - {layout.PARTS, layout.FILES}:
+        raise InputError(f"{folder} exists and is not a cache. Choose another output folder, or another `name`.")
+
+
+def publish(folder: Path, recipe: Recipe, draft: Draft, lineage: Lineage) -> Manifest:
+    manifest, blobs = _describe(recipe, draft, lineage)
+    _bring_files(folder, {folder / path: blob for path, blob in blobs.items()})
+
+    versions = layout.version_files(folder)
+    current = _readable(folder / layout.CURRENT)
+    if current and versions and _readable(versions[0]) == current and _substance(current) == _substance(manifest):
+        return current  # its lineage names the run that did the work
+    number = int(versions[0].name.partition("-")[0]) + 1 if versions else 1
+    data = seal(manifest.model_dump(mode="json"))
+    write_atomically(folder / layout.VERSIONS / f"{number:08}-{manifest.digest}.json", data)
+    sync(folder / layout.VERSIONS)
+    write_atomically(folder / layout.CURRENT, data)
+    sync(folder)
+    return manifest
+
+
+def _readable(file: Path) -> Manifest | None:
+    try:
+        return read_manifest(file)
+    except NewerFormat:
+        raise
+    except CacheError:
+        return None
+
+
+def _substance(manifest: Manifest) -> object:
+    return manifest.model_dump(mode="json", exclude={"lineage"}), list(manifest.splits), manifest.lineage.inputs
+
+
+def _bring_files(folder: Path, blobs: dict[Path, Blob]) -> None:
+    """Link each file that is missing or damaged."""
+    marked = marked_damaged(folder)
+    # The store writes a file again when it finds it damaged, and the cache may still hold the old one.
+    rewritten = {b.digest for path, b in blobs.items() if path.exists() and path.stat().st_mtime < b.path.stat().st_mtime}
+    damage = find_damage(((path, blob.size, blob.digest) for path, blob in blobs.items()), marked | rewritten)
+    for path in damage:
+        _link(blobs[path], path)
+    for directory in {path.parent for path in damage}:
+        sync(directory)
+    for digest in marked & {blob.digest for blob in blobs.values()}:
+        (folder / layout.DAMAGED / digest).unlink(missing_ok=True)
+
+
+def _link(blob: Blob, target: Path) -> None:
+    with replacing(target) as temporary:
+        try:
+            temporary.hardlink_to(blob.path)
+        except OSError:  # another file system, or one without hard links
+            shutil.copyfile(blob.path, temporary)
+
+
+def _describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest, dict[str, Blob]]:
+    """The manifest, and the blob behind each of its paths."""
+    blobs: dict[str, Blob] = {}
+
+    def stored(blob: Blob, path: str | None = None) -> Stored:
+        path = path or f"{layout.PARTS}/{blob.digest}.safetensors"
+        blobs[path] = blob
+        return Stored(path=path, digest=blob.digest, size=blob.size, rows=blob.rows)
+
+    def located(parts: Sequence[LocatedBlob]) -> list[Located]:
+        return [Located(part=stored(part.blob), sources=list(part.sources)) for part in parts if part.blob.rows]
+
+    splits = {
+        name: Split(
+            samples=split.samples,
+            batch_keys=dict(split.batch_keys),
+            origins=located(split.origins),
+            rejects=located(split.rejects),
+        )
+        for name, split in draft.splits.items()
+    }
+    # Files keep their names, which tokenizers go by, in a folder named for all of them.
+    files_folder = f"{layout.FILES}/{digest_json({name: blob.digest for name, blob in draft.files.items()})}"
+    manifest = Manifest(
+        format_version=layout.FORMAT_VERSION,
+        name=recipe.name,
+        kind=recipe.kind,
+        digest=_digest(recipe.kind, draft),
+        recipe=recipe.model_dump(mode="json"),
+        info=dict(draft.info),
+        splits=splits,
+        tables={name: [stored(blob) for blob in parts] for name, parts in draft.tables.items()},
+        files={name: stored(blob, f"{files_folder}/{name}") for name, blob in draft.files.items()},
+        notes=[*draft.notes, *_reject_notes(splits)],
+        lineage=lineage,
+    )
+    return manifest, blobs
+
+
+def _digest(kind: str, draft: Draft) -> str:
+    samples = {name: split.samples for name, split in draft.splits.items()}
+    tables = {name: [blob.digest for blob in parts] for name, parts in draft.tables.items()}
+    return digest_json([kind, dict(draft.info), samples, tables])
+
+
+def _reject_notes(splits: dict[str, Split]) -> list[str]:
+    counts = {name: sum(located.part.rows for located in split.rejects) for name, split in splits.items()}
+    return [
+        f"split `{name}` leaves out {counted(count, 'bad row')}; `cache.rejects` has the list"
+        for name, count in counts.items()
+        if count
+    ]

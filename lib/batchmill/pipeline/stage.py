@@ -1,0 +1,66 @@
+"""How a kind describes its build: stages of shards, and what the cache takes from their results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from batchmill.cache.manifest import Source
+    from batchmill.pipeline.store import Blob, Receipt
+
+Step = Literal["index", "tokenize", "vocab", "adjacency", "features", "batch"]
+Facts = dict[str, Any]
+
+# A module-level function with its keyword arguments. It is called with an `Output`, and returns facts: small JSON.
+# The arguments are the key, so a shard cannot use a setting or a file that its key leaves out.
+Shard = partial[Facts]
+Results = Mapping[str, Sequence["Receipt"]]  # by stage name, in shard order
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step applied in one recipe. `shards` and `check` see the results of `needs`; `check` also its own."""
+
+    name: str
+    step: Step
+    shards: Callable[[Results], Iterable[Shard]]
+    needs: Sequence[str] = ()
+    version: int = 1  # raise it whenever the same arguments would give another result
+    libraries: Sequence[str] = ()  # packages whose version shapes the result
+    check: Callable[[Results], None] | None = None
+
+
+@dataclass(frozen=True)
+class LocatedBlob:
+    """A part of origins or rejects, with the files and first lines that its relative numbers start from."""
+
+    blob: Blob
+    sources: Sequence[Source]
+
+
+@dataclass(frozen=True)
+class SplitDraft:
+    samples: int
+    batch_keys: Mapping[str, str]  # each key's dtype and shape without augmentation, such as "int64 [B, 5]"
+    origins: Sequence[LocatedBlob]
+    rejects: Sequence[LocatedBlob]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What to publish. The cache's digest covers `info`, `tables` and the sizes of the splits."""
+
+    info: Mapping[str, Any]
+    splits: Mapping[str, SplitDraft]
+    tables: Mapping[str, Sequence[Blob]]
+    files: Mapping[str, Blob] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: Sequence[Stage]  # each after those that it needs
+    draft: Callable[[Results], Draft]

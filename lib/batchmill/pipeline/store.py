@@ -1,0 +1,123 @@
+"""The store: files by digest, and a receipt for each finished shard, by key."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batchmill.cache.checks import fault_of, find_damage
+from batchmill.cache.columns import Columns, serialize
+from batchmill.cache.table import Table
+from batchmill.errors import CacheError
+from batchmill.files import digest_bytes, recall, seal, write_atomically
+from batchmill.pipeline.stage import Facts, Shard
+
+STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A file in the store. Only its digest enters a key."""
+
+    path: Path
+    digest: str
+    size: int
+    rows: int
+
+    def checked_path(self) -> Path:
+        """The path, once the whole file is known to be sound, so that damage never spreads to later results."""
+        if fault := fault_of(self.path, self.size, self.digest):
+            self.path.unlink(missing_ok=True)
+            raise CacheError(f"{self.path} in the store {fault}. Build again, and it will be written anew.")
+        return self.path
+
+    def read(self) -> dict[str, Any]:
+        return table_of([self]).read()
+
+
+def table_of(blobs: Sequence[Blob]) -> Table:
+    return Table([(blob.checked_path(), blob.rows) for blob in blobs])
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a shard left behind."""
+
+    blobs: Mapping[str, Blob]
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @property
+    def input_memory(self) -> Path:
+        return self.folder / "inputs"
+
+    def put(self, data: bytes, rows: int) -> Blob:
+        blob = self._blob(digest_bytes(data), len(data), rows)
+        # A sound copy stays, as caches hold hard links to it.
+        if fault_of(blob.path, blob.size, blob.digest):
+            write_atomically(blob.path, data)
+        return blob
+
+    def record(self, key: str, receipt: Receipt) -> None:
+        blobs = {name: [blob.digest, blob.size, blob.rows] for name, blob in receipt.blobs.items()}
+        write_atomically(self._receipt_path(key), seal({"blobs": blobs, "facts": receipt.facts}))
+
+    def find(self, keys: Iterable[str], suspects: Collection[str] = ()) -> dict[str, Receipt]:
+        """The receipts of the shards that are finished and whose files pass the checks that opening a cache makes."""
+        receipts = {key: receipt for key in keys if (receipt := self.receipt(key))}
+        blobs = (blob for receipt in receipts.values() for blob in receipt.blobs.values())
+        damage = find_damage(((blob.path, blob.size, blob.digest) for blob in blobs), suspects)
+        return {
+            key: receipt
+            for key, receipt in receipts.items()
+            if not any(blob.path in damage for blob in receipt.blobs.values())
+        }
+
+    def receipt(self, key: str) -> Receipt | None:
+        if saved := recall(self._receipt_path(key)):
+            return Receipt({name: self._blob(*entry) for name, entry in saved["blobs"].items()}, saved["facts"])
+        return None
+
+    def _blob(self, digest: str, size: int, rows: int) -> Blob:
+        return Blob(self.folder / "blobs" / digest[:2] / digest, digest, size, rows)
+
+    def _receipt_path(self, key: str) -> Path:
+        return self.folder / "receipts" / key[:2] / f"{key}.json"
+
+
+class Output:
+    """Where a running shard puts its files. `device` is for the batch step, whose result must not depend on it."""
+
+    def __init__(self, store: Store, device: str) -> None:
+        self._store = store
+        self.device = device
+        self.blobs: dict[str, Blob] = {}
+
+    def part(self, name: str, columns: Columns) -> None:
+        self.blobs[name] = self._store.put(*serialize(columns))
+
+    def file(self, name: str, data: bytes) -> None:
+        self.blobs[name] = self._store.put(data, rows=0)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A missing shard, with all that a worker needs to run it."""
+
+    key: str
+    shard: Shard
+    store: Store
+    device: str
+
+
+def run_job(job: Job) -> Receipt:
+    """Safe to run twice, or in two places at once."""
+    output = Output(job.store, job.device)
+    facts = job.shard(output)
+    receipt = Receipt(output.blobs, facts)
+    job.store.record(job.key, receipt)
+    return receipt

@@ -1,0 +1,115 @@
+"""The keys that every recipe has, and reading a recipe file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+
+from batchmill.errors import InputError, bullets, quoted
+from batchmill.recipe_errors import explain
+from batchmill.registry import find_kind, kind_names
+
+DEFAULT_FILE = "recipe.toml"
+MAX_RECIPE_BYTES = 1 << 20
+
+
+def beside_recipe(value: str, info: ValidationInfo) -> Path:
+    """Resolve against the recipe's folder. A recipe read back from a manifest has none, and absolute paths."""
+    folder = info.context["folder"] if info.context else Path()
+    return Path(os.path.realpath(folder / os.path.expanduser(value)))  # noqa: PTH111 (never raises)
+
+
+def _input_path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"should be a file name in quotes, not {quoted(value)}")
+    return beside_recipe(value, info)
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
+        raise ValueError(f"is {quoted(name)}; it should have 1 to 200 bytes, no slash and no leading dot")
+    return name
+
+
+InputPath = Annotated[Path, BeforeValidator(_input_path)]
+Name = Annotated[str, AfterValidator(_plain_name)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    """A table of a recipe."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Recipe(Settings):
+    """A kind adds its own keys and `splits`, and narrows `augment`."""
+
+    kind: str
+    name: Name = Field(description="The cache's folder name.")
+    max_bad_rows: Share = Field(0.0, description="The share of a split that may be left out.")
+    augment: Settings = Settings()
+
+
+def load_recipe(path: Path) -> Recipe:
+    """Read and check a recipe, or a folder's `recipe.toml`. Every file that it names must exist."""
+    path = Path(os.path.abspath(path / DEFAULT_FILE if path.is_dir() else path))  # noqa: PTH100 (keeps a link's name)
+    text, keys = read_toml(path)
+    if not isinstance(keys.get("kind"), str):
+        raise InputError(f'{path}: a recipe starts with its kind, such as `kind = "{kind_names()[0]}"`')
+    try:
+        model = find_kind(keys["kind"]).recipe
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    name = path.parent.name if path.name == DEFAULT_FILE else path.stem
+    try:
+        recipe = model.model_validate({"name": name} | keys, context={"folder": path.parent})
+    except ValidationError as error:
+        raise InputError(f"{path} needs correcting:{bullets(explain(error, model, text))}") from None
+    if missing := [fault for place, file in named_files(recipe) if (fault := _unreadable(place, file))]:
+        raise InputError(f"{path} names files that cannot be read; paths start at its folder:{bullets(missing)}")
+    return recipe
+
+
+def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise InputError(f"{path} is over 1 MiB, so it is no recipe. Give the TOML file that describes the data.")
+        text = path.read_text(encoding="utf-8-sig")
+        return text, tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give a recipe; `batchmill init KIND` makes one.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the recipe as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+
+
+def named_files(value: object, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Path]]:
+    """Every path in a recipe, with the keys that lead to it."""
+    if isinstance(value, Path):
+        yield place, value
+    elif isinstance(value, BaseModel | dict):
+        for key, item in dict(value).items():
+            yield from named_files(item, (*place, key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from named_files(item, place)
+
+
+def _unreadable(place: tuple[str, ...], file: Path) -> str | None:
+    try:
+        if file.exists() and not file.is_file():
+            raise OSError(None, "it is a folder" if file.is_dir() else "it is not a regular file")
+        file.open("rb").close()
+        return None
+    except FileNotFoundError:
+        fault = "which does not exist"
+    except OSError as error:
+        fault = f"which cannot be read: {error.strerror}"
+    key = f"`{place[2]}` of split `{place[1]}`" if place[0] == "splits" else f"`{'.'.join(place)}`"
+    return f"{key} names {file}, {fault}"

@@ -1,0 +1,53 @@
+"""What a kind provides, and the one place where the engine finds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from batchmill.errors import InputError, quoted, suggest
+
+if TYPE_CHECKING:
+    import torch
+
+    from batchmill.cache.reader import Contents
+    from batchmill.loading.request import Batch, Request
+    from batchmill.pipeline.stage import Plan
+    from batchmill.recipe import Recipe
+    from batchmill.sources.inputs import Inputs
+
+ENTRY_POINT_GROUP = "batchmill.kinds"
+BUNDLED = {
+    "graph_qa": "batchmill.kinds.graph_qa.kind:KIND",
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A family of datasets. Importing one should not import torch."""
+
+    recipe: type[Recipe]
+    plan: Callable[[Any, Inputs], Plan]
+    collate: Callable[[Request], Batch]
+    example: Path  # a folder with a recipe.toml
+    encode: Callable[[Contents, Sequence[Mapping[str, Any]], torch.device], Batch] | None = None
+
+
+def _entries() -> dict[str, EntryPoint]:
+    bundled = {name: EntryPoint(name, target, ENTRY_POINT_GROUP) for name, target in BUNDLED.items()}
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)} | bundled
+
+
+def kind_names() -> list[str]:
+    return sorted(_entries())
+
+
+def find_kind(name: str) -> Kind:
+    entries = _entries()
+    if name not in entries:
+        raise InputError(f"unknown kind {quoted(name)}; {suggest(name, entries)}")
+    kind: Kind = entries[name].load()
+    return kind

@@ -1,0 +1,1 @@
+"""Files to records that know their file and line."""

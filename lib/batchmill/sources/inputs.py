@@ -1,0 +1,145 @@
+"""Input files, known by their digests."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from batchmill.errors import InputError
+from batchmill.files import digest_bytes, digest_file, digest_json, recall, seal, write_atomically
+from batchmill.sources.boundaries import Cutter
+from batchmill.sources.lines import raw_lines
+
+SCAN_VERSION = 1
+# A file written this recently could change again within one tick of the file system's clock, unseen.
+SETTLE_SECONDS = 2
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A whole file. Only its digest enters a key."""
+
+    path: Path
+    digest: str
+    size: int
+
+    @contextmanager
+    def open(self) -> Iterator[BufferedReader]:
+        """Read the file, and fail afterwards if it is no longer the one that was keyed."""
+        with self.path.open("rb", buffering=1 << 20) as file:
+            yield file
+        if digest_file(self.path) != self.digest:
+            raise _changed(self.path)
+
+    def read(self) -> bytes:
+        return _read(self.path, 0, self.size, self.digest)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Whole lines of a file. Only their digest enters a key, so a shard counts lines from the span's start."""
+
+    path: Path
+    digest: str
+    start: int
+    size: int
+    lines_before: int
+
+    def read(self) -> bytes:
+        return _read(self.path, self.start, self.size, self.digest)
+
+
+def _read(path: Path, start: int, size: int, digest: str) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        data = file.read(size)
+    if digest_bytes(data) != digest:
+        raise _changed(path)
+    return data
+
+
+def _changed(path: Path) -> InputError:
+    return InputError(f"{path} changed during the build. Build again once it is written.")
+
+
+class Inputs:
+    """One build's view of its files. Each is scanned once, and not at all if its size, inode and times are known."""
+
+    def __init__(self, memory: Path) -> None:
+        self._memory = memory
+        self._scans: dict[tuple[Path, int], dict[str, Any]] = {}
+        self._locks: dict[Path, threading.Lock] = {}
+
+    def file(self, path: Path) -> InputFile:
+        scan = self._scan(path, 0, lambda: {"digest": digest_file(path), "size": path.stat().st_size})
+        return InputFile(path, scan["digest"], scan["size"])
+
+    def spans(self, path: Path, target_bytes: int) -> list[Span]:
+        """A line-based file, cut where its content says."""
+        scan = self._scan(path, target_bytes, lambda: _cut_lines(path, target_bytes))
+        return [Span(path, *span) for span in scan["spans"]]
+
+    def used(self) -> list[InputFile]:
+        files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in self._scans.items()}
+        return [files[path] for path in sorted(files)]
+
+    def _scan(self, path: Path, target_bytes: int, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        with self._locks.setdefault(path, threading.Lock()):
+            if (path, target_bytes) not in self._scans:
+                self._scans[path, target_bytes] = self._recall_or_scan(path, target_bytes, scan)
+            return self._scans[path, target_bytes]
+
+    def _recall_or_scan(self, path: Path, target_bytes: int, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        started, stamp = time.time(), _stamp(path)
+        note = self._memory / f"{digest_json([SCAN_VERSION, target_bytes, stamp])}.json"
+        if known := recall(note):
+            return known
+        _refuse_lfs_pointer(path)
+        found = scan()
+        if _stamp(path) != stamp:
+            raise _changed(path)
+        if started - path.stat().st_ctime > SETTLE_SECONDS:
+            write_atomically(note, seal(found))
+        return found
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+
+
+def _cut_lines(path: Path, target_bytes: int) -> dict[str, Any]:
+    cutter, whole = Cutter(target_bytes), xxhash.xxh3_128()
+    spans: list[tuple[str, int, int, int]] = []
+    lines: list[bytes] = []
+    start = lines_before = 0
+
+    def close_span() -> None:
+        nonlocal start, lines_before
+        data = b"".join(lines)
+        whole.update(data)
+        spans.append((digest_bytes(data), start, len(data), lines_before))
+        start += len(data)
+        lines_before += len(lines)
+        lines.clear()
+
+    for line in raw_lines(path):
+        lines.append(line)
+        if cutter.ends_shard(line, len(line)):
+            close_span()
+    if lines or not spans:
+        close_span()
+    return {"digest": whole.hexdigest(), "size": start, "spans": spans}

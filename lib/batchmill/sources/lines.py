@@ -1,0 +1,65 @@
+"""Line-based files. A line ends at LF, CRLF or CR; blank lines and byte-order marks are passed over."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from batchmill.errors import BadRow, InputError
+
+MAX_LINE_BYTES = 64 << 20
+BLOCK_BYTES = 4 << 20
+
+
+def raw_lines(path: Path) -> Iterator[bytes]:
+    """Every line with its ending, in bounded memory."""
+    count, unfinished = 0, b""
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            *lines, unfinished = (unfinished + block).splitlines(keepends=True)
+            if len(lines[0] if lines else unfinished) > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{path}, line {count + 1}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
+                    "The file should hold one record a line."
+                )
+            count += len(lines)
+            yield from lines
+    if unfinished:
+        yield unfinished
+
+
+def numbered_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, numbered from 1."""
+    for number, line in enumerate(data.splitlines(), 1):
+        if line.decode("utf-8-sig", "replace").strip():
+            yield number, line
+
+
+def decoded(line: bytes) -> str:
+    try:
+        return line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadRow("is not UTF-8 text; save the file as UTF-8, uncompressed") from None
+
+
+def json_object(line: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(decoded(line))
+    except json.JSONDecodeError as error:
+        raise BadRow(f"invalid JSON ({error.msg}, column {error.colno}); a line holds one whole object") from None
+    except (RecursionError, ValueError):
+        raise BadRow("its JSON is nested too deeply, or holds a number of thousands of digits") from None
+    if not isinstance(value, dict):
+        raise BadRow("is not a JSON object; a line holds one whole object")
+    return value
+
+
+def listed_names(path: Path, data: bytes) -> list[tuple[int, str]]:
+    """The entries of a file with one name a line, each with its line number."""
+    names = []
+    for number, line in numbered_lines(data):
+        try:
+            names.append((number, decoded(line).strip()))
+        except BadRow as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+    return names

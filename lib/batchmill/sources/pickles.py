@@ -1,0 +1,85 @@
+"""Unpickling by allow-list. NumPy's globals map to stand-ins that can only make arrays of plain numbers.
+
+NumPy's own constructors are unsafe in a hostile pickle: with an object dtype they follow raw pointers.
+"""
+
+import pickle
+import struct
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+Globals = Mapping[tuple[str, str], object]
+
+_STRUCT_CODES = {"b1": "?", "f2": "e", "f4": "f", "f8": "d"} | {
+    f"{kind}{struct.calcsize(code)}": code for kind, codes in (("i", "bhiq"), ("u", "BHIQ")) for code in codes
+}
+
+
+class Refused(pickle.UnpicklingError):
+    """The pickle needs something outside the allow-list. The argument names it."""
+
+
+class _Dtype:
+    def __init__(self, code: str, *_flags: object) -> None:
+        if code not in _STRUCT_CODES:
+            raise Refused(f"numpy.dtype({code!r:.20})")
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        byte_order = ">" if state[1] == ">" else "<"
+        self.numpy = np.dtype(byte_order + self.code)
+        self.unpack = struct.Struct(byte_order + _STRUCT_CODES[self.code]).unpack
+
+
+class _Array(np.ndarray[Any, Any]):
+    def __setstate__(self, state: tuple[Any, ...]) -> None:  # type: ignore[override]
+        version, shape, dtype, fortran, data = state
+        super().__setstate__((version, shape, dtype.numpy, fortran, data))
+
+
+def _new_array(*_placeholders: object) -> _Array:
+    return _Array(0)
+
+
+def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray[Any, Any]:
+    return np.frombuffer(data, dtype.numpy).reshape(shape, order=order)
+
+
+def _scalar(dtype: _Dtype, data: bytes) -> Any:
+    return dtype.unpack(data)[0]
+
+
+def _latin1(text: str, _encoding: str) -> bytes:
+    return text.encode("latin-1")
+
+
+NUMPY_GLOBALS: Globals = {
+    ("numpy", "ndarray"): "ndarray",  # only ever an argument of _reconstruct, so it need not be callable
+    ("numpy", "dtype"): _Dtype,
+    ("collections", "OrderedDict"): OrderedDict,
+    ("_codecs", "encode"): _latin1,
+    ("__builtin__", "bytes"): lambda: b"",
+} | {
+    (f"{core}.{module}", name): stand_in
+    for core in ("numpy.core", "numpy._core")
+    for module, name, stand_in in (
+        ("multiarray", "_reconstruct", _new_array),
+        ("multiarray", "scalar", _scalar),
+        ("numeric", "_frombuffer", _from_buffer),
+    )
+}
+
+
+def load_allowed(file: IO[bytes], allowed: Globals) -> Any:
+    """The next pickle in the file. A global outside `allowed` is neither imported nor called."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if (module, name) not in allowed:
+                raise Refused(f"{module}.{name}")
+            return allowed[module, name]
+
+    return Unpickler(file).load()
