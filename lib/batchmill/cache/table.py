@@ -1,6 +1,7 @@
 """Rows gathered from the mapped parts of a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -28,31 +29,44 @@ class Table:
 
     def take(self, rows: Array) -> dict[str, Any]:
         """Every column, at these rows, which must be in range."""
-        parts = np.searchsorted(self._starts, rows, side="right") - 1
-        local = rows - self._starts[parts]
+        picks = _Picks(rows, self._starts)
         columns: dict[str, Any] = {}
-        for tensor in self._tensors:
+        for tensor, arrays in self._tensors.items():
             name, _, form = tensor.rpartition(".")
             if form not in ("offsets", "values", "utf8"):
-                columns[tensor] = self._entries(tensor, parts, local)
+                columns[tensor] = self._joined(tensor, picks.entries(arrays, picks.local)).take(picks.rank, axis=0)
             elif form != "offsets":
-                starts, stops = (self._entries(f"{name}.offsets", parts, at) for at in (local, local + 1))
-                runs = self._runs(tensor, parts, starts, stops)
+                offsets = f"{name}.offsets"
+                starts, stops = self._joined(offsets, picks.entries(self._tensors[offsets], picks.bounds))[picks.rank].T
+                runs = picks.runs(arrays, starts, stops)
                 if form == "utf8":
                     columns[name] = list(map(bytes.decode, map(np.ndarray.tobytes, runs)))
                 else:
                     columns[name] = Ragged.from_lengths(self._joined(tensor, runs), stops - starts)
         return columns
 
-    def _entries(self, tensor: str, parts: Array, local: Array) -> Array:
-        if len(self._tensors[tensor]) == 1:
-            return self._tensors[tensor][0].take(local, axis=0)
-        return self._joined(tensor, self._runs(tensor, parts, local, local + 1))
+    def _joined(self, tensor: str, pieces: Iterable[Array]) -> Array:
+        return np.concatenate(list(pieces) or [self._tensors[tensor][0][:0]], dtype=self._dtypes[tensor])
 
-    def _runs(self, tensor: str, parts: Array, starts: Array, stops: Array) -> Iterator[Array]:
-        # Nested maps run in C: no bytecode for each row, however many parts there are.
-        arrays = map(self._tensors[tensor].__getitem__, parts.tolist())
-        return map(getitem, arrays, map(slice, starts.tolist(), stops.tolist()))  # type: ignore[arg-type]
 
-    def _joined(self, tensor: str, runs: Iterator[Array]) -> Array:
-        return np.concatenate([self._tensors[tensor][0][:0], *runs], dtype=self._dtypes[tensor])
+class _Picks:
+    """Rows grouped by part. The loops are maps, which run in C: no bytecode for each row or part."""
+
+    def __init__(self, rows: Array, part_starts: Array) -> None:
+        parts = part_starts.searchsorted(rows, side="right") - 1
+        order = parts.argsort(kind="stable")
+        touched, firsts = np.unique(parts[order], return_index=True)
+        groups = list(map(slice, firsts.tolist(), [*firsts[1:].tolist(), None]))
+        local = (rows - part_starts[parts])[order]
+        self._part_of_row, self._touched = parts.tolist(), touched.tolist() or [0]
+        self.local = list(map(local.__getitem__, groups or [slice(0)]))
+        self.bounds = list(map((local[:, None] + [0, 1]).__getitem__, groups or [slice(0)]))
+        self.rank = order.argsort()  # from grouped order back to the order asked for
+
+    def entries(self, arrays: list[Array], indices: list[Array]) -> Iterator[Array]:
+        """One copy from each part."""
+        return map(np.ndarray.take, map(arrays.__getitem__, self._touched), indices, repeat(0))
+
+    def runs(self, arrays: list[Array], starts: Array, stops: Array) -> Iterator[Array]:
+        """A view for each row."""
+        return map(getitem, map(arrays.__getitem__, self._part_of_row), map(slice, starts.tolist(), stops.tolist()))

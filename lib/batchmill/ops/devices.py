@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,14 +55,7 @@ def to_host(tensors: Mapping[str, Any]) -> Columns:
 
 
 def _narrowed(values: Tensor) -> Array:
-    if values.dtype == torch.int64 and values.numel():
+    if values.dtype in (torch.int32, torch.int64) and values.numel():
         low, high = torch.aminmax(values)
         values = values.to(getattr(torch, narrowest_type(int(low), int(high))))
     return values.cpu().numpy()
-
-
-def empty_int64(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Memory for a large output. NumPy asks the system for huge pages and torch does not, which saves page faults."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.empty(shape, np.int64))
-    return torch.empty(shape, dtype=torch.int64, device=device)

@@ -3,17 +3,12 @@
 import torch
 from torch import Tensor
 
+from batchmill.ops.shortcuts import spread
+
 
 def offsets_of(lengths: Tensor) -> Tensor:
     """[rows + 1]: where each row starts, and where the last one ends."""
     return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-
-
-def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:
-    """Each row's value, once for each of its `total` elements."""
-    if per_row.device.type == "cpu":  # NumPy's repeat is several times faster than torch's there
-        return torch.from_numpy(per_row.numpy().repeat(lengths.numpy()))
-    return per_row.repeat_interleave(lengths, output_size=total)
 
 
 def runs(starts: Tensor, lengths: Tensor, total: int) -> Tensor:

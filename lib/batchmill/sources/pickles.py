@@ -5,7 +5,6 @@ NumPy's own constructors are unsafe in a hostile pickle: with an object dtype th
 
 import pickle
 import struct
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import IO, Any
 
@@ -59,7 +58,7 @@ def _latin1(text: str, _encoding: str) -> bytes:
 NUMPY_GLOBALS: Globals = {
     ("numpy", "ndarray"): "ndarray",  # only ever an argument of _reconstruct, so it need not be callable
     ("numpy", "dtype"): _Dtype,
-    ("collections", "OrderedDict"): OrderedDict,
+    ("collections", "OrderedDict"): dict,  # keeps its order too, in half the memory
     ("_codecs", "encode"): _latin1,
     ("__builtin__", "bytes"): lambda: b"",
 } | {

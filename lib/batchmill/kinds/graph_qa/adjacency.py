@@ -34,6 +34,14 @@ class GraphRules:
         return min(types, self.type_limit) if self.type_limit else types
 
 
+@dataclass(frozen=True)
+class _EdgeList:
+    heads: Array
+    tails: Array
+    types: Array
+    counts: Array  # by graph
+
+
 def adjacency_shard(out: Output, *, graphs: Blob, rules: GraphRules) -> Facts:
     pruned, faults = prune(graphs.read(), rules)
     out.part("graphs", pruned)
@@ -54,16 +62,16 @@ def prune(raw: Columns, rules: GraphRules) -> tuple[Columns, dict[int, str]]:
 
     is_kept = slot <= kept[graph]
     graph, slot, in_question, in_answer = (values[is_kept] for values in (graph, slot, in_question, in_answer))
-    links = _links(raw, kept, rules)
-    context = [
-        _context_edges(graph, slot, mask, edge_type, rules)
-        for mask, edge_type in ((in_question, QUESTION_EDGE), (in_answer, ANSWER_EDGE))
+    lists = [
+        _links(raw, kept, rules),
+        _context_edges(graph, slot, in_question, QUESTION_EDGE, len(nodes), rules),
+        _context_edges(graph, slot, in_answer, ANSWER_EDGE, len(nodes), rules),
     ]
-    owner, heads, tails, types = (np.concatenate(pieces) for pieces in zip(links, *context, strict=True))
-    order = owner.argsort(kind="stable")
-    edges = np.bincount(owner, minlength=len(nodes))
+    edges = _graph_by_graph(lists)
     top_slot = np.zeros(len(nodes), np.int64)
-    np.maximum.at(top_slot, owner, np.maximum(heads, tails))
+    linked = np.flatnonzero(edges.counts)
+    firsts = (edges.counts.cumsum() - edges.counts)[linked]
+    top_slot[linked] = np.maximum.reduceat(np.maximum(edges.heads, edges.tails), firsts)
 
     node_types = np.select([in_answer, in_question], [ANSWER_NODE, QUESTION_NODE], OTHER_NODE)
     columns = {
@@ -71,29 +79,41 @@ def prune(raw: Columns, rules: GraphRules) -> tuple[Columns, dict[int, str]]:
         "node_types": Ragged.from_lengths(node_types, kept),
         "node_scores": Ragged.from_lengths(raw["scores"].values[is_kept], kept),
         "context_score": raw["context_score"],
-        "heads": Ragged.from_lengths(heads[order], edges),
-        "tails": Ragged.from_lengths(tails[order], edges),
-        "types": Ragged.from_lengths(types[order], edges),
-        "link_count": np.bincount(links[0], minlength=len(nodes)),
+        "heads": Ragged.from_lengths(edges.heads, edges.counts),
+        "tails": Ragged.from_lengths(edges.tails, edges.counts),
+        "types": Ragged.from_lengths(edges.types, edges.counts),
+        "link_count": lists[0].counts,
         "top_slot": top_slot,
     }
     return columns, _faults(raw, kept, rules)
 
 
-def _links(raw: Columns, kept: Array, rules: GraphRules) -> tuple[Array, ...]:
-    """Graph, head, tail and type of the matrix entries between kept nodes."""
+def _links(raw: Columns, kept: Array, rules: GraphRules) -> _EdgeList:
+    """The matrix entries between kept nodes."""
     entries = raw["rows"].lengths
-    relations, heads = np.divmod(raw["rows"].values.astype(np.int64), raw["concepts"].lengths.repeat(entries))
-    tails = raw["columns"].values.astype(np.int64)
-    keep = (np.maximum(heads, tails) < kept.repeat(entries)) & (relations < rules.forward_types - FIRST_RELATION)
-    graph = np.arange(len(entries)).repeat(entries)
-    return graph[keep], heads[keep] + 1, tails[keep] + 1, relations[keep] + FIRST_RELATION
+    rows, tails = (raw[name].values.astype(np.int32) for name in ("rows", "columns"))
+    relations, heads = np.divmod(rows, raw["concepts"].lengths.astype(np.int32).repeat(entries))
+    inside = np.maximum(heads, tails) < kept.astype(np.int32).repeat(entries)
+    keep = np.flatnonzero(inside & (relations < rules.forward_types - FIRST_RELATION))
+    counts = np.diff(keep.searchsorted(raw["rows"].offsets))
+    return _EdgeList(heads[keep] + 1, tails[keep] + 1, relations[keep] + FIRST_RELATION, counts)
 
 
-def _context_edges(graph: Array, slot: Array, mask: Array, edge_type: int, rules: GraphRules) -> tuple[Array, ...]:
+def _context_edges(graph: Array, slot: Array, mask: Array, edge_type: int, graphs: int, rules: GraphRules) -> _EdgeList:
     types = np.where(mask, edge_type, FIRST_RELATION + rules.relations)
     keep = (mask | rules.connect_all) & (types < rules.forward_types)
-    return graph[keep], np.zeros_like(slot[keep]), slot[keep], types[keep]
+    return _EdgeList(np.zeros_like(slot[keep]), slot[keep], types[keep], np.bincount(graph[keep], minlength=graphs))
+
+
+def _graph_by_graph(lists: list[_EdgeList]) -> _EdgeList:
+    """Each graph's edges of the first list, then those of the second, and so on."""
+    counts = np.stack([edges.counts for edges in lists], axis=1)
+    owner = np.tile(np.arange(len(lists), dtype=np.uint8), len(counts)).repeat(counts.ravel())
+    heads, tails, types = np.empty((3, len(owner)), np.int32)
+    for number, edges in enumerate(lists):
+        own = owner == number
+        heads[own], tails[own], types[own] = edges.heads, edges.tails, edges.types
+    return _EdgeList(heads, tails, types, counts.sum(axis=1))
 
 
 def _faults(raw: Columns, kept: Array, rules: GraphRules) -> dict[int, str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from batchmill.ops.devices import empty_int64
-from batchmill.ops.ragged import offsets_of, spread
+from batchmill.ops.ragged import offsets_of
+from batchmill.ops.shortcuts import empty_int64, spread
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,14 @@ class Edges:
 
     def first_nodes(self) -> Tensor:
         """For each edge, the batch-wide number of its graph's slot 0."""
-        graphs = torch.arange(len(self.counts), device=self.counts.device)
+        fits_int32 = len(self.counts) * self.node_slots < 2**31
+        graphs = torch.arange(len(self.counts), dtype=torch.int32 if fits_int32 else None, device=self.counts.device)
         return spread(graphs * self.node_slots, self.counts, len(self.types))
 
     def batch_keys(self) -> dict[str, Tensor]:
         total, device = len(self.types), self.types.device
-        index = empty_int64((2, total), device)
-        index[0], index[1] = self.heads, self.tails
-        index += self.first_nodes()
+        index, first_nodes = empty_int64((2, total), device), self.first_nodes()
+        index[0] = self.heads.to(first_nodes.dtype, copy=True).add_(first_nodes)
+        index[1] = first_nodes.add_(self.tails)
         types = empty_int64((total,), device).copy_(self.types)
         return {"edge_index": index, "edge_type": types, "edge_offsets": offsets_of(self.counts)}

@@ -16,7 +16,7 @@ from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.pickles import NUMPY_GLOBALS, Refused, load_allowed
 
-PART_BYTES = 4 << 20
+PART_BYTES = 2 << 20
 COO_CLASSES = [
     ("scipy.sparse.coo", "coo_matrix"),
     ("scipy.sparse._coo", "coo_matrix"),

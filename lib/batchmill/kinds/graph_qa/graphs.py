@@ -1,7 +1,9 @@
 """One graph record, checked by all the rules that need no setting."""
 
+import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -43,8 +45,8 @@ def parse_graph(record: object) -> Graph:
 
 
 def graph_columns(graphs: Sequence[Graph]) -> Columns:
-    ragged = {"concepts": np.int64, "in_question": bool, "in_answer": bool, "scores": np.float32}
-    ragged |= {"rows": np.int64, "columns": np.int64}
+    ragged = {"concepts": np.int32, "in_question": bool, "in_answer": bool, "scores": np.float32}
+    ragged |= {"rows": np.int32, "columns": np.int32}
     dense = {"scored": np.int64, "context_score": np.float32, "relations": np.int64}
     return {
         **{name: Ragged.from_rows([getattr(g, name) for g in graphs], dtype) for name, dtype in ragged.items()},
@@ -60,7 +62,7 @@ def _parse(record: object) -> Graph:
     if len(set(ids)) < len(ids):
         concept, times = Counter(ids).most_common(1)[0]
         raise BadRow(f"concept {concept} appears {'twice' if times == 2 else f'{times} times'}")
-    if ids and not 0 <= min(ids) <= max(ids) < 2**31:
+    if ids and not _all_below(concepts, 2**31):
         raise BadRow(f"concept {min(ids) if min(ids) < 0 else max(ids)} is negative or past int32")
     in_question, in_answer = _mask(qmask, "`qmask`", len(ids)), _mask(amask, "`amask`", len(ids))
     mentioned = in_question | in_answer
@@ -83,10 +85,15 @@ def _fields(record: object) -> tuple[Any, ...]:
 def _vector(value: object, name: str, kinds: str) -> Array:
     # Lists are checked to be flat first: a pickle can nest one list in itself to any size.
     if not isinstance(value, list | tuple) or all(isinstance(item, Integral | np.bool_) for item in value):
-        array = np.asarray(value)
-        if array.ndim == 1 and (array.dtype.kind in kinds or not array.size):
-            return array
+        vector = np.asarray(value)
+        if vector.ndim == 1 and (vector.dtype.kind in kinds or not vector.size):
+            return vector
     raise BadRow(f"{name} should be a flat array of {'booleans' if 'b' in kinds else 'integers'}")
+
+
+def _all_below(values: Array, stop: int) -> bool:
+    """And none negative. On short arrays argmin and argmax are several times quicker than min and max."""
+    return bool(values.item(values.argmin()) >= 0 and values.item(values.argmax()) < stop)
 
 
 def _mask(value: object, name: str, nodes: int) -> Array:
@@ -100,20 +107,20 @@ def _mask(value: object, name: str, nodes: int) -> Array:
 
 def _scores(score_of: object, ids: list[int]) -> tuple[Array, int, float]:
     """A concept may lack a score as long as it is pruned, which the settings decide later."""
-    scores = np.zeros(len(ids) + 1, np.float32)
     if score_of is None:
-        return scores[1:], len(ids), 0.0
+        return np.zeros(len(ids), np.float32), len(ids), 0.0
     if not isinstance(score_of, Mapping):
         raise BadRow("`cid2score` should be None, or a mapping from concept id to score")
-    found = [score_of.get(CONTEXT_CONCEPT, 0.0), *map(score_of.get, ids)]
-    scored = found.index(None) if None in found else len(found)
+    found = array.array("f")  # unlike NumPy, it refuses None and strings
     try:
-        scores[:scored] = np.fromiter(found, np.float32, scored)
-    except (TypeError, ValueError, OverflowError):
-        scored = 0
-    if not scored:
-        raise BadRow("`cid2score` holds a score that is not a number")
-    return scores[1:], scored - 1, float(scores[0])
+        found.append(score_of.get(CONTEXT_CONCEPT, 0.0))
+        with suppress(KeyError):
+            found.extend(map(score_of.__getitem__, ids))
+    except (TypeError, OverflowError):
+        raise BadRow("`cid2score` holds a score that is not a number") from None
+    scored = len(found) - 1
+    found.extend([0.0] * (len(ids) - scored))
+    return np.frombuffer(found, np.float32)[1:], scored, found[0]
 
 
 def _entries(matrix: Any, nodes: int) -> tuple[int, Array, Array]:
@@ -124,11 +131,11 @@ def _entries(matrix: Any, nodes: int) -> tuple[int, Array, Array]:
     height, width = map(int, matrix.shape)
     if width != nodes:
         raise BadRow(f"the matrix has {width} nodes, but there are {nodes} concepts")
-    if not 0 <= height < 2**62 or (height % nodes if nodes else height):
+    if not 0 <= height < 2**31 or (height % nodes if nodes else height):
         raise BadRow(f"the matrix has shape ({height}, {width}), which is not (relations * nodes, nodes)")
     rows, columns = _vector(matrix.row, "`adj.row`", "iu"), _vector(matrix.col, "`adj.col`", "iu")
     if len(rows) != len(columns):
         raise BadRow(f"the matrix has {len(rows)} row coordinates and {len(columns)} column coordinates")
-    if len(rows) and not (0 <= rows.min() <= rows.max() < height and 0 <= columns.min() <= columns.max() < width):
+    if len(rows) and not (_all_below(rows, height) and _all_below(columns, width)):
         raise BadRow(f"the matrix has an entry outside its shape ({height}, {width})")
     return height // max(nodes, 1), rows, columns

@@ -5,12 +5,12 @@ from torch import Tensor
 
 from batchmill.kinds.graph_qa.edges import Edges
 from batchmill.kinds.graph_qa.recipe import Augment
-from batchmill.ops.devices import empty_int64
 from batchmill.ops.draws import Draws
-from batchmill.ops.ragged import offsets_of, spread
+from batchmill.ops.ragged import offsets_of
 from batchmill.ops.sampling import without_replacement
+from batchmill.ops.shortcuts import empty_int64, sorted_rows, spread, true_positions
 
-CPU_DRAWS_AT_ONCE = 1 << 16  # few enough for every pass of the hash to stay in the processor's cache
+CPU_DRAWS_AT_ONCE = 1 << 18  # few enough for every pass of the hash to stay in the processor's cache
 
 
 def drop_links(edges: Edges, links: Tensor, top_slots: Tensor, augment: Augment, draws: Draws) -> dict[str, Tensor]:
@@ -26,12 +26,12 @@ def drop_links(edges: Edges, links: Tensor, top_slots: Tensor, augment: Augment,
     stays = torch.ones_like(edges.types, dtype=torch.bool)
     stays[positions[turn < removed[:, None]]] = False
     is_pick = turn < predicted[:, None]
-    in_edge_order = positions.masked_fill(~is_pick, len(stays)).sort(1).values[is_pick]
+    in_edge_order = sorted_rows(positions.masked_fill(~is_pick, len(stays)))[is_pick]
 
     positives = edges.select(in_edge_order, predicted)
-    first_nodes = positives.first_nodes()
+    first_nodes = positives.first_nodes().long()
     triples = [positives.heads + first_nodes, positives.types.long(), positives.tails + first_nodes]
-    return edges.select(stays.nonzero()[:, 0], edges.counts - removed).batch_keys() | {
+    return edges.select(true_positions(stays), edges.counts - removed).batch_keys() | {
         "pos_triples": torch.stack(triples),
         "neg_nodes": _negatives(predicted, first_nodes, top_slots, augment.link_negative_sample_size, draws),
         "triple_offsets": offsets_of(predicted),

@@ -9,6 +9,7 @@ from torch import Tensor
 from batchmill.kinds.graph_qa.tokens import CHOICE, CONTEXT, FRAMES, IN_WORD, REAL, STARTS_WORD, TEXT, Layout
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 from batchmill.ops.ragged import offsets_of, runs
+from batchmill.ops.shortcuts import spread
 
 Tensors = Mapping[str, Any]
 
@@ -65,18 +66,22 @@ def pack_graphs(graphs: Tensors, real_choices: Tensor, choices: int, forward_typ
         return values.new_zeros(is_real.shape).masked_scatter_(is_real, values)
 
     forward = graphs["types.lengths"]
-    total = len(graphs["types"])
-    # Each graph's forward edges, then the same again from the second half of a doubled list.
-    starts = offsets_of(forward)[:-1]
-    order = runs(torch.stack([starts, starts + total], 1).flatten(), forward.repeat_interleave(2), 2 * total)
-    heads, tails, types = graphs["heads"], graphs["tails"], graphs["types"].long()
+    heads, tails, types = graphs["heads"], graphs["tails"], graphs["types"].int()
+    halves = torch.tensor([True, False], device=forward.device).repeat(len(forward))
+    is_forward = spread(halves, forward.repeat_interleave(2), 2 * len(types))
+
+    def both_ways(ahead: Tensor, back: Tensor) -> Tensor:
+        common = torch.promote_types(ahead.dtype, back.dtype)
+        edges = ahead.new_empty(len(is_forward), dtype=common).masked_scatter_(is_forward, ahead.to(common))
+        return edges.masked_scatter_(~is_forward, back.to(common))
+
     node_counts, edge_counts = by_choice(graphs["concept_ids.lengths"]), by_choice(2 * forward)
 
     nodes = {name: graphs[name] for name in ("concept_ids", "node_types", "node_scores")}
     edges = {
-        "heads": torch.cat([heads, tails]).index_select(0, order),
-        "tails": torch.cat([tails, heads]).index_select(0, order),
-        "edge_types": torch.cat([types, types + forward_types]).index_select(0, order),
+        "heads": both_ways(heads, tails),
+        "tails": both_ways(tails, heads),
+        "edge_types": both_ways(types, types + forward_types),
     }
     return {
         **nodes,

@@ -1,0 +1,35 @@
+"""Operations that NumPy does several times faster than torch on a CPU. Each has the same result either way."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def numpy_serves(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
+def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:
+    """Each row's value, once for each of its elements; `total` is the sum of `lengths`."""
+    if numpy_serves(per_row.device):
+        return torch.from_numpy(per_row.numpy().repeat(lengths.numpy()))
+    return per_row.repeat_interleave(lengths, output_size=total)
+
+
+def true_positions(flags: Tensor) -> Tensor:
+    if numpy_serves(flags.device):
+        return torch.from_numpy(np.flatnonzero(flags.numpy()))
+    return flags.nonzero()[:, 0]
+
+
+def sorted_rows(values: Tensor) -> Tensor:
+    if numpy_serves(values.device):
+        return torch.from_numpy(np.sort(values.numpy(), axis=1))
+    return values.sort(1).values
+
+
+def empty_int64(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Memory for a large output. NumPy asks the system for huge pages, which saves page faults."""
+    if numpy_serves(device) and all(shape):
+        return torch.from_numpy(np.empty(shape, np.int64))
+    return torch.empty(shape, dtype=torch.int64, device=device)
