@@ -12,8 +12,11 @@ import orjson
 import xxhash
 
 
-def digest_bytes(data: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
+def digest_bytes(*pieces: bytes | memoryview) -> str:
+    digest = xxhash.xxh3_128()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def digest_json(value: object) -> str:
@@ -47,9 +50,9 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(data)
+def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines(pieces)
 
 
 def seal(content: dict[str, Any]) -> bytes:

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow
-import safetensors.numpy
 
 Array = np.ndarray[Any, Any]
 
 INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")
 _STORED_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4"}
 _STORED_TYPES |= {"I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_TYPE_NAMES = {np.dtype(code): name for name, code in _STORED_TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,21 @@ def narrow(values: Array) -> Array:
     return values.astype(narrowest_type(int(values.min(initial=0)), int(values.max(initial=0))), copy=False)
 
 
-def serialize(columns: Columns) -> tuple[bytes, int]:
-    """A part's bytes, which depend on the values alone, and its number of rows."""
+def serialize(columns: Columns) -> tuple[list[memoryview], int]:
+    """A part's bytes, in pieces, and its number of rows.
+
+    The safetensors package is not used: it copies all data twice, and digests need bytes that no upgrade changes.
+    """
     (rows,) = {len(column) for column in columns.values()}
-    tensors = {name: np.ascontiguousarray(array) for name, array in _tensors(columns)}
-    return safetensors.numpy.save(tensors), rows
+    header, pieces, filled = {}, [], 0
+    # Widest first, which keeps every tensor aligned.
+    for name, array in sorted(_tensors(columns), key=lambda tensor: (-tensor[1].itemsize, tensor[0])):
+        extent = [filled, filled := filled + array.nbytes]
+        header[name] = {"dtype": _TYPE_NAMES[array.dtype], "shape": array.shape, "data_offsets": extent}
+        pieces.append(array.ravel().view(np.uint8).data)
+    text = orjson.dumps(header)
+    text += b" " * (-len(text) % 8)
+    return [memoryview(len(text).to_bytes(8, "little") + text), *pieces], rows
 
 
 def _tensors(columns: Columns) -> Iterable[tuple[str, Array]]:

@@ -24,7 +24,7 @@ from batchmill.sources.inputs import Inputs
 
 log = logging.getLogger("batchmill")
 
-RECORDED_LIBRARIES = ("batchmill", "numpy", "safetensors", "torch")
+RECORDED_LIBRARIES = ("batchmill", "numpy", "torch")
 
 Execute = Callable[[Sequence[Job]], Iterable[tuple[Job, Receipt]]]  # in any order, each as it finishes
 Progress = Callable[[str, int, int], None]  # a stage's title, its finished shards, and all its shards

@@ -1,6 +1,8 @@
 """The store: files by digest, and a receipt for each finished shard, by key."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import gc
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,11 +57,11 @@ class Store:
     def input_memory(self) -> Path:
         return self.folder / "inputs"
 
-    def put(self, data: bytes, rows: int) -> Blob:
-        blob = self._blob(digest_bytes(data), len(data), rows)
+    def put(self, pieces: Sequence[bytes | memoryview], rows: int) -> Blob:
+        blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
         # A sound copy stays, as caches hold hard links to it.
         if fault_of(blob.path, blob.size, blob.digest):
-            write_atomically(blob.path, data)
+            write_atomically(blob.path, *pieces)
         return blob
 
     def record(self, key: str, receipt: Receipt) -> None:
@@ -101,7 +103,7 @@ class Output:
         self.blobs[name] = self._store.put(*serialize(columns))
 
     def file(self, name: str, data: bytes) -> None:
-        self.blobs[name] = self._store.put(data, rows=0)
+        self.blobs[name] = self._store.put([data], rows=0)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,20 @@ class Job:
 def run_job(job: Job) -> Receipt:
     """Safe to run twice, or in two places at once."""
     output = Output(job.store, job.device)
-    facts = job.shard(output)
+    with _collector_off():
+        facts = job.shard(output)
     receipt = Receipt(output.blobs, facts)
     job.store.record(job.key, receipt)
     return receipt
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    # Shards make up to millions of containers and hardly any cycles; collecting meanwhile can double their time.
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,9 +1,7 @@
 """The index of a graph file: its records, checked and cut into parts. No setting shapes them."""
 
-import gc
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -33,7 +31,7 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
         out.part(f"graphs {len(out.blobs)}", graph_columns(graphs))
         graphs.clear()
 
-    with file.open() as stream, _collector_off():
+    with file.open() as stream:
         for record in _records(stream, file.path):
             graphs.append(graph := parse_graph(record))
             if cutter.ends_shard(graph.concepts.tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)):
@@ -41,18 +39,6 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
     if graphs:
         close_part()
     return {"records": sum(blob.rows for blob in out.blobs.values())}
-
-
-@contextmanager
-def _collector_off() -> Iterator[None]:
-    # Unpickling makes millions of containers and no cycles; collecting meanwhile takes longer than the work.
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _records(stream: BufferedReader, path: Path) -> Iterator[Any]:
