@@ -55,7 +55,7 @@ def to_host(tensors: Mapping[str, Any]) -> Columns:
 
 
 def _narrowed(values: Tensor) -> Array:
-    if values.dtype in (torch.int32, torch.int64) and values.numel():
+    if values.dtype in (torch.int16, torch.int32, torch.int64) and values.numel():
         low, high = torch.aminmax(values)
         values = values.to(getattr(torch, narrowest_type(int(low), int(high))))
     return values.cpu().numpy()

@@ -22,6 +22,17 @@ def true_positions(flags: Tensor) -> Tensor:
     return flags.nonzero()[:, 0]
 
 
+def interleave(from_first: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The next value of `first` wherever the flag is set, and else the next of `second`."""
+    merged = first.new_empty(len(from_first), dtype=torch.promote_types(first.dtype, second.dtype))
+    for flags, values in ((from_first, first), (~from_first, second)):
+        if numpy_serves(merged.device):
+            merged.numpy()[flags.numpy()] = values.numpy()
+        else:
+            merged.masked_scatter_(flags, values.to(merged.dtype))
+    return merged
+
+
 def sorted_rows(values: Tensor) -> Tensor:
     if numpy_serves(values.device):
         return torch.from_numpy(np.sort(values.numpy(), axis=1))

@@ -33,7 +33,7 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
         """Read the file, and fail afterwards if it is no longer the one that was keyed."""
-        with self.path.open("rb", buffering=1 << 20) as file:
+        with self.path.open("rb") as file:
             yield file
         if digest_file(self.path) != self.digest:
             raise _changed(self.path)

@@ -10,6 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from batchmill.sources.pickle_runs import Run, RunReader
+
 Globals = Mapping[tuple[str, str], object]
 
 _STRUCT_CODES = {"b1": "?", "f2": "e", "f4": "f", "f8": "d"} | {
@@ -47,7 +49,11 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any)
     return np.frombuffer(data, dtype.numpy).reshape(shape, order=order)
 
 
-def _scalar(dtype: _Dtype, data: bytes) -> Any:
+def _scalar(dtype: _Dtype, data: bytes | Run) -> Any:
+    if isinstance(data, Run):
+        if dtype.numpy != data.values.dtype:
+            raise TypeError("the run holds another type")
+        return data
     return dtype.unpack(data)[0]
 
 
@@ -72,7 +78,7 @@ NUMPY_GLOBALS: Globals = {
 }
 
 
-def load_allowed(file: IO[bytes], allowed: Globals) -> Any:
+def load_allowed(file: IO[bytes], allowed: Globals, runs: RunReader | None = None) -> Any:
     """The next pickle in the file. A global outside `allowed` is neither imported nor called."""
 
     class Unpickler(pickle.Unpickler):
@@ -80,5 +86,10 @@ def load_allowed(file: IO[bytes], allowed: Globals) -> Any:
             if (module, name) not in allowed:
                 raise Refused(f"{module}.{name}")
             return allowed[module, name]
+
+        def persistent_load(self, name: Any) -> Run:
+            if runs is None:
+                raise pickle.UnpicklingError("it refers to an object outside the file")
+            return runs.fetch(name)
 
     return Unpickler(file).load()

@@ -96,7 +96,7 @@ def _links(raw: Columns, kept: Array, rules: GraphRules) -> _EdgeList:
     inside = np.maximum(heads, tails) < kept.astype(np.int32).repeat(entries)
     keep = np.flatnonzero(inside & (relations < rules.forward_types - FIRST_RELATION))
     counts = np.diff(keep.searchsorted(raw["rows"].offsets))
-    return _EdgeList(heads[keep] + 1, tails[keep] + 1, relations[keep] + FIRST_RELATION, counts)
+    return _EdgeList(heads.take(keep) + 1, tails.take(keep) + 1, relations.take(keep) + FIRST_RELATION, counts)
 
 
 def _context_edges(graph: Array, slot: Array, mask: Array, edge_type: int, graphs: int, rules: GraphRules) -> _EdgeList:

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.pickle_runs import WINDOW_BYTES, RunReader
 from batchmill.sources.pickles import NUMPY_GLOBALS, Refused, load_allowed
 
-PART_BYTES = 2 << 20
+PART_BYTES = 1 << 20
 COO_CLASSES = [
     ("scipy.sparse.coo", "coo_matrix"),
     ("scipy.sparse._coo", "coo_matrix"),
@@ -32,8 +34,8 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
         graphs.clear()
 
     with file.open() as stream:
-        for record in _records(stream, file.path):
-            graphs.append(graph := parse_graph(record))
+        for graph in read_graphs(stream, file.path):
+            graphs.append(graph)
             if cutter.ends_shard(graph.concepts.tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)):
                 close_part()
     if graphs:
@@ -41,7 +43,24 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
     return {"records": sum(blob.rows for blob in out.blobs.values())}
 
 
-def _records(stream: BufferedReader, path: Path) -> Iterator[Any]:
+def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Graph]:
+    """By the fast path for as long as all is well. From the first doubt on, the plain way, which names the fault."""
+    runs = RunReader(stream)
+    rewritten = BufferedReader(runs, WINDOW_BYTES)
+    done = position = 0
+    with suppress(InputError):
+        for graphs in _pickles(rewritten, path, done, runs):
+            if not runs.all_used(rewritten.tell()) or any(graph.fault for graph in graphs):
+                break
+            done, position = done + len(graphs), rewritten.tell()
+            yield from graphs
+    stream.seek(position)
+    for graphs in _pickles(stream, path, done):
+        yield from graphs
+
+
+def _pickles(stream: BufferedReader, path: Path, done: int, runs: RunReader | None = None) -> Iterator[list[Graph]]:
+    """The graphs of each pickle. `done` counts the records before the first."""
     matrices = 0
 
     class Coo:
@@ -54,11 +73,10 @@ def _records(stream: BufferedReader, path: Path) -> Iterator[Any]:
             self.row, self.col = state.get("coords") or (state.get("row"), state.get("col"))
 
     allowed = {**NUMPY_GLOBALS, **dict.fromkeys(COO_CLASSES, Coo)}
-    done = 0
-    while start := stream.peek(1):
+    while start := stream.peek(1)[:16]:
         matrices = 0
         try:
-            loaded = load_allowed(stream, allowed)
+            loaded = load_allowed(stream, allowed, runs)
         except Refused as refused:
             raise _refusal(path, str(refused), done, matrices) from None
         except OSError:
@@ -67,7 +85,7 @@ def _records(stream: BufferedReader, path: Path) -> Iterator[Any]:
             raise _unreadable(path, error, start, done) from None
         records = loaded if isinstance(loaded, list) else [loaded]
         done += len(records)
-        yield from records
+        yield list(map(parse_graph, records))
 
 
 def _refusal(path: Path, name: str, done: int, matrices: int) -> InputError:
@@ -83,7 +101,7 @@ def _unreadable(path: Path, error: Exception, start: bytes, done: int) -> InputE
     after = f", after record {done}" if done else ""
     if not start.startswith(pickle.PROTO):
         return InputError(
-            f"{path}: the graph file is not a pickle of protocol 2 or later{after}; it goes {start[:16]!r}. "
+            f"{path}: the graph file is not a pickle of protocol 2 or later{after}; it goes {start!r}. "
             "Give the uncompressed *.graph.adj.pk file."
         )
     if isinstance(error, EOFError) or "truncated" in str(error):

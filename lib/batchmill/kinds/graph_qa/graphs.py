@@ -12,6 +12,7 @@ import numpy as np
 
 from batchmill.cache.columns import Array, Columns, Ragged
 from batchmill.errors import BadRow
+from batchmill.sources.pickle_runs import expanded
 
 CONTEXT_CONCEPT = -1
 FIELDS = ("adj", "concepts", "qmask", "amask")
@@ -113,6 +114,7 @@ def _scores(score_of: object, ids: list[int]) -> tuple[Array, int, float]:
         raise BadRow("`cid2score` should be None, or a mapping from concept id to score")
     found = array.array("f")  # unlike NumPy, it refuses None and strings
     try:
+        score_of = expanded(score_of)
         found.append(score_of.get(CONTEXT_CONCEPT, 0.0))
         with suppress(KeyError):
             found.extend(map(score_of.__getitem__, ids))

@@ -9,7 +9,7 @@ from torch import Tensor
 from batchmill.kinds.graph_qa.tokens import CHOICE, CONTEXT, FRAMES, IN_WORD, REAL, STARTS_WORD, TEXT, Layout
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 from batchmill.ops.ragged import offsets_of, runs
-from batchmill.ops.shortcuts import spread
+from batchmill.ops.shortcuts import interleave, spread
 
 Tensors = Mapping[str, Any]
 
@@ -66,22 +66,17 @@ def pack_graphs(graphs: Tensors, real_choices: Tensor, choices: int, forward_typ
         return values.new_zeros(is_real.shape).masked_scatter_(is_real, values)
 
     forward = graphs["types.lengths"]
-    heads, tails, types = graphs["heads"], graphs["tails"], graphs["types"].int()
+    heads, tails, types = graphs["heads"], graphs["tails"], graphs["types"]
+    inverse_types = types.to(torch.int16 if 2 * forward_types < 2**15 else torch.int64) + forward_types
     halves = torch.tensor([True, False], device=forward.device).repeat(len(forward))
     is_forward = spread(halves, forward.repeat_interleave(2), 2 * len(types))
-
-    def both_ways(ahead: Tensor, back: Tensor) -> Tensor:
-        common = torch.promote_types(ahead.dtype, back.dtype)
-        edges = ahead.new_empty(len(is_forward), dtype=common).masked_scatter_(is_forward, ahead.to(common))
-        return edges.masked_scatter_(~is_forward, back.to(common))
-
     node_counts, edge_counts = by_choice(graphs["concept_ids.lengths"]), by_choice(2 * forward)
 
     nodes = {name: graphs[name] for name in ("concept_ids", "node_types", "node_scores")}
     edges = {
-        "heads": both_ways(heads, tails),
-        "tails": both_ways(tails, heads),
-        "edge_types": both_ways(types, types + forward_types),
+        "heads": interleave(is_forward, heads, tails),
+        "tails": interleave(is_forward, tails, heads),
+        "edge_types": interleave(is_forward, types, inverse_types),
     }
     return {
         **nodes,

@@ -18,7 +18,7 @@ from batchmill.pipeline.store import Blob, Output, table_of
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile
 
-PART_BYTES = 16 << 20
+PART_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
