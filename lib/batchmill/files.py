@@ -38,20 +38,24 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to fill; it becomes `path` in one step, or not at all."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary path to fill; it becomes `path` in one step, or not at all.
+
+    Unless it is `durable`, a power cut may still damage it, so its readers must check it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield temporary
-        sync(temporary)
+        if durable:
+            sync(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as file:
+def write_atomically(path: Path, *pieces: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable) as temporary, temporary.open("wb") as file:
         file.writelines(pieces)
 
 
@@ -67,6 +71,10 @@ def unseal(sealed: Any) -> dict[str, Any]:
         if sealed.get("checksum") == digest_json(content):
             return content
     raise ValueError("its checksum does not match")
+
+
+def remember(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, seal(content), durable=False)
 
 
 def recall(path: Path) -> dict[str, Any] | None:

@@ -3,7 +3,6 @@
 A tokenizer is keyed by its files and saved once, so that only that one shard imports Transformers.
 """
 
-import functools
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,8 @@ import numpy as np
 from pydantic import AfterValidator, ValidationInfo
 
 from batchmill.cache.columns import Ragged
-from batchmill.errors import InputError, quoted
+from batchmill.errors import CacheError, InputError, quoted
+from batchmill.files import digest_bytes
 from batchmill.pipeline.store import Blob, Output
 from batchmill.recipe import beside_recipe
 from batchmill.sources.inputs import InputFile, Inputs
@@ -28,6 +28,8 @@ FILE_PATTERNS = [
     *("config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab*.json", "vocab*.txt", "merges.txt", "*.model", "*.spm", "*.codes"),
 ]
+
+_last_backend: dict[tuple[str, bool], Any] = {}
 
 
 def _folder_or_hub_name(name: str, info: ValidationInfo) -> str:
@@ -97,21 +99,30 @@ def save(out: Output, tokenizer: Any) -> None:
         tokenizer.save_pretrained(folder)
         for path in sorted(Path(folder).iterdir()):
             out.file(f"tokenizer/{path.name}", path.read_bytes())
+    _keep(tokenizer.backend_tokenizer, out.blobs[BACKEND_FILE].digest, tokenizer.split_special_tokens)
 
 
 def saved_files(blobs: Mapping[str, Blob]) -> dict[str, Blob]:
     return {name: blob for name, blob in blobs.items() if name.startswith("tokenizer/")}
 
 
-@functools.lru_cache(maxsize=2)
-def backend(path: Path, split_special_tokens: bool) -> Any:
-    """A saved tokenizer.json, which is named by its digest, set to neither pad nor cut."""
+def backend(path: Path, digest: str, split_special_tokens: bool) -> Any:
+    """A saved tokenizer.json, set to neither pad nor cut. Loading takes longer than a shard, so the last one is kept."""
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(path))
+    if (kept := _last_backend.get((digest, split_special_tokens))) is not None:
+        return kept
+    if digest_bytes(data := path.read_bytes()) != digest:
+        raise CacheError(f"{path} does not match its digest. Build again, and it will be written anew.")
+    return _keep(Tokenizer.from_buffer(data), digest, split_special_tokens)
+
+
+def _keep(tokenizer: Any, digest: str, split_special_tokens: bool) -> Any:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = split_special_tokens
+    _last_backend.clear()
+    _last_backend[digest, split_special_tokens] = tokenizer
     return tokenizer
 
 

@@ -11,10 +11,11 @@ from batchmill.cache.checks import fault_of, find_damage
 from batchmill.cache.columns import Columns, serialize
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError
-from batchmill.files import digest_bytes, recall, seal, write_atomically
+from batchmill.files import digest_bytes, recall, remember, write_atomically
 from batchmill.pipeline.stage import Facts, Shard
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
+SMALL_BYTES = 64 << 10  # smaller files are cheaper to hash at every reuse than to flush once
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,18 @@ class Store:
         blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
         # A sound copy stays, as caches hold hard links to it.
         if fault_of(blob.path, blob.size, blob.digest):
-            write_atomically(blob.path, *pieces)
+            write_atomically(blob.path, *pieces, durable=blob.size >= SMALL_BYTES)
         return blob
 
     def record(self, key: str, receipt: Receipt) -> None:
         blobs = {name: [blob.digest, blob.size, blob.rows] for name, blob in receipt.blobs.items()}
-        write_atomically(self._receipt_path(key), seal({"blobs": blobs, "facts": receipt.facts}))
+        remember(self._receipt_path(key), {"blobs": blobs, "facts": receipt.facts})
 
     def find(self, keys: Iterable[str], suspects: Collection[str] = ()) -> dict[str, Receipt]:
         """The receipts of the shards that are finished and whose files pass the checks that opening a cache makes."""
         receipts = {key: receipt for key in keys if (receipt := self.receipt(key))}
-        blobs = (blob for receipt in receipts.values() for blob in receipt.blobs.values())
+        blobs = [blob for receipt in receipts.values() for blob in receipt.blobs.values()]
+        suspects = {*suspects, *(blob.digest for blob in blobs if blob.size < SMALL_BYTES)}
         damage = find_damage(((blob.path, blob.size, blob.digest) for blob in blobs), suspects)
         return {
             key: receipt

@@ -12,7 +12,7 @@ from typing import Any
 import xxhash
 
 from batchmill.errors import InputError
-from batchmill.files import digest_bytes, digest_file, digest_json, recall, seal, write_atomically
+from batchmill.files import digest_bytes, digest_file, digest_json, recall, remember
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.lines import raw_lines
 
@@ -106,7 +106,7 @@ class Inputs:
         if _stamp(path) != stamp:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
-            write_atomically(note, seal(found))
+            remember(note, found)
         return found
 
 

@@ -5,6 +5,7 @@ Until a pickle ends, the unpickler keeps some 260 bytes of objects for each such
 pattern and could hit a look-alike, so callers check `all_used` and, if in any doubt, read the file itself.
 """
 
+import array
 import io
 import pickle
 import re
@@ -32,21 +33,20 @@ def _run_pattern(call: bytes) -> re.Pattern[bytes]:
 class Run:
     """In its dict, a run is both a key and that key's value."""
 
-    keys: np.ndarray[Any, Any]
-    values: np.ndarray[Any, Any]
+    keys: Any  # integers, in an array of either sort
+    values: Any  # float32
 
 
-def expanded(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The dict that was pickled."""
-    entries: dict[Any, Any] = {}
+def runs_of(mapping: Mapping[Any, Any]) -> list[Run]:
+    """All entries of a dict from ints to numbers. Raises TypeError if it holds anything else."""
+    runs, keys, values = [], array.array("q"), array.array("f")  # unlike NumPy, these refuse None and strings
     for key, value in mapping.items():
-        if not isinstance(key, Run):
-            entries[key] = value
-        elif key is value:
-            entries.update(zip(key.keys.tolist(), key.values.tolist(), strict=True))
+        if key is value and isinstance(key, Run):
+            runs.append(key)
         else:
-            raise TypeError("a run is out of place")
-    return entries
+            keys.append(key)
+            values.append(value)
+    return [*runs, Run(keys, values)]
 
 
 class RunReader(io.RawIOBase):
@@ -55,7 +55,9 @@ class RunReader(io.RawIOBase):
     def __init__(self, file: io.BufferedReader) -> None:
         start = file.peek(2)
         protocol = min(start[1], 4) if len(start) > 1 else 0
-        call, self._call_bytes = _CALLS.get(protocol, _CALLS[4])
+        call, call_bytes = _CALLS.get(protocol, _CALLS[4])
+        self._fields = np.dtype([("value", "<f4"), ("call", f"V{call_bytes}"), ("opcode", "u1"), ("key", "<i4")])
+        self._piece, self._no_value = np.dtype(f"S{self._fields.itemsize}"), bytes(4 + call_bytes)
         self._pattern = _run_pattern(call)
         self._counts_memo = protocol != 3  # protocol 3 names each memo slot; later ones count them
         self._file = file
@@ -87,11 +89,10 @@ class RunReader(io.RawIOBase):
     def _rewritten(self, run: bytes, head: bytes, position: int) -> bytes | None:
         # Between two heads lie a value, its call and the next key; padding widens short keys to int32.
         first_key, *pieces = run.split(head)
-        width = 4 + self._call_bytes + 5
-        rows = np.array([bytes(width - 5) + first_key, *pieces], f"S{width}").view(np.uint8).reshape(-1, width)
-        if not rows[:-1, -5].all():  # the head's bytes stood in a value too
+        rows = np.array([self._no_value + first_key, *pieces], self._piece).view(self._fields)
+        if np.count_nonzero(rows["opcode"]) != len(pieces):  # the head's bytes stood in a value too
             return None
-        entries = Run(rows[:-1, -4:].copy().view("<i4")[:, 0], rows[1:, :4].copy().view("<f4")[:, 0])
+        entries = Run(rows["key"][:-1].copy(), rows["value"][1:].copy())
         self._waiting[position] = entries
         fetch = pickle.SHORT_BINBYTES + b"\x08" + position.to_bytes(8) + pickle.BINPERSID
         opcodes = head[:-2] + fetch + pickle.TUPLE2 + pickle.REDUCE + pickle.DUP

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns, Ragged
+from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
@@ -67,7 +67,7 @@ def prune(raw: Columns, rules: GraphRules) -> tuple[Columns, dict[int, str]]:
         _context_edges(graph, slot, in_question, QUESTION_EDGE, len(nodes), rules),
         _context_edges(graph, slot, in_answer, ANSWER_EDGE, len(nodes), rules),
     ]
-    edges = _graph_by_graph(lists)
+    edges = _graph_by_graph(lists, narrowest_type(0, max(rules.node_slots, rules.forward_types)))
     top_slot = np.zeros(len(nodes), np.int64)
     linked = np.flatnonzero(edges.counts)
     firsts = (edges.counts.cumsum() - edges.counts)[linked]
@@ -91,9 +91,12 @@ def prune(raw: Columns, rules: GraphRules) -> tuple[Columns, dict[int, str]]:
 def _links(raw: Columns, kept: Array, rules: GraphRules) -> _EdgeList:
     """The matrix entries between kept nodes."""
     entries = raw["rows"].lengths
-    rows, tails = (raw[name].values.astype(np.int32) for name in ("rows", "columns"))
-    relations, heads = np.divmod(rows, raw["concepts"].lengths.astype(np.int32).repeat(entries))
-    inside = np.maximum(heads, tails) < kept.astype(np.int32).repeat(entries)
+    rows, tails, nodes = raw["rows"].values, raw["columns"].values, raw["concepts"].lengths
+    # Two bytes nearly always do, with room for the sums below.
+    work_type = np.uint16 if max(rows.max(initial=0), nodes.max()) < 2**16 - FIRST_RELATION else np.int64
+    rows, tails = rows.astype(work_type, copy=False), tails.astype(work_type)
+    relations, heads = np.divmod(rows, nodes.astype(work_type).repeat(entries))
+    inside = np.maximum(heads, tails) < kept.astype(work_type).repeat(entries)
     keep = np.flatnonzero(inside & (relations < rules.forward_types - FIRST_RELATION))
     counts = np.diff(keep.searchsorted(raw["rows"].offsets))
     return _EdgeList(heads.take(keep) + 1, tails.take(keep) + 1, relations.take(keep) + FIRST_RELATION, counts)
@@ -105,11 +108,11 @@ def _context_edges(graph: Array, slot: Array, mask: Array, edge_type: int, graph
     return _EdgeList(np.zeros_like(slot[keep]), slot[keep], types[keep], np.bincount(graph[keep], minlength=graphs))
 
 
-def _graph_by_graph(lists: list[_EdgeList]) -> _EdgeList:
+def _graph_by_graph(lists: list[_EdgeList], dtype: str) -> _EdgeList:
     """Each graph's edges of the first list, then those of the second, and so on."""
     counts = np.stack([edges.counts for edges in lists], axis=1)
     owner = np.tile(np.arange(len(lists), dtype=np.uint8), len(counts)).repeat(counts.ravel())
-    heads, tails, types = np.empty((3, len(owner)), np.int32)
+    heads, tails, types = np.empty((3, len(owner)), dtype)
     for number, edges in enumerate(lists):
         own = owner == number
         heads[own], tails[own], types[own] = edges.heads, edges.tails, edges.types

@@ -10,7 +10,8 @@ from batchmill.cache.reader import Contents
 from batchmill.errors import InputError, counted
 from batchmill.kinds.graph_qa.adjacency import GraphRules, prune
 from batchmill.kinds.graph_qa.collation import plain_batch
-from batchmill.kinds.graph_qa.graphs import graph_columns, parse_graph
+from batchmill.kinds.graph_qa.graphs import graph_columns
+from batchmill.kinds.graph_qa.records import parse_record
 from batchmill.kinds.graph_qa.packing import pack_graphs, pack_text
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.kinds.graph_qa.statements import Question, parse_question, text_columns
@@ -31,14 +32,14 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
 
     rules = GraphRules.of(recipe, info["num_relations"])
     places = [(index, choice) for index, question in enumerate(questions) for choice in range(question.choice_count)]
-    graphs, faults = prune(graph_columns([parse_graph(rows[i]["graphs"][c]) for i, c in places]), rules)
+    graphs, faults = prune(graph_columns([parse_record(rows[i]["graphs"][c]) for i, c in places]), rules)
     if faults:
         index, choice = places[min(faults)]
         raise InputError(f"rows[{index}], graphs[{choice}]: {faults[min(faults)]}")
 
     # The cache's own copy, since a caller may have changed `cache.tokenizer`.
     saved = contents.manifest.files[hub_tokenizer.BACKEND_FILE]
-    backend = hub_tokenizer.backend(contents.folder / saved.path, contents.tokenizer.split_special_tokens)
+    backend = hub_tokenizer.backend(contents.folder / saved.path, saved.digest, contents.tokenizer.split_special_tokens)
     layout, texts = Layout.of(contents.tokenizer), text_columns(questions)
     tokens = tokenize(texts["stems"], texts["choices"], backend, layout.family, choices)
     real_choices = torch.tensor([question.choice_count for question in questions], device=device)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from batchmill.errors import InputError
-from batchmill.kinds.graph_qa.graphs import Graph, graph_columns, parse_graph
+from batchmill.kinds.graph_qa.graphs import graph_columns
+from batchmill.kinds.graph_qa.records import Record, parse_record
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import Cutter
@@ -27,7 +28,7 @@ COO_CLASSES = [
 
 def index_graphs(out: Output, *, file: InputFile) -> Facts:
     cutter = Cutter(PART_BYTES)
-    graphs: list[Graph] = []
+    graphs: list[Record] = []
 
     def close_part() -> None:
         out.part(f"graphs {len(out.blobs)}", graph_columns(graphs))
@@ -36,14 +37,14 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
     with file.open() as stream:
         for graph in read_graphs(stream, file.path):
             graphs.append(graph)
-            if cutter.ends_shard(graph.concepts.tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)):
+            if cutter.ends_shard(graph.concepts[:16].astype("<i8").tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)):
                 close_part()
     if graphs:
         close_part()
     return {"records": sum(blob.rows for blob in out.blobs.values())}
 
 
-def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Graph]:
+def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Record]:
     """By the fast path for as long as all is well. From the first doubt on, the plain way, which names the fault."""
     runs = RunReader(stream)
     rewritten = BufferedReader(runs, WINDOW_BYTES)
@@ -59,7 +60,7 @@ def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Graph]:
         yield from graphs
 
 
-def _pickles(stream: BufferedReader, path: Path, done: int, runs: RunReader | None = None) -> Iterator[list[Graph]]:
+def _pickles(stream: BufferedReader, path: Path, done: int, runs: RunReader | None = None) -> Iterator[list[Record]]:
     """The graphs of each pickle. `done` counts the records before the first."""
     matrices = 0
 
@@ -85,7 +86,7 @@ def _pickles(stream: BufferedReader, path: Path, done: int, runs: RunReader | No
             raise _unreadable(path, error, start, done) from None
         records = loaded if isinstance(loaded, list) else [loaded]
         done += len(records)
-        yield list(map(parse_graph, records))
+        yield list(map(parse_record, records))
 
 
 def _refusal(path: Path, name: str, done: int, matrices: int) -> InputError:

@@ -101,7 +101,7 @@ def parse_question(row: Mapping[str, Any]) -> Question:
 
 def _field(row: object, name: str) -> Any:
     """None for a missing, null or NaN field. Case, spaces and underscores in its name do not matter."""
-    if not isinstance(row, Mapping):
+    if not isinstance(row, (dict, Mapping)):
         return None
     if name in row:
         value = row[name]
@@ -113,7 +113,7 @@ def _field(row: object, name: str) -> Any:
 def _text(value: object, name: str) -> str:
     if value is None:
         raise BadRow(f"`{name}` is missing")
-    if isinstance(value, bool) or not isinstance(value, str | Integral):
+    if isinstance(value, bool) or not isinstance(value, (str, Integral)):
         raise BadRow(f"`{name}` should be text, not {quoted(value)}")
     try:
         return str(value).encode().decode()
