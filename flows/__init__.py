@@ -1,0 +1,12 @@
+"""Prefect flows, and the command line that starts them."""
+
+import os
+
+# Prefect reads these as it is imported, so they stand before any module that imports it.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}.items():
+    os.environ.setdefault(_name, _value)

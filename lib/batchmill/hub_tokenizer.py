@@ -107,7 +107,7 @@ def saved_files(blobs: Mapping[str, Blob]) -> dict[str, Blob]:
 
 
 def backend(path: Path, digest: str, split_special_tokens: bool) -> Any:
-    """A saved tokenizer.json, set to neither pad nor cut. Loading takes longer than a shard, so the last one is kept."""
+    """A saved tokenizer.json, set to neither pad nor cut. It loads slowly, so the last one is kept."""
     from tokenizers import Tokenizer
 
     if (kept := _last_backend.get((digest, split_special_tokens))) is not None:

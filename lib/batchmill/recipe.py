@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -65,14 +66,25 @@ def load_recipe(path: Path) -> Recipe:
         model = find_kind(keys["kind"]).recipe
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    name = path.parent.name if path.name == DEFAULT_FILE else path.stem
     try:
-        recipe = model.model_validate({"name": name} | keys, context={"folder": path.parent})
+        recipe = model.model_validate({"name": _default_name(path)} | keys, context={"folder": path.parent})
     except ValidationError as error:
         raise InputError(f"{path} needs correcting:{bullets(explain(error, model, text))}") from None
     if missing := [fault for place, file in named_files(recipe) if (fault := _unreadable(place, file))]:
         raise InputError(f"{path} names files that cannot be read; paths start at its folder:{bullets(missing)}")
     return recipe
+
+
+def cache_name(path: Path) -> str:
+    """The name that a recipe file builds under, even if the recipe is otherwise wrong."""
+    with suppress(InputError):
+        if isinstance(name := read_toml(path)[1].get("name"), str):
+            return name
+    return _default_name(Path(os.path.normpath(path)))
+
+
+def _default_name(path: Path) -> str:
+    return path.parent.name if path.name == DEFAULT_FILE else path.stem
 
 
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:

@@ -67,7 +67,7 @@ class StageRecord(Entry):
     step: str
     version: int
     needs: list[str]
-    keys: list[str]
+    shard_keys: list[str]
     built: int
     reused: int
     seconds: float

@@ -69,4 +69,5 @@ class _Picks:
 
     def runs(self, arrays: list[Array], starts: Array, stops: Array) -> Iterator[Array]:
         """A view for each row."""
-        return map(getitem, map(arrays.__getitem__, self._part_of_row), map(slice, starts.tolist(), stops.tolist()))
+        slices = map(slice, starts.tolist(), stops.tolist())
+        return map(getitem, map(arrays.__getitem__, self._part_of_row), slices)  # type: ignore[arg-type]

@@ -55,6 +55,7 @@ class Summary:
     samples: dict[str, int]
     size: int
     stages: list[StageRecord]
+    notes: list[str]
     seconds: float
 
 
@@ -125,7 +126,7 @@ class Build:
             step=stage.step,
             version=stage.version,
             needs=list(stage.needs),
-            keys=keys,
+            shard_keys=keys,
             built=len(missing),
             reused=len(distinct) - len(missing),
             seconds=round(time.monotonic() - started, 3),
@@ -151,5 +152,6 @@ class Build:
             samples={name: split.samples for name, split in manifest.splits.items()},
             size=sum(file.size for file in manifest.stored()),
             stages=lineage.stages,
+            notes=manifest.notes,
             seconds=time.monotonic() - self._started,
         )

@@ -8,13 +8,11 @@ from batchmill.pipeline.build import Build, Destination, Progress, Summary, log,
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Job, Receipt, run_job
-from batchmill.recipe import Recipe, load_recipe
+from batchmill.recipe import load_recipe
 
 
-def build_in_process(
-    recipe: Path | Recipe, destination: Destination, device: str, progress: Progress = no_progress
-) -> Summary:
-    build = Build(load_recipe(recipe) if isinstance(recipe, Path) else recipe, destination, device, progress)
+def build_in_process(recipe: Path, destination: Destination, device: str, progress: Progress = no_progress) -> Summary:
+    build = Build(load_recipe(recipe), destination, device, progress)
     with build.locked():
         for stage in build.plan.stages:
             _run_with_retries(build, stage)

@@ -57,7 +57,9 @@ def _bring_files(folder: Path, blobs: dict[Path, Blob]) -> None:
     """Link each file that is missing or damaged."""
     marked = marked_damaged(folder)
     # The store writes a file again when it finds it damaged, and the cache may still hold the old one.
-    rewritten = {b.digest for path, b in blobs.items() if path.exists() and path.stat().st_mtime < b.path.stat().st_mtime}
+    rewritten = {
+        b.digest for path, b in blobs.items() if path.exists() and path.stat().st_mtime < b.path.stat().st_mtime
+    }
     damage = find_damage(((path, blob.size, blob.digest) for path, blob in blobs.items()), marked | rewritten)
     for path in damage:
         _link(blobs[path], path)

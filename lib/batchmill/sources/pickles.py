@@ -36,7 +36,7 @@ class _Dtype:
 
 
 class _Array(np.ndarray[Any, Any]):
-    def __setstate__(self, state: tuple[Any, ...]) -> None:  # type: ignore[override]
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         version, shape, dtype, fortran, data = state
         super().__setstate__((version, shape, dtype.numpy, fortran, data))
 

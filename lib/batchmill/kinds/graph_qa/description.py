@@ -55,7 +55,7 @@ def notes(recipe: GraphQARecipe, tokenizer: Facts, selected: Mapping[str, Facts]
         yield f"`max_length` is above the {tokenizer['model_max_length']} tokens that the tokenizer's model takes"
     for name, facts in selected.items():
         if facts["with_fact"] and tokenizer["layout"]["family"] != "gpt":
-            yield f"split `{name}`: the text of {counted(facts['with_fact'], 'question')} starts with `fact1`, the gold fact"
+            yield f"split `{name}`: `fact1`, the gold fact, is in the text of {counted(facts['with_fact'], 'question')}"
         if facts["unlabelled"]:
             yield f"split `{name}`: no answerKey, so the label -100, for {counted(facts['unlabelled'], 'question')}"
         if facts["unknown_ids"]:

@@ -11,9 +11,9 @@ from batchmill.errors import InputError, counted
 from batchmill.kinds.graph_qa.adjacency import GraphRules, prune
 from batchmill.kinds.graph_qa.collation import plain_batch
 from batchmill.kinds.graph_qa.graphs import graph_columns
-from batchmill.kinds.graph_qa.records import parse_record
 from batchmill.kinds.graph_qa.packing import pack_graphs, pack_text
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
+from batchmill.kinds.graph_qa.records import parse_record
 from batchmill.kinds.graph_qa.statements import Question, parse_question, text_columns
 from batchmill.kinds.graph_qa.tokens import Layout, tokenize
 from batchmill.loading.request import Batch

@@ -37,7 +37,9 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
     with file.open() as stream:
         for graph in read_graphs(stream, file.path):
             graphs.append(graph)
-            if cutter.ends_shard(graph.concepts[:16].astype("<i8").tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)):
+            if cutter.ends_shard(
+                graph.concepts[:16].astype("<i8").tobytes(), 64 + 9 * len(graph.concepts) + 3 * len(graph.rows)
+            ):
                 close_part()
     if graphs:
         close_part()
@@ -47,7 +49,7 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
 def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Record]:
     """By the fast path for as long as all is well. From the first doubt on, the plain way, which names the fault."""
     runs = RunReader(stream)
-    rewritten = BufferedReader(runs, WINDOW_BYTES)
+    rewritten: Any = BufferedReader(runs, WINDOW_BYTES)
     done = position = 0
     with suppress(InputError):
         for graphs in _pickles(rewritten, path, done, runs):
@@ -71,7 +73,8 @@ def _pickles(stream: BufferedReader, path: Path, done: int, runs: RunReader | No
             nonlocal matrices
             matrices += 1
             self.shape = state.get("_shape")
-            self.row, self.col = state.get("coords") or (state.get("row"), state.get("col"))
+            coordinates: tuple[Any, Any] = state.get("coords") or (state.get("row"), state.get("col"))
+            self.row, self.col = coordinates
 
     allowed = {**NUMPY_GLOBALS, **dict.fromkeys(COO_CLASSES, Coo)}
     while start := stream.peek(1)[:16]:

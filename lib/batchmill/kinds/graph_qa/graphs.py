@@ -33,7 +33,7 @@ def _integers(rows: Sequence[Array]) -> Ragged:
 
 def _tagged(graph: Array, concepts: Array) -> Array:
     """One int64 for a graph and a concept, the context included, ordered by graph."""
-    return (graph << 32) + concepts + 1
+    return np.asarray((graph << 32) + concepts + 1)
 
 
 def _coordinate_faults(columns: Columns) -> dict[int, str]:
@@ -45,7 +45,9 @@ def _coordinate_faults(columns: Columns) -> dict[int, str]:
     for values, stops in ((columns["rows"].values, heights), (columns["columns"].values, nodes)):
         unsigned = values.view(f"u{values.itemsize}")  # a negative coordinate becomes a huge one
         outside |= np.maximum.reduceat(unsigned, firsts) >= stops[linked]
-    return {g: f"the matrix has an entry outside its shape ({heights[g]}, {nodes[g]})" for g in linked[outside].tolist()}
+    return {
+        g: f"the matrix has an entry outside its shape ({heights[g]}, {nodes[g]})" for g in linked[outside].tolist()
+    }
 
 
 def _concept_faults(columns: Columns) -> dict[int, str]:

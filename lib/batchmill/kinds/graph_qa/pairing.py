@@ -9,7 +9,7 @@ from batchmill.sources.inputs import Span
 
 
 def graphs_of_unreadable_line(spans: Sequence[Span], index: Sequence[Receipt], graphs: Path, records: int) -> int:
-    """How many graphs belong to each line whose choices cannot be counted. Raises unless the counts leave one answer."""
+    """How many graphs belong to each line whose choices cannot be counted. Raises if that is in doubt."""
     statements = spans[0].path
     questions = sum(receipt.blobs["questions"].rows for receipt in index)
     if not questions:
@@ -27,7 +27,7 @@ def graphs_of_unreadable_line(spans: Sequence[Span], index: Sequence[Receipt], g
     if not unreadable:
         raise InputError(
             f"{graphs} has {counted(records, 'graph')} for {counted(choices, 'choice')} "
-            f"({counted(questions, 'question')}) in {statements}. Give the graph file that was made from these questions."
+            f"({counted(questions, 'question')}) in {statements}. Give the graph file made from these questions."
         )
     lines = [
         f"{statements}, line {span.lines_before + number}: {cause}"

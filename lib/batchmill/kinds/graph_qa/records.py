@@ -33,8 +33,8 @@ def parse_record(record: object) -> Record:
         matrix, concepts, qmask, amask, score_of = _fields(record)
         concepts = _vector(concepts, "`concepts`", "iu")
         nodes = len(concepts)
-        masks = _mask(qmask, "`qmask`", nodes), _mask(amask, "`amask`", nodes)
-        return Record(concepts, *masks, _scores(score_of), *_entries(matrix, nodes))
+        in_question, in_answer = _mask(qmask, "`qmask`", nodes), _mask(amask, "`amask`", nodes)
+        return Record(concepts, in_question, in_answer, _scores(score_of), *_entries(matrix, nodes))
     except BadRow as error:
         return Record(fault=str(error))
 

@@ -89,7 +89,9 @@ class _SplitStages:
             Stage(self.graphs, "index", lambda _: [partial(index_graphs, file=self.inputs.file(self.split.graphs))]),
             Stage(self.adjacency, "adjacency", self._adjacency_shards, [self.graphs]),
             Stage(self.select, "index", self._select_shards, [self.statements, self.adjacency], check=self._check),
-            Stage(self.tokenize, "tokenize", self._tokenize_shards, [TOKENIZER, self.statements], libraries=["tokenizers"]),
+            Stage(
+                self.tokenize, "tokenize", self._tokenize_shards, [TOKENIZER, self.statements], libraries=["tokenizers"]
+            ),
             Stage(self.batch, "batch", self._batch_shards, [TOKENIZER, self.tokenize, self.adjacency, self.select]),
         ]
 

@@ -60,7 +60,8 @@ class Batches:
     ) -> None:
         options = ({"device": devices[1]} if devices else {}) | options
         self._loader = cache.loader(split, batch_size, **options)
-        self._plain = cache.loader(split, batch_size, **options | {"augment": False})
+        options["augment"] = False
+        self._plain = cache.loader(split, batch_size, **options)
         self._devices = devices
         self._end_task_mode = False
 

@@ -1,0 +1,124 @@
+"""What a build shows: progress and messages on standard error, and the result on standard output."""
+
+import json
+import logging
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from rich import box, filesize
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from batchmill.pipeline.build import Summary
+from flows.outcomes import Failure, Outcome
+from flows.watching import Watcher
+
+PIPED_WIDTH = 10_000  # wide enough that nothing wraps in a log file
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """Users' text stays text: nothing in it is taken for markup."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    return console
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a file's content cannot steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row))
+    plain_console().print(table)
+
+
+class ConsoleWatcher(Watcher, logging.Handler):
+    """On a terminal, a bar for each stage; otherwise a line for each that is done."""
+
+    def __init__(self) -> None:
+        logging.Handler.__init__(self)
+        self.outcomes: list[Outcome] = []
+        self._console = plain_console(stderr=True)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            console=self._console,
+            redirect_stdout=False,
+        )
+        self._bar_of: dict[str, TaskID] = {}
+        self._bar_lock = threading.Lock()
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        log = logging.getLogger("batchmill")
+        log.addHandler(self)
+        log.propagate = False
+        try:
+            with self._bars if self._console.is_terminal else nullcontext():
+                yield
+        finally:
+            log.removeHandler(self)
+            log.propagate = True
+
+    def progress(self, title: str, done: int, total: int) -> None:
+        with self._bar_lock:
+            if title not in self._bar_of:
+                self._bar_of[title] = self._bars.add_task(printable(title), total=total)
+        self._bars.update(self._bar_of[title], completed=done)
+        if done == total and not self._console.is_terminal:
+            self._say(f"{title}: {done}/{total}")
+
+    def finished(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        if isinstance(outcome, Failure):
+            self._say(f"error: {outcome.name}: {outcome.message}", "red")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._say(record.getMessage(), "yellow")
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self._console.print(printable(text), style=style, soft_wrap=True)
+
+
+def print_outcomes(outcomes: Sequence[Outcome]) -> None:
+    headings = ("dataset", "splits", "samples", "size", "shards built", "reused", "time")
+    print_table(headings, map(_row, outcomes), numbers=headings[2:])
+
+
+def _row(outcome: Outcome) -> Sequence[object]:
+    if isinstance(outcome, Failure):
+        return outcome.name, "failed"
+    return (
+        outcome.name,
+        ", ".join(outcome.samples),
+        ", ".join(map(str, outcome.samples.values())),
+        filesize.decimal(outcome.size),
+        sum(stage.built for stage in outcome.stages),
+        sum(stage.reused for stage in outcome.stages),
+        f"{outcome.seconds:.1f} s",
+    )
+
+
+def print_json(outcomes: Sequence[Outcome]) -> None:
+    """The datasets that were built; the exit status tells of the others."""
+    datasets = [
+        {
+            "name": summary.name,
+            "path": str(summary.path),
+            "digest": summary.digest,
+            "stages": [stage.model_dump(include={"name", "step", "built", "reused"}) for stage in summary.stages],
+        }
+        for summary in outcomes
+        if isinstance(summary, Summary)
+    ]
+    print(json.dumps({"datasets": datasets}))

@@ -1,0 +1,9 @@
+"""The `batch` step."""
+
+from tasks.stage_task import StageRun, step_task
+
+
+@step_task("batch")
+def batch(run: StageRun) -> None:
+    """Make the cache's final tensors with torch, on the GPU if there is one."""
+    run.finish(on_gpu=run.build.device != "cpu")

@@ -1,0 +1,103 @@
+"""The Dask cluster of one flow run. It starts when the first shard is found missing, and not otherwise."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from batchmill.errors import InputError
+from batchmill.pipeline.gpu import has_gpu
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MAX_DEFAULT_WORKERS = 8  # each one may load torch, which takes half a gigabyte
+CONNECT_SECONDS = 15
+WORKER_WAIT_SECONDS = 300
+
+
+class Cluster:
+    """Local workers, or those of the scheduler at `address`, which is left running."""
+
+    def __init__(self, workers: int | None, address: str | None) -> None:
+        self._workers = workers
+        self._address = address
+        self._lock = threading.Lock()
+        self._open = ExitStack()
+        self._client: Client | None = None
+        self._failure: InputError | None = None
+        self.stopping = threading.Event()  # stages poll it, since Prefect waits for their threads
+
+    def client(self) -> Client:
+        with self._lock:
+            if self._failure:  # every stage asks, and one time-out is enough
+                raise self._failure
+            if self._client is None:
+                self._client = self._attach(self._address) if self._address else self._start_local()
+            return self._client
+
+    def gpu_worker(self) -> list[int] | None:
+        """The name of the one local worker that may use the GPU, since each user costs memory on it; else None."""
+        if self._address:
+            return None
+        # Worker 0 keeps its name when it is restarted.
+        return [0] if self.client().submit(has_gpu, workers=[0], pure=False).result() else None
+
+    def close(self) -> None:
+        self.stopping.set()
+        with self._lock:
+            self._failure = InputError("the run has ended")
+            logging.getLogger("distributed").setLevel(logging.CRITICAL)  # closing logs harmless tracebacks
+            self._open.close()
+
+    def _attach(self, address: str) -> Client:
+        from distributed import Client
+
+        try:
+            client: Client = self._open.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError) as error:
+            self._failure = InputError(f"no Dask scheduler answers at {address}: {error}. Check `--scheduler`.")
+            raise self._failure from None
+        if not client.nthreads():
+            logging.getLogger("batchmill").warning("waiting for a worker to join the scheduler at %s", address)
+        for _ in range(WORKER_WAIT_SECONDS):
+            if client.nthreads() or self.stopping.wait(1):
+                return client
+        self._failure = InputError(f"the Dask scheduler at {address} has no workers. Start some with `dask worker`.")
+        raise self._failure
+
+    def _start_local(self) -> Client:
+        from distributed import Client, LocalCluster
+
+        logging.getLogger("distributed").setLevel(logging.ERROR)
+        before = dict(os.environ)
+        self._open.callback(_restore_thread_settings, before)
+        local = LocalCluster(
+            n_workers=self._workers or min(_usable_cores(), MAX_DEFAULT_WORKERS),
+            threads_per_worker=1,
+            memory_limit=None,  # Dask would kill the worker that reads one big file for exceeding an even share
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.ERROR,
+            env={"TOKENIZERS_PARALLELISM": "false"},
+        )
+        client: Client = self._open.enter_context(Client(self._open.enter_context(local), set_as_default=False))
+        return client
+
+
+def _usable_cores() -> int:
+    from dask.system import CPU_COUNT  # knows of affinity and cgroup limits
+
+    return int(CPU_COUNT)
+
+
+def _restore_thread_settings(before: dict[str, str]) -> None:
+    # Dask sets these for its workers in the parent's environment, where they would slow whatever runs next.
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"):
+        os.environ.pop(name, None)
+        if name in before:
+            os.environ[name] = before[name]

@@ -1,0 +1,9 @@
+"""The `vocab` step."""
+
+from tasks.stage_task import StageRun, step_task
+
+
+@step_task("vocab")
+def vocab(run: StageRun) -> None:
+    """Merge counts into vocabularies."""
+    run.finish()
