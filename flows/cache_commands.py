@@ -55,5 +55,5 @@ def trace(path: Path, split: str, position: int, digest: str | None) -> None:
 def verify(path: Path) -> None:
     size, faults = checks.verify(path, find_manifest(path))
     if faults:
-        raise CacheError(f"{path} is damaged:{bullets(faults)}\nBuild it again; only what is damaged is redone.")
+        raise CacheError(f"{path} is damaged:{bullets(faults)}")
     print(printable(f"{path} is sound: {filesize.decimal(size)} checked"))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from batchmill.cache.manifest import DAMAGED, Manifest, read_manifest, version_files
+from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, read_manifest, version_files
 from batchmill.errors import CacheError, bullets
 from batchmill.files import digest_file, write_atomically
 
@@ -51,19 +51,24 @@ def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
 
 
 def verify(folder: Path, current: Manifest) -> tuple[int, list[str]]:
-    """Hash every file of every version, and mark the damaged ones. Gives the bytes checked and the faults."""
-    faults, manifests = [], [current]
+    """Hash every file of every version, and mark the damaged ones. Gives the bytes checked, and each fault's cure."""
+    faults, versions = [], {}
     for version in version_files(folder):
         try:
-            manifests.append(read_manifest(version))
+            versions[f"{VERSIONS}/{version.name}"] = set(read_manifest(version).stored())
         except CacheError as error:
             faults.append(str(error))
-    files = {folder / file.path: file for manifest in manifests for file in manifest.stored()}
-    in_use = {file.path for file in current.stored()}
+    in_use = set(current.stored())
+    files = {folder / file.path: file for file in in_use.union(*versions.values())}
     damage = find_damage(((path, file.size, file.digest) for path, file in files.items()), everything=True)
     for path, fault in damage.items():
         file = files[path]
-        faults.append(f"{file.path} {fault}" + ("" if file.path in in_use else " (only earlier versions use it)"))
+        if file in in_use:
+            advice = "Build the cache again; only what is damaged is redone."
+        else:
+            users = ", ".join(name for name, stored in versions.items() if file in stored)
+            advice = f"Only earlier versions use it; delete {users} to give them up."
+        faults.append(f"{file.path} {fault}. {advice}")
         with suppress(OSError):  # a read-only cache can still be checked
             write_atomically(folder / DAMAGED / Path(file.digest).name, b"")
     return sum(file.size for file in files.values()), faults

@@ -138,7 +138,9 @@ def read_manifest(file: Path) -> Manifest:
     except OSError as error:
         raise CacheError(f"{file} cannot be read: {error.strerror}") from None
     except ValueError as error:
-        raise CacheError(f"{file} is damaged: {error}. Build the cache again.") from None
+        cause = str(error).splitlines()[0]
+        advice = "Build the cache again." if file.name == CURRENT else "Delete it to give up that version."
+        raise CacheError(f"{file} is damaged ({cause}). {advice}") from None
 
 
 class NewerFormat(CacheError):

@@ -1,6 +1,6 @@
 """Shard boundaries that follow content, so that an edit moves only the boundaries next to it."""
 
-import zlib
+from xxhash import xxh3_64_intdigest
 
 LEAST, MOST = 0.25, 6  # a shard's size, in targets
 
@@ -19,9 +19,7 @@ class Cutter:
         self._filled += size
         if self._filled < LEAST * self._target:
             return False
-        # CRCs of similar records are related; the multiplication scatters them.
-        draw = zlib.crc32(content) * 0x9E3779B1 & 0xFFFFFFFF
-        if draw * self._target < size << 32 or self._filled >= MOST * self._target:
+        if xxh3_64_intdigest(content) * self._target < size << 64 or self._filled >= MOST * self._target:
             self._filled = 0
             return True
         return False

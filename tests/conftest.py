@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """No test sees the developer's Prefect server or a launcher's rank, and none sends analytics."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PREFECT_") or name in ("RANK", "WORLD_SIZE")]:
+            patch.delenv(name)
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+        patch.setenv("DO_NOT_TRACK", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def prefect_url(private_environment):
+    from flows.server import temporary_server
+
+    with temporary_server() as url:
+        yield url
+
+
+@pytest.fixture
+def torch_only(monkeypatch):
+    """Call it to take the code paths of a GPU from then on. A tensor made without a device lands on `meta`."""
+    import torch
+
+    def switch():
+        monkeypatch.setattr("batchmill.ops.shortcuts.numpy_serves", lambda device: False)
+        torch.set_default_device("meta")
+
+    yield switch
+    torch.set_default_device(None)

@@ -1,0 +1,67 @@
+import os
+import resource
+
+import numpy as np
+import pytest
+import torch
+
+from batchmill.cache.columns import Ragged, narrow, serialize
+from batchmill.cache.table import Table
+from batchmill.ops.pairs import cut_by_popping, cut_longest_first
+
+
+def write_part(path, columns):
+    pieces, rows = serialize(columns)
+    path.write_bytes(b"".join(pieces))
+    return path, rows
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [([0, 255], "uint8"), ([-100, 4], "int8"), ([65_535], "uint16"), ([-1, 128], "int16"), ([-1, 2**31], "int64")],
+)
+def test_integers_are_as_narrow_as_their_range(values, dtype):
+    narrowed = narrow(np.array(values))
+    assert (narrowed.tolist(), narrowed.dtype) == (values, dtype)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_rows_of_any_parts_come_back_as_written(tmp_path, seed):
+    rng, parts, rows = np.random.default_rng(seed), [], []
+    for number in range(rng.integers(1, 6)):
+        low, high = rng.choice([0, -5]), rng.choice([9, 300, 70_000, 2**32, 2**40])  # each part narrows differently
+        count = rng.integers(0 if number else 1, 6)
+        dense = rng.integers(low, high, (count, 2))
+        ragged = [rng.integers(low, high, rng.integers(4)) for _ in range(count)]
+        texts = ["é\0猫"[: rng.integers(4)] for _ in range(count)]
+        columns = {"dense": dense, "ragged": Ragged.from_rows(ragged, np.int64), "text": texts}
+        parts.append(write_part(tmp_path / str(number), columns))
+        rows += zip(dense.tolist(), [row.tolist() for row in ragged], texts, strict=True)
+    for size in (0, 1, 30):
+        wanted = rng.integers(len(rows), size=size)
+        got = Table(parts).take(wanted)
+        runs = [run.tolist() for run in np.split(got["ragged"].values, got["ragged"].offsets[1:-1])][:size]
+        assert list(zip(got["dense"].tolist(), runs, got["text"], strict=True)) == [rows[row] for row in wanted]
+
+
+def test_a_table_may_have_more_parts_than_open_files(tmp_path):
+    parts = [write_part(tmp_path / str(number), {"number": np.array([number])}) for number in range(400)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 50, limits[1]))  # noqa: PTH208
+    try:
+        assert Table(parts).read()["number"].tolist() == list(range(400))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("room", range(2, 12))
+def test_both_ways_of_cutting_a_pair(room):
+    pairs = torch.cartesian_prod(torch.arange(15), torch.arange(15))
+    popped, longest = (torch.stack(cut(*pairs.T, room), 1).tolist() for cut in (cut_by_popping, cut_longest_first))
+    for (first, second), by_popping, by_longest in zip(pairs.tolist(), popped, longest, strict=True):
+        short = min(first, second, room // 2)
+        cut = [short, room - short] if first <= second else [room - short, short]
+        assert by_longest == ([first, second] if first + second <= room else cut)
+        while first + second > room:
+            first, second = (first - 1, second) if first > second else (first, second - 1)
+        assert by_popping == [first, second]

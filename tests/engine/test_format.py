@@ -1,0 +1,85 @@
+"""Caches written by a release open in every later one. `released/` has one for each format version."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import batchmill
+from batchmill.cache.manifest import FORMAT_VERSION
+from batchmill.files import digest_bytes, seal, unseal
+from batchmill.registry import find_kind
+from tests.support import epoch
+
+RELEASED = Path(__file__).parent / "released"
+# Of an epoch's plain batches, and of its shuffled, augmented ones.
+FINGERPRINTS = {"v1": ["8d977b32b540671d4fa23c0e60c5b401", "f22a684bc0cf035cefeb46937414a48f"]}
+
+
+def fingerprints(cache):
+    epochs = (epoch(cache, "train", batch_size=5, shuffle=drawn, augment=drawn) for drawn in (False, True))
+    return [digest_bytes(repr([sorted(batch.items()) for batch in batches]).encode()) for batches in epochs]
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return shutil.copytree(RELEASED / "v1", tmp_path / "graph_qa")
+
+
+def rewrite_manifest(cache, change):
+    manifest = unseal(json.loads((cache / "manifest.json").read_bytes()))
+    change(manifest)
+    (cache / "manifest.json").write_bytes(seal(manifest))
+
+
+@pytest.mark.parametrize("version", [f"v{number + 1}" for number in range(FORMAT_VERSION)])
+def test_a_released_cache_gives_the_batches_that_it_gave(version):
+    cache = batchmill.open(RELEASED / version, verify=True)
+    assert fingerprints(cache) == FINGERPRINTS[version]
+    assert cache.tokenizer.decode(cache.batch("dev", [0])["input_ids"][0, 0, :3]) == "[CLS] where would"
+    assert cache.trace("dev", 1)[0]["line"] == 2
+
+
+def test_the_example_still_builds_into_those_batches(tmp_path):
+    """If this fails, raise the version of the stage that changed, or stores will serve its old results."""
+    assert fingerprints(batchmill.build(find_kind("graph_qa").example, tmp_path)) == FINGERPRINTS["v1"]
+
+
+def test_a_newer_format_is_neither_read_nor_overwritten(cache):
+    rewrite_manifest(cache, lambda manifest: manifest.update(format_version=99, tables="changed"))
+    with pytest.raises(batchmill.CacheError, match=r"format version 99.*Upgrade"):
+        batchmill.open(cache)
+    with pytest.raises(batchmill.CacheError, match="format version 99"):
+        batchmill.build(find_kind("graph_qa").example, cache.parent)
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:100], lambda text: text.replace('"samples": 24', '"samples": 23')])
+def test_a_damaged_manifest_is_refused_and_built_again(cache, damage):
+    (cache / "manifest.json").write_text(damage((cache / "manifest.json").read_text()))
+    with pytest.raises(batchmill.CacheError, match=r"manifest\.json is damaged"):
+        batchmill.open(cache)
+    batchmill.build(find_kind("graph_qa").example, cache.parent)
+    assert batchmill.open(cache).splits == ["train", "dev"]
+
+
+@pytest.mark.parametrize("path", ["/etc/hostname", "parts/../../other"])
+def test_a_manifest_cannot_point_outside_its_cache(cache, path):
+    rewrite_manifest(cache, lambda manifest: manifest["tables"]["dev"][0].update(path=path))
+    with pytest.raises(batchmill.CacheError, match=r"manifest\.json is damaged"):
+        batchmill.open(cache)
+
+
+def test_the_output_folder_is_no_cache(cache):
+    with pytest.raises(batchmill.CacheError, match=f"Did you mean {cache}"):
+        batchmill.open(cache.parent)
+
+
+def test_a_store_that_cannot_be_linked_from_is_copied(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(18, "Invalid cross-device link")
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    cache = batchmill.build(find_kind("graph_qa").example, tmp_path / "out", store=tmp_path / "store")
+    shutil.rmtree(tmp_path / "store")
+    assert fingerprints(batchmill.open(cache.path, verify=True)) == FINGERPRINTS["v1"]

@@ -1,0 +1,61 @@
+"""Prefect and Dask give what the calling process gives, and ride out failures."""
+
+import errno
+
+import pytest
+
+from batchmill.pipeline.store import Store
+from tests.support import build, run_flow
+
+# Dask runs this in each worker. The first shard to finish, on any worker, fails instead; or takes its worker down.
+SABOTAGE = """
+import os, signal
+from batchmill.pipeline.store import Store
+
+record = Store.record
+
+def record_but_once(*arguments):
+    try:
+        open({marker!r}, "x").close()
+    except FileExistsError:
+        return record(*arguments)
+    {failure}
+
+Store.record = record_but_once
+"""
+
+
+@pytest.mark.parametrize(
+    ("workers", "failure"),
+    [(1, "raise OSError(5, 'a passing fault')"), (2, "os.kill(os.getpid(), signal.SIGKILL)")],
+    ids=["one worker, a shard fails once", "two workers, one is killed"],
+)
+def test_workers_and_failures_do_not_change_the_digest(shared, tmp_path, prefect_url, workers, failure):
+    marker, preload = tmp_path / "failed", tmp_path / "sabotage.py"
+    preload.write_text(SABOTAGE.format(marker=str(marker), failure=failure))
+    (dataset,) = run_flow(
+        *(shared.recipe, "--out", tmp_path / "out", "--workers", workers),
+        PREFECT_API_URL=prefect_url,
+        DASK_DISTRIBUTED__WORKER__PRELOAD=repr([str(preload)]),
+    )
+    assert marker.exists()
+    assert dataset["digest"] == shared.summary.digest
+    fields = {"name", "step", "built", "reused"}
+    assert dataset["stages"] == [stage.model_dump(include=fields) for stage in shared.summary.stages]
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.ENOSPC])
+def test_in_process_only_a_passing_error_is_retried(shared, tmp_path, monkeypatch, code):
+    record, errors = Store.record, [OSError(code, "once")]
+
+    def record_but_once(*arguments):
+        if errors:
+            raise errors.pop()
+        record(*arguments)
+
+    monkeypatch.setattr(Store, "record", record_but_once)
+    if code == errno.ENOSPC:
+        with pytest.raises(OSError, match="once"):
+            build(shared.recipe, tmp_path)
+    assert build(shared.recipe, tmp_path).digest == shared.summary.digest
+    assert not errors

@@ -1,0 +1,30 @@
+"""What the promise suite needs of a kind. A new kind adds a subject here, and inherits every test in `promises`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tests.graph_qa import subject as graph_qa
+
+
+@dataclass(frozen=True)
+class Subject:
+    write: Callable  # (folder) -> a recipe with the one split `train`, large enough for several tokenize shards
+    edit: Callable  # (folder): change the text of one sample in the middle
+    insert: Callable  # (folder): add one sample near the start
+    spoil: Callable  # (folder) -> the file and line of the one sample that it makes bad
+    augment: str  # an [augment] table unlike the defaults; empty if the kind draws nothing
+    untouched_by_edit: tuple[str, ...]  # steps
+    sample_of: Callable  # (batch, index) -> that sample's values, whatever else is in the batch
+
+
+SUBJECTS = {
+    "graph_qa": Subject(
+        graph_qa.write,
+        graph_qa.edit,
+        graph_qa.insert,
+        graph_qa.spoil,
+        "[augment]\nmask_prob = 0.4\n",
+        ("adjacency",),
+        graph_qa.sample_of,
+    ),
+}

@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+from collections import Counter
+
+import pytest
+import torch
+
+from batchmill.pipeline.build import Destination
+from batchmill.pipeline.in_process import build_in_process
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def build(recipe, out, device="cpu", store=None):
+    """Like `batchmill.build`, but gives the summary."""
+    return build_in_process(recipe, Destination.of(out, store), device)
+
+
+def built_by_step(summary):
+    return +sum((Counter({stage.step: stage.built}) for stage in summary.stages), Counter())
+
+
+def plain(batch):
+    """A batch as values that `==` compares exactly."""
+    return {
+        key: value if isinstance(value, list) else (value.dtype, value.shape, value.cpu().numpy().tobytes())
+        for key, value in batch.items()
+    }
+
+
+def epoch(cache, split=None, **options):
+    return [plain(batch) for batch in cache.loader(split or cache.splits[0], **{"batch_size": 64} | options)]
+
+
+def flip_bit(path):
+    """In place, as a failing disk would, so that hard links see it too."""
+    with path.open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        last = file.read(1)[0]
+        file.seek(-1, os.SEEK_END)
+        file.write(bytes([last ^ 1]))
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+
+
+def flow_command(*arguments):
+    return [sys.executable, "-m", "flows.build_all", *map(str, arguments)]
+
+
+def run(command, cwd=None, **environment):
+    return subprocess.run(command, env=os.environ | environment, cwd=cwd, capture_output=True, text=True, timeout=600)
+
+
+def run_flow(*arguments, **environment):
+    """The datasets of a successful `--json` run."""
+    result = run(flow_command(*arguments, "--json"), **environment)
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr
+    return json.loads(result.stdout)["datasets"]
+
+
+def ask(prefect_url, path, body=None):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(prefect_url + path, data, {"Content-Type": "application/json"})
+    with urllib.request.urlopen(request, timeout=60) as response:
+        return json.load(response)
