@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from batchmill.errors import InputError
-from batchmill.pipeline.gpu import has_gpu
+from batchmill.pipeline.worker import has_gpu
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,6 +36,7 @@ class Cluster:
             if self._failure:  # every stage asks, and one time-out is enough
                 raise self._failure
             if self._client is None:
+                _silence_dask()
                 self._client = self._attach(self._address) if self._address else self._start_local()
             return self._client
 
@@ -50,7 +51,6 @@ class Cluster:
         self.stopping.set()
         with self._lock:
             self._failure = InputError("the run has ended")
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)  # closing logs harmless tracebacks
             self._open.close()
 
     def _attach(self, address: str) -> Client:
@@ -72,9 +72,7 @@ class Cluster:
     def _start_local(self) -> Client:
         from distributed import Client, LocalCluster
 
-        logging.getLogger("distributed").setLevel(logging.ERROR)
-        before = dict(os.environ)
-        self._open.callback(_restore_thread_settings, before)
+        self._open.callback(_restore_thread_settings, dict(os.environ))
         local = LocalCluster(
             n_workers=self._workers or min(_usable_cores(), MAX_DEFAULT_WORKERS),
             threads_per_worker=1,
@@ -82,11 +80,18 @@ class Cluster:
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.ERROR,
+            silence_logs=logging.CRITICAL,
             env={"TOKENIZERS_PARALLELISM": "false"},
         )
         client: Client = self._open.enter_context(Client(self._open.enter_context(local), set_as_default=False))
         return client
+
+
+def _silence_dask() -> None:
+    """Its log is full of harmless tracebacks; what matters reaches the stage as an error."""
+    import distributed  # noqa: F401 (the import sets the level)
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
 
 
 def _usable_cores() -> int:

@@ -8,7 +8,8 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from batchmill.errors import BatchmillError
-from batchmill.pipeline.store import Job, Receipt, run_job
+from batchmill.pipeline.store import Job, Receipt
+from batchmill.pipeline.worker import attempt
 from tasks.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -27,14 +28,14 @@ def fan_out(cluster: Cluster, jobs: Sequence[Job], on_gpu: bool) -> Iterator[tup
     client = cluster.client()
     worker = cluster.gpu_worker() if on_gpu else None
     waiting = enumerate(jobs)
-    running: dict[Future[Receipt], tuple[int, Job]] = {}
-    finished: queue.SimpleQueue[Future[Receipt]] = queue.SimpleQueue()
+    running: dict[Future[Receipt | Exception], tuple[int, Job]] = {}
+    finished: queue.SimpleQueue[Future[Receipt | Exception]] = queue.SimpleQueue()
     errors: dict[int, Exception] = {}
     limit = QUEUED_PER_THREAD * max(sum(client.nthreads().values()), 1)
 
     def top_up() -> None:
         for number, job in islice(waiting, max(limit - len(running), 0)):
-            future = client.submit(run_job, job, pure=False, workers=worker)
+            future = client.submit(attempt, job, pure=False, workers=worker)
             running[future] = number, job
             future.add_done_callback(finished.put)
 
@@ -49,15 +50,16 @@ def fan_out(cluster: Cluster, jobs: Sequence[Job], on_gpu: bool) -> Iterator[tup
                 continue
             number, job = running.pop(future)
             try:
-                receipt = future.result()
-            except Exception as error:
-                errors[number] = error
+                result = future.result()
+            except Exception as error:  # its workers died
+                result = error
+            future.release()  # else Dask would compute it again if its worker died
+            if isinstance(result, Exception):
+                errors[number] = result
                 continue
-            finally:
-                future.release()  # else Dask would compute it again if its worker died
             if not errors:
                 top_up()
-            yield job, receipt
+            yield job, result
     finally:
         for future in running:
             future.release()

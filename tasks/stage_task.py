@@ -6,7 +6,7 @@ from typing import Any
 from prefect import State, Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from batchmill.pipeline.build import Build
+from batchmill.pipeline.build import Build, log
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage, Step
 from tasks.cluster import Cluster
@@ -20,12 +20,19 @@ class StageRun:
         self.build = build
         self.stage = stage
         self.cluster = cluster
+        self._last_error: str | None = None
 
     def finish(self, on_gpu: bool = False) -> None:
         """Run the shards that the store lacks, so that a retry redoes only what failed."""
         if self.cluster.stopping.is_set():
             raise Stopped("the run was stopped")
-        record = self.build.run_stage(self.stage, lambda jobs: fan_out(self.cluster, jobs, on_gpu))
+        if self._last_error:
+            log.warning("%s: trying %s again, after: %s", self.build.recipe.name, self.stage.name, self._last_error)
+        try:
+            record = self.build.run_stage(self.stage, lambda jobs: fan_out(self.cluster, jobs, on_gpu))
+        except Exception as error:
+            self._last_error = (str(error).strip() or repr(error)).splitlines()[-1]
+            raise
         get_run_logger().info("%d shards built, %d reused, in %.1f s", record.built, record.reused, record.seconds)
 
 

@@ -53,7 +53,7 @@ def flow_command(*arguments):
 
 
 def run(command, cwd=None, **environment):
-    return subprocess.run(command, env=os.environ | environment, cwd=cwd, capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, env=os.environ | environment, cwd=cwd, capture_output=True, text=True, timeout=300)
 
 
 def run_flow(*arguments, **environment):

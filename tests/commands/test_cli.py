@@ -39,7 +39,9 @@ def test_from_init_to_a_traced_sample(batchmill, tmp_path):
     assert dataset["stages"][0] == {"name": "tokenizer", "step": "tokenize", "built": 0, "reused": 1}
 
     shown = batchmill("show caches/mine")
-    assert all(text in shown for text in (dataset["digest"], "int64 [B, 3, 16]", "train.graph.adj.pk", "num_edge_types"))
+    assert all(
+        text in shown for text in (dataset["digest"], "int64 [B, 3, 16]", "train.graph.adj.pk", "num_edge_types")
+    )
     assert batchmill("trace caches/mine dev 1").splitlines() == [
         f"{tmp_path}/mine/dev.statement.jsonl, line 2",
         *(f"{tmp_path}/mine/dev.graph.adj.pk, record {number}" for number in (4, 5, 6)),

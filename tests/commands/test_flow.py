@@ -68,11 +68,13 @@ def test_with_no_server_it_builds_the_examples_offline_and_leaves_nothing_behind
 
 
 def test_a_subflow_for_each_recipe_a_task_run_for_each_stage_and_no_retry_of_bad_input(tmp_path, prefect_url):
-    bad = data.write(tmp_path / "bad", [data.question(answerKey="E")])
+    bad = data.write(tmp_path / "bad", None, b"not a pickle")
     good = data.write(tmp_path / "good {0}")
-    result = run(flow_command(bad, good, "--out", tmp_path / "out", "--workers", 1, "--json"), PREFECT_API_URL=prefect_url)
+    result = run(
+        flow_command(bad, good, "--out", tmp_path / "out", "--workers", 1, "--json"), PREFECT_API_URL=prefect_url
+    )
     assert result.returncode == 1
-    assert 'line 1 (q1): answerKey "E" is not among A, B' in result.stderr
+    assert "graphs.pk: the graph file is not a pickle" in result.stderr
     assert "Traceback" not in result.stderr
     (dataset,) = json.loads(result.stdout)["datasets"]
 
@@ -86,10 +88,10 @@ def test_a_subflow_for_each_recipe_a_task_run_for_each_stage_and_no_retry_of_bad
     expected = {stage["name"]: "COMPLETED" for stage in dataset["stages"]}
     eventually(lambda: {name: run["state_type"] for name, run in task_runs(prefect_url, good_run).items()} == expected)
     (bad_run,) = (run["id"] for run in children if run["name"] == "bad")
-    eventually(lambda: task_runs(prefect_url, bad_run).get("select dev", {}).get("state_type") == "FAILED")
-    assert task_runs(prefect_url, bad_run)["select dev"]["run_count"] == 1
+    eventually(lambda: task_runs(prefect_url, bad_run).get("index graphs dev", {}).get("state_type") == "FAILED")
+    assert task_runs(prefect_url, bad_run)["index graphs dev"]["run_count"] == 1
     logs = ask(prefect_url, "/logs/filter", {"logs": {"flow_run_id": {"any_": [bad_run]}}})
-    assert any("is not among" in log["message"] for log in logs)
+    assert any("is not a pickle" in log["message"] for log in logs)
     assert not any("Traceback" in log["message"] for log in logs)
 
 
@@ -134,7 +136,9 @@ def test_prefect_yaml_deploys_a_flow_that_a_worker_runs(tmp_path, prefect_url):
 
     # Through the API, since `prefect work-pool create` asks the internet for templates.
     template = run([sys.executable, "-c", POOL_TEMPLATE]).stdout
-    ask(prefect_url, "/work_pools/", {"name": "batchmill", "type": "process", "base_job_template": json.loads(template)})
+    ask(
+        prefect_url, "/work_pools/", {"name": "batchmill", "type": "process", "base_job_template": json.loads(template)}
+    )
     paths = {"BATCHMILL_RECIPES": str(data.write(tmp_path / "data").parent), "BATCHMILL_OUT": str(tmp_path / "out")}
     prefect("--no-prompt", "deploy", "--all", "--prefect-file", str(ROOT / "deployments/prefect.yaml"), **paths)
     deployment = ask(prefect_url, "/deployments/name/batchmill-build-all/nightly")

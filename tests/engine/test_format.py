@@ -54,7 +54,9 @@ def test_a_newer_format_is_neither_read_nor_overwritten(cache):
         batchmill.build(find_kind("graph_qa").example, cache.parent)
 
 
-@pytest.mark.parametrize("damage", [lambda text: text[:100], lambda text: text.replace('"samples": 24', '"samples": 23')])
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:100], lambda text: text.replace('"samples": 24', '"samples": 23')]
+)
 def test_a_damaged_manifest_is_refused_and_built_again(cache, damage):
     (cache / "manifest.json").write_text(damage((cache / "manifest.json").read_text()))
     with pytest.raises(batchmill.CacheError, match=r"manifest\.json is damaged"):

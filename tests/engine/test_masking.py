@@ -24,7 +24,14 @@ def words(sizes, rows=ROWS):
 
 @pytest.mark.parametrize(
     ("sizes", "share", "count"),
-    [([1] * 20, 0.15, 3), ([3], 0.15, 0), ([1], 0.15, 1), ([1] * 10, 0.25, 2), ([1] * 14, 0.25, 4), ([1] * 700, 1, 512)],
+    [
+        ([1] * 20, 0.15, 3),
+        ([3], 0.15, 0),
+        ([1], 0.15, 1),
+        ([1] * 10, 0.25, 2),
+        ([1] * 14, 0.25, 4),
+        ([1] * 700, 1, 512),
+    ],
 )
 def test_whole_word_counts(sizes, share, count):
     assert choose_words(words([0, *sizes, 0], 50), share, draws(50)).sum(1).tolist() == [count] * 50
@@ -44,7 +51,9 @@ def test_whole_words_have_the_distribution_of_visiting_them_in_random_order():
     assert chisquare([seen[key] for key in expected], list(expected.values())).pvalue > 0.001
 
 
-@pytest.mark.parametrize(("tokens", "least", "most", "mean", "deviation"), [(20, 3, 12, 5.02, 2.0), (100, 15, 24, 17.05, 2.1)])
+@pytest.mark.parametrize(
+    ("tokens", "least", "most", "mean", "deviation"), [(20, 3, 12, 5.02, 2.0), (100, 15, 24, 17.05, 2.1)]
+)
 def test_span_counts(tokens, least, most, mean, deviation):
     counts = choose_spans(words([1] * tokens), 0.15, draws()).sum(1).double()
     assert (counts.min(), counts.max()) == (least, most)

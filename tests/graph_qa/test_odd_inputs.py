@@ -19,7 +19,10 @@ def test_the_plain_graph_in_a_list_of_two(tmp_path):
     assert batch["concept_ids"][0][0] == [0, 11, 21, 31, 41, 1]
     assert batch["node_type_ids"][0][0] == [3, 0, 1, 2, 2, 2]
     assert batch["adj_lengths"] == [[5, 5]]
-    assert [side[:10] for side in batch["edge_index"]] == [[4, 1, 3, 0, 0, 1, 3, 2, 1, 2], [1, 3, 2, 1, 2, 4, 1, 3, 0, 0]]
+    assert [side[:10] for side in batch["edge_index"]] == [
+        [4, 1, 3, 0, 0, 1, 3, 2, 1, 2],
+        [1, 3, 2, 1, 2, 4, 1, 3, 0, 0],
+    ]
     assert batch["edge_type"] == [2, 7, 17, 0, 1, 21, 26, 36, 19, 20] * 2
     assert batch["edge_offsets"] == [0, 10, 20]
     assert cache.info["num_edge_types"] == 38
@@ -133,7 +136,10 @@ def test_ranks_share_out_the_filtered_questions(tmp_path):
     (tmp_path / "ids.txt").write_text("q1\nq2\nq3\nq5\nq7\n")
     cache = cache_of(tmp_path, questions(7), split={"keep_ids": "../ids.txt"})
     assert whole(cache)["qids"] == ["q1", "q2", "q3", "q5", "q7"]
-    assert [whole(cache, rank=rank, world_size=2)["qids"] for rank in (0, 1)] == [["q1", "q3", "q7"], ["q2", "q5", "q1"]]
+    assert [whole(cache, rank=rank, world_size=2)["qids"] for rank in (0, 1)] == [
+        ["q1", "q3", "q7"],
+        ["q2", "q5", "q1"],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,9 @@ def test_graphs_follow_the_rules(tmp_path, connect_all, only_qa, type_limit):
     graphs = [data.random_graph(rng) for _ in range(60)]
     keys = {"cxt_node_connects_all": connect_all, "kg_only_use_qa_nodes": only_qa, "max_num_relation": type_limit}
     batch = data.values_of(tmp_path, data.questions(30), graphs, max_node_num=slots, **keys)
-    assert list(actual_graphs(batch, slots)) == [expected_graph(g, slots, connect_all, only_qa, type_limit) for g in graphs]
+    assert list(actual_graphs(batch, slots)) == [
+        expected_graph(g, slots, connect_all, only_qa, type_limit) for g in graphs
+    ]
 
 
 @pytest.mark.parametrize(("slots", "relations"), [(256, 126), (257, 127), (400, 300), (5, 40_000)])
@@ -72,7 +74,10 @@ def test_values_past_one_and_two_bytes(tmp_path, slots, relations):
     rng = np.random.default_rng(0)
     (tmp_path / "relations.txt").write_text("r\n" * relations)
     links = [*rng.integers([relations, slots, slots], size=(500, 3)), (relations - 1, slots - 2, slots - 2)]
-    graphs = [data.graph(range(2**31 - slots, 2**31), 2, 2, links, relations), data.graph(links=(), relations=relations)]
+    graphs = [
+        data.graph(range(2**31 - slots, 2**31), 2, 2, links, relations),
+        data.graph(links=(), relations=relations),
+    ]
     batch = data.values_of(tmp_path, None, graphs, max_node_num=slots, kg="umls", relations="../relations.txt")
     assert list(actual_graphs(batch, slots)) == [expected_graph(g, slots, False, False, -1, relations) for g in graphs]
 

@@ -124,8 +124,14 @@ def test_a_title_line_owns_no_graphs(tmp_path):
         (pickle.dumps([graph(), graph()])[:-40], "the graph file ends in the middle of a pickle"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "is a Git LFS pointer, not the data"),
         (gzip.compress(pickle.dumps([graph()] * 2), mtime=0), "the graph file is not a pickle"),
-        (pickle.dumps(graph()) + pickle.dumps(graph(made=datetime.date.min)), "record 2 needs `datetime.date`, which is not"),
-        (pickle.dumps([graph(), graph(made=datetime.date.min)]), "record 2 needs `datetime.date`, which is not allowed"),
+        (
+            pickle.dumps(graph()) + pickle.dumps(graph(made=datetime.date.min)),
+            "record 2 needs `datetime.date`, which is not",
+        ),
+        (
+            pickle.dumps([graph(), graph(made=datetime.date.min)]),
+            "record 2 needs `datetime.date`, which is not allowed",
+        ),
         (pickle.dumps([graph(), graph(adj=graph()["adj"].tocsr())]), "record 2 needs `scipy.sparse._csr.csr_matrix`"),
         (pickle.dumps([graph(adj=graph()["adj"].tocsr())]), "must be a COO matrix"),
     ],

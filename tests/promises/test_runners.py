@@ -12,7 +12,7 @@ SABOTAGE = """
 import os, signal
 from batchmill.pipeline.store import Store
 
-record = Store.record
+record = Store.real_record = getattr(Store, "real_record", Store.record)  # the script may run twice
 
 def record_but_once(*arguments):
     try:

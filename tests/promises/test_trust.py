@@ -88,7 +88,11 @@ def test_files_follow_the_umask(shared, tmp_path):
 
 @pytest.mark.parametrize(
     ("damage", "fault"),
-    [(flip_bit, "does not match its digest"), (lambda part: os.truncate(part, 99), "has 99 bytes"), (os.remove, "missing")],
+    [
+        (flip_bit, "does not match its digest"),
+        (lambda part: os.truncate(part, 99), "has 99 bytes"),
+        (os.remove, "missing"),
+    ],
 )
 def test_a_damaged_part_is_refused_and_the_next_build_mends_it(own, damage, fault):
     damage(own.largest_part())

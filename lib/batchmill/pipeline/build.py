@@ -86,10 +86,11 @@ class Build:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only build of this cache. The lock dies with its holder."""
-        lock = filelock.FileLock(self._folder.parent / ".locks" / f"{self.recipe.name}.lock")
+        locks = self._folder.parent / ".locks"
         try:
-            Path(lock.lock_file).parent.mkdir(parents=True, exist_ok=True)
+            locks.mkdir(parents=True, exist_ok=True)
             self._store.folder.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(locks / f"{self.recipe.name}.lock")
             lock.acquire(blocking=False)
         except filelock.Timeout:
             log.warning("%s: waiting for another build of %s", self.recipe.name, self._folder)

@@ -1,0 +1,91 @@
+"""What each fast path of graph_qa is worth, on generated data shaped like CommonsenseQA's.
+
+    python benchmarks/graph_qa.py [QUESTIONS]
+
+Each side runs in a fresh process on one thread, in turns. Times are CPU seconds, the median of three.
+"""
+
+import json
+import multiprocessing
+import pickle
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections import OrderedDict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from scipy.sparse import coo_matrix
+
+import batchmill
+from batchmill.registry import find_kind
+
+CHOICES, RELATIONS, BATCH_SIZE, REPEATS = 5, 17, 128, 3
+TOKENIZER = find_kind("graph_qa").example / "tokenizer"
+
+
+def random_graph(rng: np.random.Generator) -> dict[str, Any]:
+    nodes = 10 + int(rng.exponential(110))
+    links, order = 6 * nodes, np.arange(nodes)
+    concepts = rng.choice(800_000, nodes, replace=False).astype(np.int32)
+    coordinates = rng.integers([[RELATIONS * nodes], [nodes]], size=(2, links), dtype=np.int32)
+    return {
+        "adj": coo_matrix((np.ones(links, bool), tuple(coordinates)), (RELATIONS * nodes, nodes)),
+        "concepts": concepts,
+        "qmask": order < 7,
+        "amask": (order == 7) | (order == 8),
+        "cid2score": OrderedDict(zip(concepts.tolist(), rng.random(nodes, np.float32), strict=True)),
+    }
+
+
+def write_inputs(folder: Path, questions: int) -> None:
+    rng, words = np.random.default_rng(0), (TOKENIZER / "vocab.txt").read_text().split()[5:70]
+    with (folder / "statements.jsonl").open("w") as file:
+        for number in range(questions):
+            choices = [{"text": " ".join(rng.choice(words, 2))} for _ in range(CHOICES)]
+            question = {"stem": " ".join(rng.choice(words, rng.integers(6, 25))), "choices": choices}
+            print(json.dumps({"id": number, "question": question, "answerKey": "A"}), file=file)
+    (folder / "graphs.pk").write_bytes(pickle.dumps([random_graph(rng) for _ in range(questions * CHOICES)], 4))
+    split = '[splits.train]\nstatements = "statements.jsonl"\ngraphs = "graphs.pk"\n'
+    (folder / "recipe.toml").write_text(f'kind = "graph_qa"\ntokenizer = {json.dumps(str(TOKENIZER))}\n{split}')
+
+
+def measure(folder: Path, fast: bool) -> dict[str, float]:
+    import torch
+    from transformers import AutoTokenizer  # noqa: F401 (imports are not timed)
+
+    torch.set_num_threads(1)
+    if not fast:
+        mock.patch("batchmill.ops.shortcuts.numpy_serves", lambda _: False).start()
+        mock.patch("batchmill.sources.pickle_runs._run_pattern", lambda _: mock.Mock(finditer=lambda _: ())).start()
+    with tempfile.TemporaryDirectory() as out:
+        start = time.process_time()
+        cache = batchmill.build(folder, out, device="cpu")
+        figures = {"build, s": time.process_time() - start}
+        figures["peak memory, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        for name, augment in (("plain epoch, s", False), ("augmented epoch, s", True)):
+            loader, start = cache.loader("train", BATCH_SIZE, shuffle=True, augment=augment), time.process_time()
+            for _ in (batch for _ in range(5) for batch in loader):
+                pass
+            figures[name] = (time.process_time() - start) / 5
+    return figures
+
+
+def main(questions: int) -> None:
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        pool.submit(write_inputs, Path(folder), questions).result()
+        runs = [pool.submit(measure, Path(folder), fast).result() for _ in range(REPEATS) for fast in (False, True)]
+    print(f"{'':20}{'without':>10}{'with':>10}{'ratio':>8}")
+    for name in runs[0]:
+        slow, fast = (statistics.median(run[name] for run in runs[side::2]) for side in (0, 1))
+        print(f"{name:20}{slow:10.2f}{fast:10.2f}{slow / fast:8.2f}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2500)
