@@ -1,4 +1,4 @@
-"""What each fast path of graph_qa is worth, on generated data shaped like CommonsenseQA's.
+"""What graph_qa's fast paths are worth, on generated data shaped like CommonsenseQA's.
 
     python benchmarks/graph_qa.py [QUESTIONS]
 
@@ -61,6 +61,7 @@ def measure(folder: Path, fast: bool) -> dict[str, float]:
 
     torch.set_num_threads(1)
     if not fast:
+        mock.patch("batchmill.ops.buffers.SMALLEST", sys.maxsize).start()
         mock.patch("batchmill.ops.shortcuts.numpy_serves", lambda _: False).start()
         mock.patch("batchmill.sources.pickle_runs._run_pattern", lambda _: mock.Mock(finditer=lambda _: ())).start()
     with tempfile.TemporaryDirectory() as out:

@@ -57,7 +57,8 @@ def test_draws_follow_seed_and_epoch_and_no_global_state(shared):
 
 
 @both_ways
-def test_a_batch_belongs_to_the_caller(shared, augment):
+def test_a_batch_belongs_to_the_caller(shared, augment, monkeypatch):
+    monkeypatch.setattr("batchmill.ops.buffers.SMALLEST", 1)
     cache = shared.open()
     expected = epoch(cache, augment=augment)
     held = list(cache.loader("train", 64, augment=augment))

@@ -37,10 +37,3 @@ def sorted_rows(values: Tensor) -> Tensor:
     if numpy_serves(values.device):
         return torch.from_numpy(np.sort(values.numpy(), axis=1))
     return values.sort(1).values
-
-
-def empty_int64(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Memory for a large output. NumPy asks the system for huge pages, which saves page faults."""
-    if numpy_serves(device) and all(shape):
-        return torch.from_numpy(np.empty(shape, np.int64))
-    return torch.empty(shape, dtype=torch.int64, device=device)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from batchmill.ops.buffers import empty_int64
 from batchmill.ops.ragged import offsets_of
-from batchmill.ops.shortcuts import empty_int64, spread
+from batchmill.ops.shortcuts import spread
 
 
 @dataclass(frozen=True)

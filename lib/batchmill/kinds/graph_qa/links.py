@@ -5,10 +5,11 @@ from torch import Tensor
 
 from batchmill.kinds.graph_qa.edges import Edges
 from batchmill.kinds.graph_qa.recipe import Augment
+from batchmill.ops.buffers import empty_int64
 from batchmill.ops.draws import Draws
 from batchmill.ops.ragged import offsets_of
 from batchmill.ops.sampling import without_replacement
-from batchmill.ops.shortcuts import empty_int64, sorted_rows, spread, true_positions
+from batchmill.ops.shortcuts import sorted_rows, spread, true_positions
 
 CPU_DRAWS_AT_ONCE = 1 << 18  # few enough for every pass of the hash to stay in the processor's cache
 
