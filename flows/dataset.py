@@ -9,8 +9,7 @@ from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
 
 from batchmill.errors import BatchmillError
-from batchmill.pipeline.build import Build, Destination, Summary
-from batchmill.recipe import load_recipe
+from batchmill.pipeline.build import Build, Destination, Summary, start_build
 from flows.watching import WATCHER
 from tasks.cluster import Cluster
 from tasks.stage_task import StageRun
@@ -22,8 +21,7 @@ CLUSTER: ContextVar[Cluster] = ContextVar("cluster")  # set by the parent flow, 
 @flow(name="batchmill-dataset", persist_result=False)
 def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
     """Build one recipe into its cache, reusing every shard that the store has."""
-    build = Build(load_recipe(Path(recipe)), Destination.of(out, store), device, WATCHER.get().progress)
-    with build.locked():
+    with start_build(Path(recipe), Destination.of(out, store), device, WATCHER.get().progress) as build:
         _run_stages(build, CLUSTER.get())
         summary = build.publish(prefect_run=flow_run.id)
     for note in summary.notes:

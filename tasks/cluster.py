@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import threading
 from contextlib import ExitStack
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING
 
-from batchmill.errors import InputError
+from batchmill.errors import BatchmillError, InputError
 from batchmill.pipeline.worker import has_gpu
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MAX_DEFAULT_WORKERS = 8  # each one may load torch, which takes half a gigabyte
+POLL_SECONDS = 0.2
 CONNECT_SECONDS = 15
 WORKER_WAIT_SECONDS = 300
+
+
+class Stopped(BatchmillError):
+    """The run was cancelled or interrupted."""
 
 
 class Cluster:
@@ -28,8 +35,8 @@ class Cluster:
         self._lock = threading.Lock()
         self._open = ExitStack()
         self._client: Client | None = None
-        self._failure: InputError | None = None
-        self.stopping = threading.Event()  # stages poll it, since Prefect waits for their threads
+        self._failure: BatchmillError | None = None
+        self.stopping = threading.Event()
 
     def client(self) -> Client:
         with self._lock:
@@ -45,12 +52,20 @@ class Cluster:
         if self._address:
             return None
         # Worker 0 keeps its name when it is restarted.
-        return [0] if self.client().submit(has_gpu, workers=[0], pure=False).result() else None
+        answer = self.client().submit(has_gpu, workers=[0], pure=False)
+        while not answer.done():
+            self.pause(POLL_SECONDS / 10)
+        return [0] if answer.result() else None
+
+    def pause(self, seconds: float = 0) -> None:
+        """Every wait goes through here, since Prefect cannot end a run before its stages' threads have ended."""
+        if self.stopping.wait(seconds):
+            raise Stopped("the run was stopped")
 
     def close(self) -> None:
         self.stopping.set()
         with self._lock:
-            self._failure = InputError("the run has ended")
+            self._failure = Stopped("the run has ended")
             self._open.close()
 
     def _attach(self, address: str) -> Client:
@@ -64,8 +79,9 @@ class Cluster:
         if not client.nthreads():
             logging.getLogger("batchmill").warning("waiting for a worker to join the scheduler at %s", address)
         for _ in range(WORKER_WAIT_SECONDS):
-            if client.nthreads() or self.stopping.wait(1):
+            if client.nthreads():
                 return client
+            self.pause(1)
         self._failure = InputError(f"the Dask scheduler at {address} has no workers. Start some with `dask worker`.")
         raise self._failure
 
@@ -73,6 +89,9 @@ class Cluster:
         from distributed import Client, LocalCluster
 
         self._open.callback(_restore_thread_settings, dict(os.environ))
+        # Workers inherit this thread's mask, so Ctrl-C reaches the flow alone, which stops them in good order.
+        resource_tracker.ensure_running()  # its own start would undo the mask
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         local = LocalCluster(
             n_workers=self._workers or min(_usable_cores(), MAX_DEFAULT_WORKERS),
             threads_per_worker=1,

@@ -7,20 +7,14 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from batchmill.errors import BatchmillError
 from batchmill.pipeline.store import Job, Receipt
 from batchmill.pipeline.worker import attempt
-from tasks.cluster import Cluster
+from tasks.cluster import POLL_SECONDS, Cluster
 
 if TYPE_CHECKING:
     from distributed import Future
 
-POLL_SECONDS = 0.2
 QUEUED_PER_THREAD = 4  # enough to keep workers busy; more would only load the scheduler
-
-
-class Stopped(BatchmillError):
-    """The run was cancelled or interrupted."""
 
 
 def fan_out(cluster: Cluster, jobs: Sequence[Job], on_gpu: bool) -> Iterator[tuple[Job, Receipt]]:
@@ -42,8 +36,7 @@ def fan_out(cluster: Cluster, jobs: Sequence[Job], on_gpu: bool) -> Iterator[tup
     try:
         top_up()
         while running:
-            if cluster.stopping.is_set():
-                raise Stopped("the run was stopped")
+            cluster.pause()
             try:
                 future = finished.get(timeout=POLL_SECONDS)
             except queue.Empty:

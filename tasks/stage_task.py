@@ -10,7 +10,7 @@ from batchmill.pipeline.build import Build, log
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage, Step
 from tasks.cluster import Cluster
-from tasks.fan_out import Stopped, fan_out
+from tasks.fan_out import fan_out
 
 
 class StageRun:
@@ -24,8 +24,7 @@ class StageRun:
 
     def finish(self, on_gpu: bool = False) -> None:
         """Run the shards that the store lacks, so that a retry redoes only what failed."""
-        if self.cluster.stopping.is_set():
-            raise Stopped("the run was stopped")
+        self.cluster.pause()
         if self._last_error:
             log.warning("%s: trying %s again, after: %s", self.build.recipe.name, self.stage.name, self._last_error)
         try:

@@ -21,7 +21,7 @@ def build(
     from batchmill.pipeline.build import Destination
     from batchmill.pipeline.in_process import build_in_process
 
-    summary = build_in_process(Path(recipe), Destination.of(out, store), device)
+    summary = build_in_process(Path(recipe).expanduser(), Destination.of(out, store), str(device))
     return open(summary.path, digest=summary.digest)
 
 
@@ -29,4 +29,4 @@ def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -
     """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large."""
     from batchmill.cache.reader import Cache
 
-    return Cache(Path(path), digest, verify)
+    return Cache(Path(path).expanduser(), digest, verify)

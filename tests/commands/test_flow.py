@@ -96,13 +96,19 @@ def test_a_subflow_for_each_recipe_a_task_run_for_each_stage_and_no_retry_of_bad
 
 
 @pytest.mark.usefixtures("prefect_url")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_a_signal_leaves_no_process_and_no_lock(tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "function"),
+    [(signal.SIGINT, "torch.cuda.is_available"), (signal.SIGTERM, "Store.record"), (signal.SIGKILL, "Store.record")],
+    ids=["Ctrl-C while looking for a GPU", "SIGTERM in a shard", "SIGKILL in a shard"],
+)
+def test_a_signal_leaves_no_process_and_no_lock(tmp_path, number, function):
     mark, busy = uuid.uuid4().hex, tmp_path / "busy"
     hang = "import time\nfrom batchmill.pipeline.store import Store\n"
-    hang += f"Store.record = lambda *_: (open({str(busy)!r}, 'w').close(), time.sleep(600))"
+    hang += f"import torch\n{function} = lambda *_: (open({str(busy)!r}, 'w').close(), time.sleep(600))"
+    batchmill.build(data.write(tmp_path / "data"), tmp_path / "out")
+    recipe = data.write(tmp_path / "data", max_length=20)  # so that only `select` and `batch` are left to run
     environment = os.environ | {"TEST_MARK": mark} | worker_preload(tmp_path, hang)
-    command = flow_command("--out", tmp_path / "out", "--workers", 1)
+    command = flow_command(recipe, "--out", tmp_path / "out", "--workers", 1)
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen(command, env=environment, stderr=log, start_new_session=True)
     try:
@@ -114,7 +120,7 @@ def test_a_signal_leaves_no_process_and_no_lock(tmp_path, number):
         for leftover in processes_marked(mark):
             leftover.kill()
     assert "Traceback" not in (tmp_path / "log").read_text()
-    assert batchmill.build(ROOT / "lib/batchmill/examples/graph_qa", tmp_path / "out").splits
+    assert batchmill.build(recipe, tmp_path / "out").info["max_length"] == 20
 
 
 def test_an_existing_scheduler_is_used_and_left_running(tmp_path, prefect_url):

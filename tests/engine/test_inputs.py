@@ -102,3 +102,14 @@ def test_a_damaged_file_of_the_store_is_never_read(tmp_path):
     with pytest.raises(batchmill.CacheError, match="Build again"):
         blob.read()
     assert not blob.path.exists()
+
+
+def test_a_passing_read_error_costs_the_store_no_file(tmp_path, monkeypatch):
+    def fail(_path):
+        raise OSError(5, "Input/output error")
+
+    blob = Store(tmp_path).put([b"sound"], 0)
+    monkeypatch.setattr("batchmill.cache.checks.digest_file", fail)
+    with pytest.raises(OSError, match="Input/output"):
+        blob.checked_path()
+    assert blob.path.exists()

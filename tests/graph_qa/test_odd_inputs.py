@@ -200,3 +200,24 @@ def test_gpt_cuts_each_choice_on_its_own(tmp_path):
     assert batch["lm_labels"][1][0] == [566, 40479, 978, 40480, -1, -1, -1, -1, -1, -1]
     assert not {"lm_input_ids", "input_mask"} & batch.keys()
     assert cache.info["vocab_size"] == len(cache.tokenizer) == 40481
+
+
+def test_an_empty_drop_ids_file_is_pointed_out(tmp_path, caplog):
+    (tmp_path / "ids.txt").touch()
+    assert values_of(tmp_path, split={"drop_ids": "../ids.txt"})["qids"] == ["q1"]
+    assert "`drop_ids` leaves no question out" in caplog.text
+
+
+def test_other_fields_are_ignored(tmp_path):
+    assert cache_of(tmp_path, [question(fact_1="x", statements=[1], _id=3)]).digest == cache_of(tmp_path).digest
+
+
+def test_spaces_around_an_id_do_not_keep_it_out_of_an_id_file(tmp_path):
+    (tmp_path / "ids.txt").write_text("q1 \n")
+    assert values_of(tmp_path, [question("q1 "), question("q2")], split={"keep_ids": "../ids.txt"})["qids"] == ["q1 "]
+
+
+def test_scores_that_are_not_finite_are_kept_and_pointed_out(tmp_path, caplog):
+    record = graph((10,), links=(), scores={10: float("-inf")})
+    assert values_of(tmp_path, None, [record, graph()])["node_scores"][0][0][1] == [float("-inf")]
+    assert "NaN or infinity stands in 1 node score" in caplog.text

@@ -192,3 +192,9 @@ def test_encode_takes_a_lone_question_without_id_or_answer(tmp_path):
 def test_encode_names_a_wrong_row(tmp_path, second, cause):
     with pytest.raises(batchmill.InputError, match=cause):
         cache_of(tmp_path).encode([question(graphs=[data.graph()] * 2), second])
+
+
+def test_encode_is_not_swayed_by_changes_to_the_callers_tokenizer(tmp_path):
+    cache = cache_of(tmp_path, max_length=40)
+    cache.tokenizer.padding_side = "left"
+    assert plain(cache.encode([question(graphs=[data.graph()] * 2)])) == plain(whole(cache))

@@ -185,3 +185,20 @@ def test_wrong_settings(tmp_path, keys, cause):
 def test_a_broken_tokenizer_folder(tmp_path, config, cause):
     (tmp_path / "tokenizer_config.json").write_text(config)
     assert cause in refusal(tmp_path, tokenizer=str(tmp_path))
+
+
+def test_a_title_and_two_joined_lines_do_not_pass_for_two_bad_questions(tmp_path):
+    joined = json_lines([question("q3")]).strip() + json_lines([question("q4")]).strip()
+    rows = json_lines([b"# dev", *questions(2), joined])
+    assert "not clear which of the 8 graphs" in refusal(tmp_path, rows, [graph()] * 8, max_bad_rows=1)
+
+
+def test_two_cut_lines_each_own_their_graphs(tmp_path):
+    rows = json_lines([b'{"id": "q0", "quest', question("q1"), b"{", question("q3")])
+    batch = whole(cache_of(tmp_path, rows, [graph((number, 20, 30, 40)) for number in range(8)], max_bad_rows=0.5))
+    assert batch["concept_ids"][:, :, 1].tolist() == [[3, 4], [7, 8]]
+
+
+def test_lack_of_memory_is_not_called_damage(tmp_path):
+    huge_string = pickle.PROTO + b"\x04" + pickle.BINBYTES8 + (2**62).to_bytes(8, "little")
+    assert "memory ran out while reading a pickle" in refusal(tmp_path, None, huge_string)

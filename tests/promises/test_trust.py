@@ -139,3 +139,9 @@ def test_the_manifest_records_the_lineage(shared):
     assert all(stage.shard_keys for stage in lineage.stages)
     assert lineage.stages[-1].step == "batch"
     assert {"batchmill", "torch"} <= set(lineage.libraries)
+
+
+def test_a_first_build_that_dies_while_publishing_blocks_no_other(own):
+    for file in [own.path / "manifest.json", *(own.path / "versions").iterdir()]:
+        file.unlink()
+    assert own.rebuild().digest == own.open(verify=True).digest == own.summary.digest

@@ -23,7 +23,11 @@ def find_damage(
     damage = {}
     for path, size, digest in sorted(set(files), key=lambda file: (file[1], file[2])):
         budget -= size
-        if fault := fault_of(path, size, digest if budget >= 0 or digest in suspects else None):
+        try:
+            fault = fault_of(path, size, digest if budget >= 0 or digest in suspects else None)
+        except OSError as error:
+            fault = f"cannot be read ({error.strerror})"
+        if fault:
             damage[path] = fault
     return damage
 
@@ -35,8 +39,6 @@ def fault_of(path: Path, size: int, digest: str | None) -> str | None:
         return "does not match its digest" if digest and digest_file(path) != digest else None
     except FileNotFoundError:
         return "is missing"
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
 
 
 def marked_damaged(folder: Path) -> set[str]:

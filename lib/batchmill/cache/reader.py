@@ -50,6 +50,10 @@ class Contents:
 
     @cached_property
     def tokenizer(self) -> Any:
+        """Not the one that callers get, since they may change theirs."""
+        return self.load_tokenizer()
+
+    def load_tokenizer(self) -> Any:
         config = self.manifest.files.get(hub_tokenizer.CONFIG_FILE)
         return hub_tokenizer.load_folder((self.folder / config.path).parent) if config else None
 
@@ -94,10 +98,10 @@ class Cache:
         """What a model needs to know; the kind's page lists the keys."""
         return copy.deepcopy(self._contents.manifest.info)
 
-    @property
+    @cached_property
     def tokenizer(self) -> Any:
         """The Transformers tokenizer that made the ids, read from the cache itself; None if there was none."""
-        return self._contents.tokenizer
+        return self._contents.load_tokenizer()
 
     @property
     def rejects(self) -> pandas.DataFrame:

@@ -1,4 +1,4 @@
-"""Operations that NumPy does several times faster than torch on a CPU. Each has the same result either way."""
+"""Operations that NumPy does clearly faster than torch on a CPU. Each has the same result either way."""
 
 import numpy as np
 import torch
@@ -14,6 +14,14 @@ def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:
     if numpy_serves(per_row.device):
         return torch.from_numpy(per_row.numpy().repeat(lengths.numpy()))
     return per_row.repeat_interleave(lengths, output_size=total)
+
+
+def add_into(out: Tensor, first: Tensor, second: Tensor) -> None:
+    """Sum and widen in one pass; on a CPU, torch first makes a converted copy of each side."""
+    if numpy_serves(out.device):
+        np.add(first.numpy(), second.numpy(), out=out.numpy())
+    else:
+        torch.add(first, second, out=out)
 
 
 def true_positions(flags: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from batchmill.pipeline.keys import library_version, shard_key
 from batchmill.pipeline.publish import check_target, publish
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Job, Receipt, Store
-from batchmill.recipe import Recipe
+from batchmill.recipe import Recipe, load_recipe
 from batchmill.registry import find_kind
 from batchmill.sources.inputs import Inputs
 
@@ -65,11 +65,31 @@ def check_device_name(device: str) -> None:
         raise InputError(f"`device` should be auto, cpu, cuda or cuda:N, not {quoted(device)}")
 
 
+@contextmanager
+def start_build(recipe_file: Path, destination: Destination, device: str, progress: Progress) -> Iterator["Build"]:
+    """Be the only build of this recipe's cache. The lock dies with its holder."""
+    check_device_name(device)
+    recipe, locks = load_recipe(recipe_file), destination.out / ".locks"
+    try:
+        locks.mkdir(parents=True, exist_ok=True)
+        destination.store.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(locks / f"{recipe.name}.lock")
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.warning("%s: waiting for another build of %s", recipe.name, destination.out / recipe.name)
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"cannot write to {error.filename}: {error.strerror}. Choose another folder.") from None
+    try:
+        yield Build(recipe, destination, device, progress)
+    finally:
+        lock.release()
+
+
 class Build:
     """Stages may run at the same time, each once those that it needs are done, and again after a failure."""
 
     def __init__(self, recipe: Recipe, destination: Destination, device: str, progress: Progress) -> None:
-        check_device_name(device)
         self.recipe = recipe
         self.device = device
         self._folder = destination.out / recipe.name
@@ -82,25 +102,6 @@ class Build:
         self._found_missing: dict[str, set[str]] = {}
         check_target(self._folder)
         self.plan = find_kind(recipe.kind).plan(recipe, self._inputs)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the only build of this cache. The lock dies with its holder."""
-        locks = self._folder.parent / ".locks"
-        try:
-            locks.mkdir(parents=True, exist_ok=True)
-            self._store.folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(locks / f"{self.recipe.name}.lock")
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            log.warning("%s: waiting for another build of %s", self.recipe.name, self._folder)
-            lock.acquire()
-        except OSError as error:
-            raise InputError(f"cannot write to {error.filename}: {error.strerror}. Choose another folder.") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def run_stage(self, stage: Stage, execute: Execute) -> StageRecord:
         """Hand the shards that the store lacks to `execute`."""

@@ -4,16 +4,14 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from batchmill.pipeline.build import Build, Destination, Progress, Summary, log, no_progress
+from batchmill.pipeline.build import Build, Destination, Progress, Summary, log, no_progress, start_build
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Job, Receipt, run_job
-from batchmill.recipe import load_recipe
 
 
 def build_in_process(recipe: Path, destination: Destination, device: str, progress: Progress = no_progress) -> Summary:
-    build = Build(load_recipe(recipe), destination, device, progress)
-    with build.locked():
+    with start_build(recipe, destination, device, progress) as build:
         for stage in build.plan.stages:
             _run_with_retries(build, stage)
         return build.publish()

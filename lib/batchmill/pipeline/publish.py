@@ -13,13 +13,14 @@ from batchmill.pipeline.stage import Draft, LocatedBlob
 from batchmill.pipeline.store import Blob
 from batchmill.recipe import Recipe
 
+_FIRST_WRITTEN = {layout.PARTS, layout.FILES, layout.VERSIONS}  # all that an interrupted first build leaves
+
 
 def check_target(folder: Path) -> None:
     """Refuse a folder that holds other things, such as the inputs, or a cache of a later batchmill."""
     if _readable(folder / layout.CURRENT) or layout.version_files(folder) or not folder.exists():
         return
-    # A first build that was killed while publishing leaves only these two.
-    if not folder.is_dir() or {entry.name for entry in folder.glob("[!.]*")} - {layout.PARTS, layout.FILES}:
+    if not folder.is_dir() or {entry.name for entry in folder.glob("[!.]*")} - _FIRST_WRITTEN:
         raise InputError(f"{folder} exists and is not a cache. Choose another output folder, or another `name`.")
 
 

@@ -61,7 +61,7 @@ class Store:
     def put(self, pieces: Sequence[bytes | memoryview], rows: int) -> Blob:
         blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
         # A sound copy stays, as caches hold hard links to it.
-        if fault_of(blob.path, blob.size, blob.digest):
+        if find_damage([(blob.path, blob.size, blob.digest)], everything=True):
             write_atomically(blob.path, *pieces, durable=blob.size >= SMALL_BYTES)
         return blob
 

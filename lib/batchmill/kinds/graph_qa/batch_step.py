@@ -32,4 +32,4 @@ def batch_shard(
     pruned = to_device(table_of(graphs).take(chosen["graph_rows"].values), device)
     packed = pack_graphs(pruned, questions["graph_rows.lengths"], choices, forward_types)
     out.part("samples", to_host({"qids": questions["id"], "labels": questions["label"], **text, **packed}))
-    return {}
+    return {"odd_scores": sum(int((~packed[name].isfinite()).sum()) for name in ("node_scores", "context_scores"))}

@@ -58,6 +58,10 @@ def notes(recipe: GraphQARecipe, tokenizer: Facts, selected: Mapping[str, Facts]
             yield f"split `{name}`: `fact1`, the gold fact, is in the text of {counted(facts['with_fact'], 'question')}"
         if facts["unlabelled"]:
             yield f"split `{name}`: no answerKey, so the label -100, for {counted(facts['unlabelled'], 'question')}"
+        if facts["odd_scores"]:
+            yield f"split `{name}`: NaN or infinity stands in {counted(facts['odd_scores'], 'node score')}"
+        if recipe.splits[name].drop_ids and not facts["filtered_out"]:
+            yield f"split `{name}`: `drop_ids` leaves no question out"
         if facts["unknown_ids"]:
             listed = counted(facts["unknown_ids"], "listed id")
             yield f"split `{name}`: no question has {listed}, such as {quoted(facts['first_unknown_id'])}"

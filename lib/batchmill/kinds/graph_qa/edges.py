@@ -7,7 +7,7 @@ from torch import Tensor
 
 from batchmill.ops.buffers import empty_int64
 from batchmill.ops.ragged import offsets_of
-from batchmill.ops.shortcuts import spread
+from batchmill.ops.shortcuts import add_into, spread
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Edges:
     def batch_keys(self) -> dict[str, Tensor]:
         total, device = len(self.types), self.types.device
         index, first_nodes = empty_int64((2, total), device), self.first_nodes()
-        index[0] = self.heads.to(first_nodes.dtype, copy=True).add_(first_nodes)
-        index[1] = first_nodes.add_(self.tails)
+        add_into(index[0], self.heads, first_nodes)
+        add_into(index[1], self.tails, first_nodes)
         types = empty_int64((total,), device).copy_(self.types)
         return {"edge_index": index, "edge_type": types, "edge_offsets": offsets_of(self.counts)}

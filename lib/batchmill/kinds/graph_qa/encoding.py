@@ -24,7 +24,7 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
     """A row is a line of a statements file, plus `graphs`: one record for each choice. `id` defaults to its index."""
     recipe, info = contents.recipe, contents.manifest.info
     assert isinstance(recipe, GraphQARecipe)
-    questions = [parse_question({"id": index, **row}) for index, row in enumerate(rows)]
+    questions = [parse_question(row, default_id=index) for index, row in enumerate(rows)]
     choices = recipe.num_choices or questions[0].choice_count
     for index, (row, question) in enumerate(zip(rows, questions, strict=True)):
         if fault := question.fault or _count_fault(question, row.get("graphs"), choices, recipe.num_choices):
@@ -37,7 +37,6 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
         index, choice = places[min(faults)]
         raise InputError(f"rows[{index}], graphs[{choice}]: {faults[min(faults)]}")
 
-    # The cache's own copy, since a caller may have changed `cache.tokenizer`.
     saved = contents.manifest.files[hub_tokenizer.BACKEND_FILE]
     backend = hub_tokenizer.backend(contents.folder / saved.path, saved.digest, contents.tokenizer.split_special_tokens)
     layout, texts = Layout.of(contents.tokenizer), text_columns(questions)

@@ -108,6 +108,11 @@ def _unreadable(path: Path, error: Exception, start: bytes, done: int) -> InputE
             f"{path}: the graph file is not a pickle of protocol 2 or later{after}; it goes {start!r}. "
             "Give the uncompressed *.graph.adj.pk file."
         )
+    if isinstance(error, MemoryError):
+        return InputError(
+            f"{path}: memory ran out while reading a pickle{after}. One pickle is read whole, "
+            "so give the build more memory, or write the records as many pickles in the one file."
+        )
     if isinstance(error, EOFError) or "truncated" in str(error):
         return InputError(f"{path}: the graph file ends in the middle of a pickle{after}. Copy or write it again.")
     cause = f"{type(error).__name__}: {error}"

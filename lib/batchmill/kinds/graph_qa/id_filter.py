@@ -13,11 +13,12 @@ from batchmill.sources.lines import listed_names
 
 def listed_in(file: InputFile, ids: Sequence[str]) -> tuple[Array, list[str]]:
     """Whether each id is in the file, and the file's ids that no question has."""
+    ids = [question.strip() for question in ids]  # as the file's lines are
     entries = listed_names(file.path, file.read())
     listed, known = {name for _, name in entries}, set(ids)
     strangers = [(number, name) for number, name in entries if name not in known]
     # A near miss would put a question on the wrong side of a train and test split without a sign.
-    unlisted = {question.strip().lower(): question for question in known - listed if question} if strangers else {}
+    unlisted = {question.lower(): question for question in known - listed if question} if strangers else {}
     for number, name in strangers:
         for guess in (name, *re.split(r"[\s,;\"'\[\]]+", name.replace("\0", ""))):
             if near := unlisted.get(guess.lower()):

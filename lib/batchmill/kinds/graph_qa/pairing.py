@@ -19,8 +19,9 @@ def graphs_of_unreadable_line(spans: Sequence[Span], index: Sequence[Receipt], g
     spare = records - choices
     if not spare:
         return 0
-    # With several such lines, only a file whose questions all have the same count tells who owns what.
-    for count in counts if unreadable == 1 or len(counts) == 1 else ():
+    # Several such lines share out evenly only if each holds at most one question, and all questions have one count.
+    even = len(counts) == 1 and not any(receipt.facts["joined_lines"] for receipt in index)
+    for count in counts if unreadable == 1 or even else ():
         if spare == unreadable * count:
             return int(count)
 

@@ -16,7 +16,7 @@ class Split(Settings):
     graphs: InputPath = Field(description="Pickles, one record for each choice.")
     keep_ids: InputPath | None = Field(None, description="Keep only the questions with these ids, one a line.")
     drop_ids: InputPath | None = Field(None, description="Keep all but the questions with these ids.")
-    limit: int | None = Field(None, ge=1, description="Keep the first so many questions.")
+    limit: int | None = Field(None, ge=1, lt=2**63, description="Keep the first so many questions.")
     subsample: float = Field(1.0, gt=0, le=1, description="Without `limit`, keep this share, from the start.")
 
     @model_validator(mode="after")
@@ -43,7 +43,7 @@ class GraphQARecipe(Recipe):
     relations: InputPath | None = Field(None, description="For `umls`, or any other graph: one relation a line.")
     cxt_node_connects_all: bool = Field(False, description="Link the context node to every node.")
     kg_only_use_qa_nodes: bool = Field(False, description="Keep only question and answer concepts.")
-    max_num_relation: int = Field(-1, description="If above 0, keep only the edge types below it.")
+    max_num_relation: int = Field(-1, ge=-1, lt=2**31, description="If above 0, keep only the edge types below it.")
     num_choices: int | None = Field(None, ge=1, le=1024, description="Pad questions to this many choices.")
     splits: dict[Name, Split] = Field(min_length=1)
     augment: Augment = Augment()

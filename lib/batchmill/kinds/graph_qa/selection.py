@@ -66,7 +66,8 @@ def select_shard(
     """Filters come first and bad rows go last, so that mending a row moves no other into or out of the split."""
     every = _Questions.read(questions, graphs_if_unreadable)
     chunk_starts = _starts(graph_sizes)
-    rows, unknown_ids = _filter(every, wanted)
+    allowed, unknown_ids = _filter(every, wanted)
+    rows = allowed[: wanted.limit or int(len(allowed) * wanted.subsample)]
     choices, rejects = _check(every, rows, _faults_by_record(graph_faults, chunk_starts), wanted.num_choices)
     rows = np.setdiff1d(rows, list(rejects), assume_unique=True)
     out.part("rejects", reject_columns(list(rejects.values())))
@@ -82,6 +83,7 @@ def select_shard(
         "parts": parts,
         "unlabelled": int((every.columns["label"][rows] == NO_LABEL).sum()),
         "with_fact": int(every.columns["has_fact"][rows].sum()),
+        "filtered_out": len(every.span) - len(allowed),
         "unknown_ids": len(unknown_ids),
         "first_unknown_id": unknown_ids[0] if unknown_ids else None,
     }
@@ -108,7 +110,7 @@ def _filter(every: _Questions, wanted: Wanted) -> tuple[Array, list[str]]:
         # A bad line without an id may be one of the wanted, so it stays to be reported.
         nameless = [bool(fault) and not name for name, fault in zip(ids, every.columns["fault"], strict=True)]
         rows = rows[(listed != wanted.drop_ids) | nameless]
-    return rows[: wanted.limit or int(len(rows) * wanted.subsample)], unknown_ids
+    return rows, unknown_ids
 
 
 def _check(

@@ -17,7 +17,7 @@ from batchmill.kinds.graph_qa.selection import Wanted, select_shard
 from batchmill.kinds.graph_qa.statements import index_statements
 from batchmill.kinds.graph_qa.tokens import Layout, save_tokenizer, tokenize_shard
 from batchmill.pipeline.rejects import check_bad_rows
-from batchmill.pipeline.stage import Draft, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage
+from batchmill.pipeline.stage import Draft, Facts, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage
 from batchmill.sources.inputs import Inputs, Span
 from batchmill.sources.lines import listed_names
 
@@ -39,7 +39,7 @@ def plan(recipe: GraphQARecipe, inputs: Inputs) -> Plan:
 
     def draft(results: Results) -> Draft:
         tokenizer = results[TOKENIZER][0]
-        selected = {split.name: results[split.select][0].facts for split in splits}
+        selected = {split.name: split.facts(results) for split in splits}
         return Draft(
             info=info(recipe, rules, tokenizer.facts, selected),
             splits={split.name: split.draft(results) for split in splits},
@@ -94,6 +94,10 @@ class _SplitStages:
             ),
             Stage(self.batch, "batch", self._batch_shards, [TOKENIZER, self.tokenize, self.adjacency, self.select]),
         ]
+
+    def facts(self, results: Results) -> Facts:
+        odd_scores = sum(receipt.facts["odd_scores"] for receipt in results[self.batch])
+        return results[self.select][0].facts | {"odd_scores": odd_scores}
 
     def draft(self, results: Results) -> SplitDraft:
         facts = results[self.select][0].facts

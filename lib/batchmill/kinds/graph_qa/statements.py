@@ -55,6 +55,7 @@ def index_statements(out: Output, *, span: Span) -> Facts:
         "choices": sum(count for count in counts if count != UNKNOWN),
         "choice_counts": sorted(set(counts) - {UNKNOWN}),
         "unreadable": len(unreadable),
+        "joined_lines": any(_holds_several(line) for (_, line), n in zip(lines, counts, strict=True) if n == UNKNOWN),
         "first_unreadable": unreadable[:LISTED],
     }
 
@@ -68,6 +69,11 @@ def text_columns(questions: Sequence[Question]) -> dict[str, Columns]:
     return {"stems": stems, "choices": {"text": [text for question in questions for text in question.choices]}}
 
 
+def _holds_several(line: bytes) -> bool:
+    """As when files without a last line ending are joined."""
+    return any(line.lower().count(key) > 1 for key in (b'"id"', b'"question"', b'"stem"'))
+
+
 def _from_line(line: bytes) -> Question:
     try:
         return parse_question(json_object(line))
@@ -75,13 +81,14 @@ def _from_line(line: bytes) -> Question:
         return Question(fault=str(error))
 
 
-def parse_question(row: Mapping[str, Any]) -> Question:
+def parse_question(row: Mapping[str, Any], default_id: int | None = None) -> Question:
     """A bad question keeps its id and choice count where it has them, so that the graphs after it still line up."""
     question = Question()
     try:
         if isinstance(choices := _field(body := _field(row, "question"), "choices"), list | tuple | np.ndarray):
             question = replace(question, choice_count=len(choices))
-        question = replace(question, id=_text(_field(row, "id"), "id"))
+        given_id = _field(row, "id")
+        question = replace(question, id=_text(default_id if given_id is None else given_id, "id"))
         if not isinstance(body, Mapping):
             raise BadRow("`question` should be an object with `stem` and `choices`")
         if question.choice_count < 1:
@@ -100,13 +107,14 @@ def parse_question(row: Mapping[str, Any]) -> Question:
 
 
 def _field(row: object, name: str) -> Any:
-    """None for a missing, null or NaN field. Case, spaces and underscores in its name do not matter."""
+    """None for a missing, null or NaN field. Letter case in its name does not matter."""
     if not isinstance(row, (dict, Mapping)):
         return None
     if name in row:
         value = row[name]
     else:
-        value = next((v for key, v in row.items() if str(key).strip().replace("_", "").lower() == name.lower()), None)
+        spellings = (name.lower(), "answer_key") if name == "answerKey" else (name,)
+        value = next((v for key, v in row.items() if str(key).strip().lower() in spellings), None)
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
