@@ -16,10 +16,3 @@ def runs(starts: Tensor, lengths: Tensor, total: int) -> Tensor:
     indices = spread(starts - offsets_of(lengths)[:-1], lengths, total)
     indices += torch.arange(total, device=starts.device)
     return indices
-
-
-def place(values: Tensor, slots: Tensor, shape: tuple[int, ...], fill: int) -> Tensor:
-    """A tensor of `fill`, with the values at these flat slots."""
-    padded = values.new_full(shape, fill)
-    padded.view(-1).index_copy_(0, slots, values)
-    return padded

@@ -46,7 +46,7 @@ def adjacency_shard(out: Output, *, graphs: Blob, rules: GraphRules) -> Facts:
     pruned, faults = prune(graphs.read(), rules)
     out.part("graphs", pruned)
     # Choosing a split's questions needs only these two.
-    out.part("sizes", {"bytes": 9 * pruned["concept_ids"].lengths + 6 * pruned["types"].lengths})
+    out.part("sizes", {"bytes": 6 * pruned["types"].lengths})
     out.part("faults", {"graph": np.array(list(faults), np.int64), "cause": list(faults.values())})
     return {}
 

@@ -17,6 +17,7 @@ def batch_shard(
     layout: Layout,
     choices: int,
     max_length: int,
+    node_slots: int,
     forward_types: int,
 ) -> Facts:
     # Imported here, as planning a build must not load torch.
@@ -30,6 +31,6 @@ def batch_shard(
     flags_of_id = to_device(word_flags.read(), device)["flags"]
     text["token_flags"] = mark_words(text["input_ids"], text["token_flags"], flags_of_id)
     pruned = to_device(table_of(graphs).take(chosen["graph_rows"].values), device)
-    packed = pack_graphs(pruned, questions["graph_rows.lengths"], choices, forward_types)
+    packed = pack_graphs(pruned, questions["graph_rows.lengths"], choices, node_slots, forward_types)
     out.part("samples", to_host({"qids": questions["id"], "labels": questions["label"], **text, **packed}))
-    return {"odd_scores": sum(int((~packed[name].isfinite()).sum()) for name in ("node_scores", "context_scores"))}
+    return {"odd_scores": int((~packed["node_scores"].isfinite()).sum())}

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from batchmill.kinds.graph_qa.adjacency import CONTEXT_NODE, OTHER_NODE
 from batchmill.kinds.graph_qa.edges import Edges
 from batchmill.kinds.graph_qa.links import drop_links
 from batchmill.kinds.graph_qa.recipe import Augment
@@ -14,10 +13,8 @@ from batchmill.kinds.graph_qa.tokens import IN_WORD, REAL, SEGMENT_BITS, STARTS_
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import Words, choose_spans, choose_words, hide
-from batchmill.ops.ragged import place, runs
 
 Rows = Mapping[str, Any]
-CONTEXT_ID, PADDING_ID = 0, 1
 GPT_IGNORED = -1
 
 
@@ -43,7 +40,7 @@ def _text_and_nodes(rows: Rows, info: Rows) -> Batch:
     if info["has_choice_mask"]:
         batch["choice_mask"] = torch.arange(ids.shape[1], device=ids.device) < rows["real_choices"][:, None]
     text = _gpt_text if info["tokenizer_family"] == "gpt" else _encoder_text
-    return batch | text(ids, rows["token_flags"]) | _nodes(rows, info["max_node_num"])
+    return batch | text(ids, rows["token_flags"]) | _nodes(rows)
 
 
 def _encoder_text(_ids: Tensor, flags: Tensor) -> Batch:
@@ -68,26 +65,11 @@ def _masked_text(ids: Tensor, flags: Tensor, info: Rows, augment: Augment, draws
     return {"lm_input_ids": inputs.view_as(ids), "lm_labels": labels.view_as(ids)}
 
 
-def _nodes(rows: Rows, node_slots: int) -> Batch:
-    counts = rows["node_counts"].long()
-    shape = (*counts.shape, node_slots)
-    after_context = torch.arange(counts.numel(), device=counts.device) * node_slots + 1
-    slots = runs(after_context, counts.flatten(), len(rows["concept_ids"]))
-    concept_ids = place(rows["concept_ids"].long(), slots, shape, PADDING_ID)
-    node_types = place(rows["node_types"].long(), slots, shape, OTHER_NODE)
-    scores = place(rows["node_scores"], slots, shape, 0)
-    is_context = torch.zeros(shape, dtype=torch.bool, device=counts.device)
-    concept_ids[..., 0] = CONTEXT_ID
-    node_types[..., 0] = CONTEXT_NODE
-    scores[..., 0] = rows["context_scores"]
+def _nodes(rows: Rows) -> Batch:
+    is_context = torch.zeros_like(rows["concept_ids"], dtype=torch.bool)
     is_context[..., 0] = True
-    return {
-        "concept_ids": concept_ids,
-        "node_type_ids": node_types,
-        "node_scores": scores[..., None],
-        "adj_lengths": counts + 1,
-        "special_nodes_mask": is_context,
-    }
+    integers = {name: rows[name].long() for name in ("concept_ids", "node_type_ids", "adj_lengths")}
+    return integers | {"node_scores": rows["node_scores"][..., None], "special_nodes_mask": is_context}
 
 
 def _edges(rows: Rows, info: Rows) -> Edges:

@@ -46,7 +46,7 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
         "qids": [question.id for question in questions],
         "labels": torch.tensor([question.label for question in questions], device=device),
         **pack_text(to_device(tokens, device), choices, layout, recipe.max_length),
-        **pack_graphs(to_device(graphs, device), real_choices, choices, rules.forward_types),
+        **pack_graphs(to_device(graphs, device), real_choices, choices, rules.node_slots, rules.forward_types),
     }
     return plain_batch(packed, info)
 

@@ -1,17 +1,18 @@
 """The batch step: framing texts and completing graphs, in integer operations that are exact on any device."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from batchmill.kinds.graph_qa.adjacency import CONTEXT_NODE, OTHER_NODE
 from batchmill.kinds.graph_qa.tokens import CHOICE, CONTEXT, FRAMES, IN_WORD, REAL, STARTS_WORD, TEXT, Layout
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 from batchmill.ops.ragged import offsets_of, runs
 from batchmill.ops.shortcuts import interleave, spread
 
-Tensors = Mapping[str, Any]
+Tensors = Mapping[str, Tensor]
+CONTEXT_ID, UNUSED_ID = 0, 1
 
 
 def pack_text(tokens: Tensors, choices: int, layout: Layout, max_length: int) -> dict[str, Tensor]:
@@ -58,35 +59,54 @@ def mark_words(ids: Tensor, flags: Tensor, word_flags: Tensor) -> Tensor:
     return flags | own | after_gap.to(torch.uint8) * STARTS_WORD
 
 
-def pack_graphs(graphs: Tensors, real_choices: Tensor, choices: int, forward_types: int) -> dict[str, Tensor]:
-    """A question's nodes and edges as one run each, and counts by choice. A choice that is not real has none."""
+def pack_graphs(
+    graphs: Tensors, real_choices: Tensor, choices: int, slots: int, forward_types: int
+) -> dict[str, Tensor]:
+    """A row for each question. A choice that is not real gets the context node alone."""
     is_real = torch.arange(choices, device=real_choices.device) < real_choices[:, None]
 
-    def by_choice(values: Tensor) -> Tensor:
-        return values.new_zeros(is_real.shape).masked_scatter_(is_real, values)
+    def by_choice(name: str) -> Tensor:
+        return graphs[name].new_zeros(is_real.shape).masked_scatter_(is_real, graphs[name])
 
-    forward = graphs["types.lengths"]
-    heads, tails, types = graphs["heads"], graphs["tails"], graphs["types"]
+    edge_counts, edges = 2 * by_choice("types.lengths"), _both_ways(graphs, forward_types)
+    return {
+        **_nodes(graphs, by_choice("concept_ids.lengths"), by_choice("context_score"), slots),
+        **edges,
+        **{f"{name}.lengths": edge_counts.sum(1) for name in edges},
+        "real_choices": real_choices,
+        "edge_counts": edge_counts,
+        "link_counts": by_choice("link_count"),
+        "top_slots": by_choice("top_slot"),
+    }
+
+
+def _nodes(graphs: Tensors, counts: Tensor, context_scores: Tensor, slots: int) -> dict[str, Tensor]:
+    """Stored padded: that costs little beside the edges, and saves a sixth of a plain batch's time."""
+    after_context = torch.arange(counts.numel(), device=counts.device) * slots + 1
+    places = runs(after_context, counts.flatten(), len(graphs["concept_ids"]))
+
+    def padded(values: Tensor, context: Tensor | int, unused: int) -> Tensor:
+        nodes = values.new_full((*counts.shape, slots), unused)
+        nodes.view(-1).index_copy_(0, places, values)
+        nodes[..., 0] = context
+        return nodes
+
+    return {
+        "concept_ids": padded(graphs["concept_ids"].long(), CONTEXT_ID, UNUSED_ID),
+        "node_type_ids": padded(graphs["node_types"], CONTEXT_NODE, OTHER_NODE),
+        "node_scores": padded(graphs["node_scores"], context_scores, 0),
+        "adj_lengths": counts + 1,
+    }
+
+
+def _both_ways(graphs: Tensors, forward_types: int) -> dict[str, Tensor]:
+    """Each graph's forward edges, then their inverses."""
+    heads, tails, types, counts = (graphs[name] for name in ("heads", "tails", "types", "types.lengths"))
     inverse_types = types.to(torch.int16 if 2 * forward_types < 2**15 else torch.int64) + forward_types
-    halves = torch.tensor([True, False], device=forward.device).repeat(len(forward))
-    is_forward = spread(halves, forward.repeat_interleave(2), 2 * len(types))
-    node_counts, edge_counts = by_choice(graphs["concept_ids.lengths"]), by_choice(2 * forward)
-
-    nodes = {name: graphs[name] for name in ("concept_ids", "node_types", "node_scores")}
-    edges = {
+    halves = torch.tensor([True, False], device=counts.device).repeat(len(counts))
+    is_forward = spread(halves, counts.repeat_interleave(2), 2 * len(types))
+    return {
         "heads": interleave(is_forward, heads, tails),
         "tails": interleave(is_forward, tails, heads),
         "edge_types": interleave(is_forward, types, inverse_types),
-    }
-    return {
-        **nodes,
-        **edges,
-        **{f"{name}.lengths": node_counts.sum(1) for name in nodes},
-        **{f"{name}.lengths": edge_counts.sum(1) for name in edges},
-        "real_choices": real_choices,
-        "node_counts": node_counts,
-        "edge_counts": edge_counts,
-        "context_scores": by_choice(graphs["context_score"]),
-        "link_counts": by_choice(graphs["link_count"]),
-        "top_slots": by_choice(graphs["top_slot"]),
     }

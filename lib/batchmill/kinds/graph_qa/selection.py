@@ -61,7 +61,7 @@ def select_shard(
     graph_faults: Sequence[Blob],
     graphs_if_unreadable: int,
     wanted: Wanted,
-    max_length: int,
+    bytes_per_choice: int,
 ) -> Facts:
     """Filters come first and bad rows go last, so that mending a row moves no other into or out of the split."""
     every = _Questions.read(questions, graphs_if_unreadable)
@@ -75,7 +75,7 @@ def select_shard(
 
     bytes_before = np.concatenate([[0], *(blob.read()["bytes"] for blob in graph_sizes)], dtype=np.int64).cumsum()
     first, count = every.first_graph[rows], every.graph_count[rows]
-    sizes = bytes_before[first + count] - bytes_before[first] + 3 * choices * max_length
+    sizes = bytes_before[first + count] - bytes_before[first] + choices * bytes_per_choice
     parts = [_write_part(out, n, every, part, chunk_starts) for n, part in enumerate(_cut(every, rows, sizes))]
     return {
         "samples": len(rows),

@@ -126,7 +126,7 @@ class _SplitStages:
             graph_faults=[chunk.blobs["faults"] for chunk in chunks],
             graphs_if_unreadable=graphs_of_unreadable_line(self._spans(), index, split.graphs, records),
             wanted=Wanted(ids, bool(split.drop_ids), split.limit, split.subsample, self.recipe.num_choices),
-            max_length=self.recipe.max_length,
+            bytes_per_choice=3 * self.recipe.max_length + 9 * self.recipe.max_node_num,
         )
 
     def _check(self, results: Results) -> None:
@@ -162,5 +162,6 @@ class _SplitStages:
                 layout=_layout(results),
                 choices=selected.facts["choices"],
                 max_length=self.recipe.max_length,
+                node_slots=self.rules.node_slots,
                 forward_types=self.rules.forward_types,
             )
