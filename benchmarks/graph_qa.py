@@ -2,7 +2,7 @@
 
     python benchmarks/graph_qa.py [QUESTIONS]
 
-Each side runs in a fresh process on one thread, in turns. Times are CPU seconds, the median of three.
+The two sides take turns on one thread, and each build has a fresh process. Times are medians of CPU seconds.
 """
 
 import json
@@ -14,7 +14,9 @@ import sys
 import tempfile
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,8 +27,13 @@ from scipy.sparse import coo_matrix
 import batchmill
 from batchmill.registry import find_kind
 
-CHOICES, RELATIONS, BATCH_SIZE, REPEATS = 5, 17, 128, 3
+CHOICES, RELATIONS, BATCH_SIZE, BUILDS, EPOCHS = 5, 17, 128, 3, 15
 TOKENIZER = find_kind("graph_qa").example / "tokenizer"
+WITHOUT_FAST_PATHS = {
+    "batchmill.sources.pickle_runs._run_pattern": lambda _: mock.Mock(finditer=lambda _: ()),
+    "batchmill.ops.shortcuts.numpy_serves": lambda _: False,
+    "batchmill.ops.buffers.SMALLEST": sys.maxsize,
+}
 
 
 def random_graph(rng: np.random.Generator) -> dict[str, Any]:
@@ -55,37 +62,54 @@ def write_inputs(folder: Path, questions: int) -> None:
     (folder / "recipe.toml").write_text(f'kind = "graph_qa"\ntokenizer = {json.dumps(str(TOKENIZER))}\n{split}')
 
 
-def measure(folder: Path, fast: bool) -> dict[str, float]:
+@contextmanager
+def fast_paths(on: bool) -> Iterator[None]:
     import torch
-    from transformers import AutoTokenizer  # noqa: F401 (imports are not timed)
 
     torch.set_num_threads(1)
-    if not fast:
-        mock.patch("batchmill.ops.buffers.SMALLEST", sys.maxsize).start()
-        mock.patch("batchmill.ops.shortcuts.numpy_serves", lambda _: False).start()
-        mock.patch("batchmill.sources.pickle_runs._run_pattern", lambda _: mock.Mock(finditer=lambda _: ())).start()
-    with tempfile.TemporaryDirectory() as out:
+    with ExitStack() as patches:
+        for name, value in {} if on else WITHOUT_FAST_PATHS.items():
+            patches.enter_context(mock.patch(name, value))
+        yield
+
+
+def measure_build(folder: Path, fast: bool) -> dict[str, float]:
+    from transformers import AutoTokenizer  # noqa: F401 (imports are not timed)
+
+    with fast_paths(fast), tempfile.TemporaryDirectory() as out:
         start = time.process_time()
-        cache = batchmill.build(folder, out, device="cpu")
-        figures = {"build, s": time.process_time() - start}
-        figures["peak memory, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        batchmill.build(folder, out, device="cpu")
+        seconds = time.process_time() - start
+    return {"build, s": seconds, "peak memory, MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000}
+
+
+def measure_epochs(cache: Any, fast: bool) -> dict[str, float]:
+    figures = {}
+    with fast_paths(fast):
         for name, augment in (("plain epoch, s", False), ("augmented epoch, s", True)):
-            loader, start = cache.loader("train", BATCH_SIZE, shuffle=True, augment=augment), time.process_time()
-            for _ in (batch for _ in range(5) for batch in loader):
+            start = time.process_time()
+            for _ in cache.loader("train", BATCH_SIZE, shuffle=True, augment=augment):
                 pass
-            figures[name] = (time.process_time() - start) / 5
+            figures[name] = time.process_time() - start
     return figures
+
+
+def report(runs: list[dict[str, float]]) -> None:
+    """The runs alternate, starting without the fast paths."""
+    for name in runs[0]:
+        slow, fast = (statistics.median(run[name] for run in runs[side::2]) for side in (0, 1))
+        print(f"{name:20}{slow:10.3f}{fast:10.3f}{slow / fast:8.2f}")
 
 
 def main(questions: int) -> None:
     context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        pool.submit(write_inputs, Path(folder), questions).result()
-        runs = [pool.submit(measure, Path(folder), fast).result() for _ in range(REPEATS) for fast in (False, True)]
     print(f"{'':20}{'without':>10}{'with':>10}{'ratio':>8}")
-    for name in runs[0]:
-        slow, fast = (statistics.median(run[name] for run in runs[side::2]) for side in (0, 1))
-        print(f"{name:20}{slow:10.2f}{fast:10.2f}{slow / fast:8.2f}")
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        folder = Path(name)
+        pool.submit(write_inputs, folder, questions).result()
+        report([pool.submit(measure_build, folder, fast).result() for fast in (False, True) * BUILDS])
+        cache = batchmill.build(folder, folder / "caches")
+        report([measure_epochs(cache, fast) for fast in (False, True) * EPOCHS])
 
 
 if __name__ == "__main__":
