@@ -32,7 +32,7 @@ FILE_PATTERNS = [
 _last_backend: dict[tuple[str, bool], Any] = {}
 
 
-def _folder_or_hub_name(name: str, info: ValidationInfo) -> str:
+def folder_or_hub_name(name: str, info: ValidationInfo) -> str:
     if info.context is None:  # read back from a manifest
         return name
     if name and (folder := beside_recipe(name, info)).is_dir():
@@ -42,7 +42,7 @@ def _folder_or_hub_name(name: str, info: ValidationInfo) -> str:
     return name
 
 
-TokenizerName = Annotated[str, AfterValidator(_folder_or_hub_name)]
+TokenizerName = Annotated[str, AfterValidator(folder_or_hub_name)]
 
 
 def source_files(name: str, inputs: Inputs) -> dict[str, InputFile]:

@@ -21,10 +21,12 @@ MAX_RECIPE_BYTES = 1 << 20
 def beside_recipe(value: str, info: ValidationInfo) -> Path:
     """Resolve against the recipe's folder. A recipe read back from a manifest has none, and absolute paths."""
     folder = info.context["folder"] if info.context else Path()
-    return Path(os.path.realpath(folder / os.path.expanduser(value)))  # noqa: PTH111 (never raises)
+    path = folder / os.path.expanduser(value)  # noqa: PTH111 (never raises)
+    # A link to a file keeps its own name, whose suffix may say how to read it.
+    return Path(os.path.realpath(path.parent), path.name) if os.path.isfile(path) else Path(os.path.realpath(path))  # noqa: PTH113
 
 
-def _input_path(value: object, info: ValidationInfo) -> Path:
+def input_path(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str) or not value:
         raise ValueError(f"should be a file name in quotes, not {quoted(value)}")
     return beside_recipe(value, info)
@@ -36,7 +38,7 @@ def _plain_name(name: str) -> str:
     return name
 
 
-InputPath = Annotated[Path, BeforeValidator(_input_path)]
+InputPath = Annotated[Path, BeforeValidator(input_path)]
 Name = Annotated[str, AfterValidator(_plain_name)]
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -57,7 +57,7 @@ def _tables(annotation: Any, place: Place = ()) -> Iterator[tuple[Place, list[st
         for argument in arguments:
             yield from _tables(argument, place)
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield place, list(annotation.model_fields)
+        yield place, [field.alias or name for name, field in annotation.model_fields.items()]
         for name, field in annotation.model_fields.items():
             yield from _tables(field.annotation, (*place, name))
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_GROUP = "batchmill.kinds"
 BUNDLED = {
+    "text": "batchmill.kinds.text.kind:KIND",
     "graph_qa": "batchmill.kinds.graph_qa.kind:KIND",
 }
 
@@ -34,6 +35,7 @@ class Kind:
     collate: Callable[[Request], Batch]
     example: Path  # a folder with a recipe.toml
     encode: Callable[[Contents, Sequence[Mapping[str, Any]], torch.device], Batch] | None = None
+    decode: Callable[[Contents, Any, Batch | None], list[Any]] | None = None
 
 
 def _entries() -> dict[str, EntryPoint]:
@@ -42,7 +44,7 @@ def _entries() -> dict[str, EntryPoint]:
 
 
 def kind_names() -> list[str]:
-    return sorted(_entries())
+    return list(dict.fromkeys([*BUNDLED, *sorted(_entries())]))
 
 
 def find_kind(name: str) -> Kind:

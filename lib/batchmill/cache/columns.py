@@ -42,14 +42,49 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.offsets)
+        lengths: Array = self.offsets[1:] - self.offsets[:-1]
+        return lengths
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def take(self, rows: Array) -> "Ragged":
+        starts = self.offsets[rows]
+        lengths = self.offsets[1:][rows] - starts
+        return Ragged.from_lengths(self.values.take(run_indices(starts, lengths), axis=0), lengths)
 
-# By name: an Array, a Ragged or a list of str.
+    def between(self, start: int, stop: int) -> "Ragged":
+        """These rows, with a view of their values."""
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    @classmethod
+    def join(cls, pieces: Sequence["Ragged"]) -> "Ragged":
+        lengths = np.concatenate([piece.lengths for piece in pieces])
+        return cls.from_lengths(np.concatenate([piece.values for piece in pieces]), lengths)
+
+
+def run_indices(starts: Array, lengths: Array) -> Array:
+    """The indices start, start + 1, ... of each row, one row after another."""
+    indices: Array = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    indices += np.arange(len(indices))
+    return indices
+
+
+# By name: an Array, a Ragged, or strings as a list or as `Strings`.
 Columns = Mapping[str, Any]
+Strings = Any  # an Arrow array of large strings
+
+
+def strings(texts: Sequence[str]) -> Strings:
+    return pyarrow.array(texts, pyarrow.large_string())
+
+
+def rows_between(columns: Columns, start: int, stop: int) -> dict[str, Any]:
+    return {
+        name: column.between(start, stop) if isinstance(column, Ragged) else column[start:stop]
+        for name, column in columns.items()
+    }
 
 
 def narrowest_type(low: int, high: int) -> str:
@@ -82,14 +117,38 @@ def serialize(columns: Columns) -> tuple[list[memoryview], int]:
 
 def _tensors(columns: Columns) -> Iterable[tuple[str, Array]]:
     for name, column in columns.items():
-        if isinstance(column, list):
-            encoded = [text.encode() for text in column]
-            strings = Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), list(map(len, encoded)))
-            yield from ((f"{name}.utf8", strings.values), (f"{name}.offsets", strings.offsets))
+        if isinstance(column, list | pyarrow.Array):
+            utf8 = _utf8(column)
+            yield from ((f"{name}.utf8", utf8.values), (f"{name}.offsets", utf8.offsets))
         elif isinstance(column, Ragged):
             yield from ((f"{name}.values", narrow(column.values)), (f"{name}.offsets", column.offsets))
         else:
             yield name, narrow(column)
+
+
+def _utf8(texts: list[str] | Strings) -> Ragged:
+    if isinstance(texts, list) or not len(texts):
+        encoded = [text.encode() for text in texts]
+        return Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), list(map(len, encoded)))
+    _, offsets, data = texts.buffers()
+    whole = Ragged(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64))
+    return whole.between(texts.offset, texts.offset + len(texts))
+
+
+def view_part(path: Path) -> dict[str, Any]:
+    """A part's columns as read-only views of the file, with strings as `Strings`."""
+    tensors, columns = map_part(path), {}
+    for tensor, array in tensors.items():
+        name, _, form = tensor.rpartition(".")
+        if form == "utf8":
+            offsets = tensors[f"{name}.offsets"]
+            buffers = pyarrow.py_buffer(offsets), pyarrow.py_buffer(array)
+            columns[name] = pyarrow.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
+        elif form == "values":
+            columns[name] = Ragged(array, tensors[f"{name}.offsets"])
+        elif form != "offsets":
+            columns[tensor] = array
+    return columns
 
 
 def map_part(path: Path) -> dict[str, Array]:

@@ -12,6 +12,8 @@ from batchmill.files import unseal
 
 FORMAT_VERSION = 1
 CURRENT, VERSIONS, PARTS, FILES, DAMAGED = "manifest.json", "versions", "parts", "files", "damaged"
+VOCAB_FILE = "vocab.json"
+EMBEDDINGS_TABLE = "shared/embeddings"  # no split has a slash in its name
 
 
 def _inside_cache(path: str) -> str:
@@ -40,6 +42,7 @@ class Source(Entry):
     file: str
     unit: str = "line"
     offset: int = 0
+    first_row: int = 0  # likewise for a column `row`, which counts through all files of a split
 
 
 class Located(Entry):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Columns
+from batchmill.cache.columns import Array, Columns, Ragged, view_part
 from batchmill.cache.manifest import Located, Source
 from batchmill.cache.table import Table
 
@@ -51,14 +51,27 @@ def table_of(folder: Path, located: Located) -> Table:
 
 
 def trace(folder: Path, origins: Sequence[Located], position: int) -> list[dict[str, Any]]:
-    """The origins of one sample: `source` and `number` are ragged, with a row for each sample."""
+    """The origins of one sample: `source` and `number` have a row for each sample, ragged if it can have several."""
     for located in origins:
         if position < located.part.rows:
             break
         position -= located.part.rows
     row = table_of(folder, located).take(np.array([position]))
-    sources = [located.sources[index] for index in row["source"].values]
+    indices, numbers = (
+        row[name].values if isinstance(row[name], Ragged) else row[name] for name in ("source", "number")
+    )
+    sources = [located.sources[index] for index in indices]
     return [
         {"file": source.file, source.unit: source.offset + int(number)}
-        for source, number in zip(sources, row["number"].values, strict=True)
+        for source, number in zip(sources, numbers, strict=True)
     ]
+
+
+def source_rows(folder: Path, origins: Sequence[Located]) -> Array | None:
+    """Each sample's row in its split's files, from 0; None unless a sample is one row."""
+    pieces = []
+    for located in origins:
+        if "row" not in (columns := view_part(folder / located.part.path)):
+            return None
+        pieces.append(np.array([source.first_row for source in located.sources])[columns["source"]] + columns["row"])
+    return np.concatenate(pieces)

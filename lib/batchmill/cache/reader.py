@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import orjson
+
 from batchmill import hub_tokenizer
 from batchmill.cache import origins
 from batchmill.cache.checks import check
-from batchmill.cache.manifest import Manifest, Split, find_manifest
+from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Manifest, Split, find_manifest
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError, InputError, quoted
 from batchmill.loading.arguments import sample_positions
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     import pandas
     import torch
 
+    from batchmill.cache.columns import Array
     from batchmill.loading.loader import Loader
     from batchmill.loading.request import Batch, Collator
 
@@ -56,6 +59,15 @@ class Contents:
     def load_tokenizer(self) -> Any:
         config = self.manifest.files.get(hub_tokenizer.CONFIG_FILE)
         return hub_tokenizer.load_folder((self.folder / config.path).parent) if config else None
+
+    @cached_property
+    def vocab(self) -> dict[str, list[str]]:
+        """Not the one that callers get, either."""
+        return self.load_vocab() or {}
+
+    def load_vocab(self) -> dict[str, list[str]] | None:
+        saved = self.manifest.files.get(VOCAB_FILE)
+        return orjson.loads((self.folder / saved.path).read_bytes()) if saved else None
 
     def split(self, name: str) -> Split:
         if not isinstance(name, str) or name not in self.manifest.splits:
@@ -103,6 +115,20 @@ class Cache:
         """The Transformers tokenizer that made the ids, read from the cache itself; None if there was none."""
         return self._contents.load_tokenizer()
 
+    @cached_property
+    def vocab(self) -> dict[str, list[str]] | None:
+        """Each vocabulary as a list of its items by id; None if the cache has none."""
+        return self._contents.load_vocab()
+
+    @cached_property
+    def embeddings(self) -> torch.Tensor | None:
+        """A float32 vector for each id of `vocab["word"]`; None if the recipe named no vectors."""
+        import torch
+
+        if EMBEDDINGS_TABLE not in self._contents.manifest.tables:
+            return None
+        return torch.from_numpy(self._contents.table(EMBEDDINGS_TABLE).column("vectors"))
+
     @property
     def rejects(self) -> pandas.DataFrame:
         """The rows left out: split, file, line (the record's number, in a file without lines) and cause."""
@@ -120,6 +146,13 @@ class Cache:
         """Where a sample came from: dicts of a `file` with a `line` or a `record`, both counted from 1."""
         entry = self._contents.split(split)
         return origins.trace(self.path, entry.origins, int(sample_positions([position], split, entry.samples)[0]))
+
+    def source_rows(self, split: str) -> Array:
+        """Each sample's row in the split's files, from 0, to match predictions to a table that had bad rows."""
+        rows = origins.source_rows(self.path, self._contents.split(split).origins)
+        if rows is None:
+            raise InputError(f"a sample of split `{split}` is not one row of a table; use `cache.trace`")
+        return rows
 
     def loader(
         self,
@@ -166,6 +199,13 @@ class Cache:
         if not records or not all(isinstance(record, Mapping) for record in records):
             raise InputError("`rows` should be a list of dicts or a DataFrame, with at least one row")
         return encode(self._contents, records, find_device(device))
+
+    def decode(self, output: Any, batch: Batch | None = None) -> list[Any]:
+        """A model's output as labels, tags or answers, one for each sample. Some tasks need the model's `batch` too."""
+        decode = self._contents.kind.decode
+        if decode is None:
+            raise InputError(f"a cache of kind `{self._contents.manifest.kind}` has nothing to decode")
+        return decode(self._contents, output, batch)
 
     def _collator(self, split: str, augment: object, seed: int, device: str | torch.device) -> Collator:
         from batchmill.loading.request import Collator

@@ -12,7 +12,7 @@ from batchmill.loading.arguments import whole_number
 from batchmill.loading.order import shuffled
 from batchmill.loading.request import LARGEST_SEED, Batch, Collator
 
-ORDER_BLOCK = 4096  # places permuted at a time, which spreads NumPy's cost per call
+ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
 
 
 class Loader:
@@ -49,16 +49,20 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         epoch = self._epoch
-        return (self._collator(positions, epoch) for positions in self._positions(epoch))
+        return (
+            batch
+            for block in self._positions(epoch)
+            for batch in self._collator.batches(block, self._batch_size, epoch)
+        )
 
     def _positions(self, epoch: int) -> Iterator[Array]:
+        """In blocks of whole batches."""
         size, count = self._batch_size, self._collator.samples
         block = -(-ORDER_BLOCK // size) * size
         for start in range(0, self._share, block):
             turns = np.arange(start, min(start + block, self._share))
             places = (turns * self._world_size + self._rank) % count
-            positions = shuffled(places, count, self._collator.seed, epoch) if self._shuffle else places
-            yield from (positions[first : first + size] for first in range(0, len(positions), size))
+            yield shuffled(places, count, self._collator.seed, epoch) if self._shuffle else places
 
 
 def _place_in_job(rank: int | None, world_size: int | None) -> tuple[int, int]:

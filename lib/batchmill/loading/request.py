@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from batchmill.cache.columns import Array
+from batchmill.cache.columns import Array, rows_between
 from batchmill.loading.arguments import augment_settings, whole_number
 from batchmill.ops.devices import find_device, to_device
 from batchmill.ops.draws import Draws
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 Batch = dict[str, Any]
 LARGEST_SEED = 2**64 - 1
+READ_AHEAD_BYTES = 256 << 10  # small rows are gathered for several batches at once, which spreads the cost of a gather
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Request:
     contents: Contents
     split: str
     positions: Array
+    rows: dict[str, Any]  # of the split's own table, as `gather` gives them
     augment: Any
     seed: int
     epoch: int
@@ -51,6 +54,15 @@ class Collator:
         self.seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
     def __call__(self, positions: Array, epoch: int) -> Batch:
-        epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
-        request = Request(self._contents, self.split, positions, self._augment, self.seed, epoch, self._device)
-        return self._contents.kind.collate(request)
+        return next(self.batches(positions, len(positions), whole_number("epoch", epoch, 0, LARGEST_SEED)))
+
+    def batches(self, positions: Array, size: int, epoch: int) -> Iterator[Batch]:
+        contents, device = self._contents, self._device
+        table, collate = contents.table(self.split), contents.kind.collate
+        step = size * max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
+        for block in (positions[start : start + step] for start in range(0, len(positions), step)):
+            columns = table.take(block)
+            for first in range(0, len(block), size):
+                rows = to_device(rows_between(columns, first, first + size), device)
+                chosen = block[first : first + size]
+                yield collate(Request(contents, self.split, chosen, rows, self._augment, self.seed, epoch, device))

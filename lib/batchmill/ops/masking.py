@@ -55,6 +55,17 @@ def choose_words(words: Words, share: float, draws: Draws) -> Tensor:
     return words.tokens_of(torch.zeros_like(taken).scatter_(1, order, taken))
 
 
+def choose_each(unit_of_token: Tensor, share: float, draws: Draws) -> Tensor:
+    """Take each unit with the chance `share`, and in any case the one with a row's lowest draw.
+
+    `unit_of_token` is [rows, L]: the token's unit, such as its word, from 1; or 0 if it is in none.
+    """
+    limit = 1 << 31
+    drawn = draws.of("unit").below(limit, unit_of_token.shape[1] + 1).gather(1, unit_of_token)
+    drawn.masked_fill_(unit_of_token == 0, limit)
+    return drawn <= drawn.amin(1, keepdim=True).clamp_(round(share * limit) - 1, limit - 1)
+
+
 def choose_spans(words: Words, share: float, draws: Draws) -> Tensor:
     """From words in random order, take spans of whole words that overlap no earlier one, until the budget is met."""
     first = words.random_order(draws)

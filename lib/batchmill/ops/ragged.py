@@ -11,6 +11,10 @@ def offsets_of(lengths: Tensor) -> Tensor:
     return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
+def row_sums(values: Tensor, lengths: Tensor) -> Tensor:
+    return offsets_of(values)[offsets_of(lengths)].diff()
+
+
 def runs(starts: Tensor, lengths: Tensor, total: int) -> Tensor:
     """The indices start, start + 1, ... of each row, one row after another."""
     indices = spread(starts - offsets_of(lengths)[:-1], lengths, total)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from batchmill.cache import manifest as layout
-from batchmill.cache.checks import find_damage, marked_damaged
+from batchmill.cache.checks import fault_of, find_damage, marked_damaged
 from batchmill.cache.manifest import Lineage, Located, Manifest, NewerFormat, Split, Stored, read_manifest
-from batchmill.errors import CacheError, InputError, counted
+from batchmill.errors import CacheError, InputError
 from batchmill.files import digest_json, replacing, seal, sync, write_atomically
+from batchmill.pipeline.rejects import reject_note
 from batchmill.pipeline.stage import Draft, LocatedBlob
 from batchmill.pipeline.store import Blob
 from batchmill.recipe import Recipe
@@ -31,14 +32,27 @@ def publish(folder: Path, recipe: Recipe, draft: Draft, lineage: Lineage) -> Man
     versions = layout.version_files(folder)
     current = _readable(folder / layout.CURRENT)
     if current and versions and _readable(versions[0]) == current and _substance(current) == _substance(manifest):
-        return current  # its lineage names the run that did the work
-    number = int(versions[0].name.partition("-")[0]) + 1 if versions else 1
+        manifest = current  # its lineage names the run that did the work
+    else:
+        _add_version(folder, manifest, int(versions[0].name.partition("-")[0]) + 1 if versions else 1)
+    _copy_vocab(folder / layout.VOCAB_FILE, draft.files.get(layout.VOCAB_FILE))
+    return manifest
+
+
+def _add_version(folder: Path, manifest: Manifest, number: int) -> None:
     data = seal(manifest.model_dump(mode="json"))
     write_atomically(folder / layout.VERSIONS / f"{number:08}-{manifest.digest}.json", data)
     sync(folder / layout.VERSIONS)
     write_atomically(folder / layout.CURRENT, data)
     sync(folder)
-    return manifest
+
+
+def _copy_vocab(copy: Path, blob: Blob | None) -> None:
+    """The current vocabularies also stand under a fixed name, for people and other recipes."""
+    if blob is None:
+        copy.unlink(missing_ok=True)
+    elif fault_of(copy, blob.size, blob.digest):
+        write_atomically(copy, blob.checked_path().read_bytes())
 
 
 def _readable(file: Path) -> Manifest | None:
@@ -106,12 +120,12 @@ def _describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest,
         name=recipe.name,
         kind=recipe.kind,
         digest=_digest(recipe.kind, draft),
-        recipe=recipe.model_dump(mode="json"),
+        recipe=recipe.model_dump(mode="json", by_alias=True),
         info=dict(draft.info),
         splits=splits,
         tables={name: [stored(blob) for blob in parts] for name, parts in draft.tables.items()},
         files={name: stored(blob, f"{files_folder}/{name}") for name, blob in draft.files.items()},
-        notes=[*draft.notes, *_reject_notes(splits)],
+        notes=[*draft.notes, *filter(None, (reject_note(name, s.rejects) for name, s in draft.splits.items()))],
         lineage=lineage,
     )
     return manifest, blobs
@@ -121,12 +135,3 @@ def _digest(kind: str, draft: Draft) -> str:
     samples = {name: split.samples for name, split in draft.splits.items()}
     tables = {name: [blob.digest for blob in parts] for name, parts in draft.tables.items()}
     return digest_json([kind, dict(draft.info), samples, tables])
-
-
-def _reject_notes(splits: dict[str, Split]) -> list[str]:
-    counts = {name: sum(located.part.rows for located in split.rejects) for name, split in splits.items()}
-    return [
-        f"split `{name}` leaves out {counted(count, 'bad row')}; `cache.rejects` has the list"
-        for name, count in counts.items()
-        if count
-    ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from batchmill.cache.checks import fault_of, find_damage
-from batchmill.cache.columns import Columns, serialize
+from batchmill.cache.columns import Columns, serialize, view_part
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError
 from batchmill.files import digest_bytes, recall, remember, write_atomically
@@ -36,6 +36,10 @@ class Blob:
 
     def read(self) -> dict[str, Any]:
         return table_of([self]).read()
+
+    def view(self) -> dict[str, Any]:
+        """The columns without a copy: read-only, and with strings as Arrow arrays."""
+        return view_part(self.checked_path())
 
 
 def table_of(blobs: Sequence[Blob]) -> Table:

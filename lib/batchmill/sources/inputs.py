@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import xxhash
 from batchmill.errors import InputError
 from batchmill.files import digest_bytes, digest_file, digest_json, recall, remember
 from batchmill.sources.boundaries import Cutter
+from batchmill.sources.csv_records import records
 from batchmill.sources.lines import raw_lines
 
 SCAN_VERSION = 1
@@ -74,34 +76,35 @@ class Inputs:
 
     def __init__(self, memory: Path) -> None:
         self._memory = memory
-        self._scans: dict[tuple[Path, int], dict[str, Any]] = {}
+        self._scans: dict[tuple[Path, str], dict[str, Any]] = {}
         self._locks: dict[Path, threading.Lock] = {}
 
     def file(self, path: Path) -> InputFile:
-        scan = self._scan(path, 0, lambda: {"digest": digest_file(path), "size": path.stat().st_size})
+        scan = self._scan(path, "whole", lambda: {"digest": digest_file(path), "size": path.stat().st_size})
         return InputFile(path, scan["digest"], scan["size"])
 
-    def spans(self, path: Path, target_bytes: int) -> list[Span]:
-        """A line-based file, cut where its content says."""
-        scan = self._scan(path, target_bytes, lambda: _cut_lines(path, target_bytes))
+    def spans(self, path: Path, target_bytes: int, skip_lines: int = 0, csv_delimiter: str | None = None) -> list[Span]:
+        """A line-based file, cut where its content says, and never inside a quoted cell of a CSV."""
+        how = target_bytes, skip_lines, csv_delimiter
+        scan = self._scan(path, repr(how), lambda: _cut_lines(path, *how))
         return [Span(path, *span) for span in scan["spans"]]
 
     def used(self) -> list[InputFile]:
         files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in self._scans.items()}
         return [files[path] for path in sorted(files)]
 
-    def _scan(self, path: Path, target_bytes: int, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def _scan(self, path: Path, how: str, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         with self._locks.setdefault(path, threading.Lock()):
-            if (path, target_bytes) not in self._scans:
-                self._scans[path, target_bytes] = self._recall_or_scan(path, target_bytes, scan)
-            return self._scans[path, target_bytes]
+            if (path, how) not in self._scans:
+                self._scans[path, how] = self._recall_or_scan(path, how, scan)
+            return self._scans[path, how]
 
-    def _recall_or_scan(self, path: Path, target_bytes: int, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def _recall_or_scan(self, path: Path, how: str, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         started, stamp = time.time(), _stamp(path)
-        note = self._memory / f"{digest_json([SCAN_VERSION, target_bytes, stamp])}.json"
+        note = self._memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
         if known := recall(note):
             return known
-        _refuse_lfs_pointer(path)
+        refuse_lfs_pointer(path)
         found = scan()
         if _stamp(path) != stamp:
             raise _changed(path)
@@ -115,31 +118,36 @@ def _stamp(path: Path) -> list[int]:
     return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _refuse_lfs_pointer(path: Path) -> None:
+def refuse_lfs_pointer(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
 
 
-def _cut_lines(path: Path, target_bytes: int) -> dict[str, Any]:
+def _cut_lines(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None) -> dict[str, Any]:
     cutter, whole = Cutter(target_bytes), xxhash.xxh3_128()
     spans: list[tuple[str, int, int, int]] = []
-    lines: list[bytes] = []
-    start = lines_before = 0
+    held: list[bytes] = []
+    start, lines_before, lines_held = 0, skip_lines, 0
 
     def close_span() -> None:
-        nonlocal start, lines_before
-        data = b"".join(lines)
+        nonlocal start, lines_before, lines_held
+        data = b"".join(held)
         whole.update(data)
         spans.append((digest_bytes(data), start, len(data), lines_before))
-        start += len(data)
-        lines_before += len(lines)
-        lines.clear()
+        start, lines_before, lines_held = start + len(data), lines_before + lines_held, 0
+        held.clear()
 
-    for line in raw_lines(path):
-        lines.append(line)
-        if cutter.ends_shard(line, len(line)):
-            close_span()
-    if lines or not spans:
+    with path.open("rb") as file:
+        lines = raw_lines(path, file.read)
+        for line in islice(lines, skip_lines):
+            whole.update(line)
+            start += len(line)
+        for record, line_count in records(lines, csv_delimiter):
+            held.append(record)
+            lines_held += line_count
+            if cutter.ends_shard(record, len(record)):
+                close_span()
+    if held or not spans:
         close_span()
     return {"digest": whole.hexdigest(), "size": start, "spans": spans}

@@ -1,29 +1,28 @@
 """Line-based files. A line ends at LF, CRLF or CR; blank lines and byte-order marks are passed over."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from batchmill.errors import BadRow, InputError
 
 MAX_LINE_BYTES = 64 << 20
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 256 << 10
 
 
-def raw_lines(path: Path) -> Iterator[bytes]:
-    """Every line with its ending, in bounded memory."""
+def raw_lines(path: Path, read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Every line that `read` gives of this file, with its ending, in bounded memory."""
     count, unfinished = 0, b""
-    with path.open("rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            *lines, unfinished = (unfinished + block).splitlines(keepends=True)
-            if len(lines[0] if lines else unfinished) > MAX_LINE_BYTES:
-                raise InputError(
-                    f"{path}, line {count + 1}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
-                    "The file should hold one record a line."
-                )
-            count += len(lines)
-            yield from lines
+    while block := read(max(BLOCK_BYTES, len(unfinished) // 2)):
+        *lines, unfinished = (unfinished + block).splitlines(keepends=True)
+        if len(lines[0] if lines else unfinished) > MAX_LINE_BYTES:
+            raise InputError(
+                f"{path}, line {count + 1}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
+                "The file should hold one record a line."
+            )
+        count += len(lines)
+        yield from lines
     if unfinished:
         yield unfinished
 
@@ -42,9 +41,9 @@ def decoded(line: bytes) -> str:
         raise BadRow("is not UTF-8 text; save the file as UTF-8, uncompressed") from None
 
 
-def json_object(line: bytes) -> dict[str, Any]:
+def json_object(line: str) -> dict[str, Any]:
     try:
-        value = json.loads(decoded(line))
+        value = json.loads(line)
     except json.JSONDecodeError as error:
         raise BadRow(f"invalid JSON ({error.msg}, column {error.colno}); a line holds one whole object") from None
     except (RecursionError, ValueError):

@@ -19,7 +19,7 @@ GPT_IGNORED = -1
 
 
 def collate(request: Request) -> Batch:
-    rows, info = request.gather(request.split, request.positions), request.contents.manifest.info
+    rows, info = request.rows, request.contents.manifest.info
     if request.augment is None:
         return plain_batch(rows, info)
     draws = request.draws().split(rows["input_ids"].shape[1])

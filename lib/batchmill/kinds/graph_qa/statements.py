@@ -14,7 +14,7 @@ from batchmill.errors import LISTED, BadRow, quoted
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import Span
-from batchmill.sources.lines import json_object, numbered_lines
+from batchmill.sources.lines import decoded, json_object, numbered_lines
 
 NO_LABEL = -100
 UNKNOWN = -1  # the choice count of a line that cannot be read
@@ -76,7 +76,7 @@ def _holds_several(line: bytes) -> bool:
 
 def _from_line(line: bytes) -> Question:
     try:
-        return parse_question(json_object(line))
+        return parse_question(json_object(decoded(line)))
     except BadRow as error:
         return Question(fault=str(error))
 

@@ -1,0 +1,121 @@
+"""Stored rows to a batch, on whichever device they are. Only the cache's `info` says how."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from batchmill.kinds.text.description import target_keys
+from batchmill.kinds.text.framing import STARTS_WORD
+from batchmill.kinds.text.packing import position_ids
+from batchmill.kinds.text.recipe import Masking
+from batchmill.loading.request import Batch, Request
+from batchmill.ops.draws import Draws
+from batchmill.ops.masking import IGNORED, choose_each, hide
+from batchmill.ops.shortcuts import largest, pad
+
+Rows = Mapping[str, Any]
+
+
+def collate(request: Request) -> Batch:
+    rows, info = request.rows, request.contents.manifest.info
+    if "ids" not in rows:
+        return _word_batch(rows, info)
+    width = info["max_length"] if info["fixed_length"] else largest(rows["ids.lengths"])
+    batch = _hub_batch(rows, info, width)
+    if info["objective"] == "masked":
+        batch |= _masked(batch["input_ids"], request)
+    batch |= _targets(rows, info, width) | _passage(rows, width)
+    return _padded_left(batch, width - rows["ids.lengths"]) if info["pad_left"] else batch
+
+
+def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:
+    return pad(rows[name], rows[f"{name}.lengths"], width, fill)
+
+
+def _word_batch(rows: Rows, info: Rows) -> Batch:
+    batch, widths = {}, {}
+    for index, name in enumerate(info["inputs"]):
+        lengths = rows[f"word {index}.lengths"]
+        width = widths[name] = largest(lengths)
+        batch[f"{name}.{info['unit']}"] = pad(rows[f"word {index}"], lengths, width)
+        batch[f"{name}.length"] = lengths
+        if f"char {index}" in rows:
+            letters = rows[f"char_widths {index}"].long()
+            tokens = pad(rows[f"char {index}"], letters, info["word_length"] or largest(letters))
+            batch[f"{name}.char"] = pad(tokens, lengths, width)
+        for number, feature in enumerate(info["features"]):
+            if (column := f"feature {number} {index}") in rows:
+                batch[f"{name}.{feature}"] = _column(rows, column, width)
+    return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(rows, widths.get("passage", 0))
+
+
+def _targets(rows: Rows, info: Rows, width: int) -> Batch:
+    task, keys = info["task"], target_keys(info)
+    if task == "mrc":
+        found = {key: rows[name] for key, name in zip(keys, ("first", "last", "answer"), strict=False) if name in rows}
+        return {key: value if isinstance(value, list) else value.long() for key, value in found.items()}
+    if "number 0" in rows:
+        return {key: rows[f"number {target}"] for target, key in enumerate(keys)}
+    if "labels 0" not in rows:
+        return (
+            {"word_starts": _column(rows, "word_flags", width) == STARTS_WORD}
+            if task == "tagging" and "ids" in rows
+            else {}
+        )
+    if task == "tagging":
+        fill = IGNORED if "ids" in rows else 0
+        return {key: _column(rows, f"labels {target}", width, fill) for target, key in enumerate(keys)}
+    return {key: rows[f"labels {target}"].long() for target, key in enumerate(keys)}
+
+
+def _passage(rows: Rows, width: int) -> Batch:
+    if "passage" not in rows:
+        return {}
+    offsets = torch.stack([_column(rows, "begins", width), _column(rows, "ends", width)], 2)
+    return {"passage.text": rows["passage"], "passage.offsets": offsets}
+
+
+def _hub_batch(rows: Rows, info: Rows, width: int) -> Batch:
+    ids, lengths = _column(rows, "ids", width, info["pad_token_id"]), rows["ids.lengths"]
+    real = torch.arange(width, device=ids.device) < lengths[:, None]
+    if info["pack"]:
+        positions = position_ids(rows, width)
+        return {
+            "input_ids": ids,
+            "position_ids": positions,
+            "labels": torch.where(real & (positions > 0), ids, IGNORED),
+        }
+    batch = {"input_ids": ids, "attention_mask": real.long()}
+    if "types" in rows:
+        batch["token_type_ids"] = _column(rows, "types", width, info["pad_token_type_id"])
+    return batch | ({"labels": torch.where(real, ids, IGNORED)} if info["objective"] == "causal" else {})
+
+
+def _masked(ids: Tensor, request: Request) -> Batch:
+    """Without augmentation there are masks too, the same for every seed and epoch."""
+    info, masking = request.contents.manifest.info, request.augment or request.contents.recipe.augment
+    assert isinstance(masking, Masking)
+    if request.augment:
+        draws = request.draws()
+    else:
+        draws = Draws.for_samples(0, 0, torch.from_numpy(request.positions).to(ids.device)).of("fixed masks")
+    flags = _column(request.rows, "word_flags", ids.shape[1])
+    in_text = flags > 0
+    # Where the start of a text was cut off, its first piece begins a word too.
+    starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1)) if masking.whole_word else in_text
+    chosen = choose_each(starts.cumsum(1) * in_text, masking.mask_prob, draws)
+    inputs, labels = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
+    return {"input_ids": inputs, "labels": labels}
+
+
+def _padded_left(batch: Batch, padding: Tensor) -> Batch:
+    width = batch["input_ids"].shape[1]
+    source = (torch.arange(width, device=padding.device) - padding[:, None]) % max(width, 1)
+    for key, value in batch.items():
+        if isinstance(value, Tensor) and value.ndim > 1:
+            batch[key] = value[torch.arange(len(value), device=value.device)[:, None], source]
+        elif key in ("start_positions", "end_positions"):
+            batch[key] = torch.where(value == IGNORED, IGNORED, value + padding)
+    return batch

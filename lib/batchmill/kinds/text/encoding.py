@@ -1,0 +1,72 @@
+"""New rows to a batch, through the functions that a build uses."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchmill import hub_tokenizer
+from batchmill.cache.reader import Contents
+from batchmill.errors import BadRow, InputError, quoted
+from batchmill.kinds.text import lexicon, tokenized
+from batchmill.kinds.text.collation import collate
+from batchmill.kinds.text.frames import Framing, HubFrame
+from batchmill.kinds.text.framing import UnknownLabel, frame
+from batchmill.kinds.text.hub import Traits
+from batchmill.kinds.text.packing import pack
+from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.samples import Roles, Sample, sample_of
+from batchmill.kinds.text.tokenizing import HubUse, by_hub, by_words
+from batchmill.loading.request import Batch, Request
+from batchmill.ops.devices import to_device, to_host
+from batchmill.tabular.cells import Cell, cells_of, listed
+
+
+def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+    """Rows have the columns of the recipe. The batch has targets if any row has one."""
+    recipe, files = contents.recipe, contents.manifest.files
+    assert isinstance(recipe, TextRecipe)
+    roles, samples = _samples(recipe, rows)
+    traits = Traits.of(contents.tokenizer) if recipe.from_hub else None
+    if traits:
+        saved = files[hub_tokenizer.BACKEND_FILE]
+        backend = hub_tokenizer.backend(contents.folder / saved.path, saved.digest, traits.split_special_tokens)
+        found, faults = by_hub(samples, roles, backend, HubUse.of(recipe.task, traits, HubFrame.of(recipe, traits)))
+    else:
+        found, faults = by_words(
+            samples, roles, lexicon.load((contents.folder / files[lexicon.FILE].path).read_bytes())
+        )
+    if recipe.task == "lm":
+        faults = dict.fromkeys(np.flatnonzero(found.columns["piece 0"].lengths == 0).tolist(), "has no token")
+    if faults:
+        raise InputError(f"rows[{min(faults)}]: {faults[min(faults)]}")
+    try:
+        framed, _ = frame(tokenized.join([found]), Framing.of(recipe, traits), contents.vocab, device)
+    except UnknownLabel as unknown:
+        raise InputError(
+            f"rows[{unknown.args[0]}]: the label {quoted(unknown.args[1])} is not among the labels"
+        ) from None
+    if recipe.pack:
+        framed, _ = pack(framed, contents.manifest.info["max_length"])
+    stored = to_device(to_host(framed), device)  # as a loader gets them, so that no two keys share memory
+    return collate(Request(contents, "", np.arange(len(rows)), stored, None, 0, 0, device))
+
+
+def _samples(recipe: TextRecipe, rows: Sequence[Mapping[str, Any]]) -> tuple[Roles, list[Sample]]:
+    needed = Roles.of(recipe, with_targets=False).columns
+    wanted, index = [*needed, *recipe.targets], 0
+    try:
+        read: list[dict[str, Cell]] = []
+        for index, row in enumerate(rows):  # noqa: B007 (a fault names it)
+            cells = cells_of(row, wanted)
+            if missing := [column for column in needed if column not in cells]:
+                raise BadRow(f"has no column `{missing[0]}`; it has {listed(list(map(str, row)))}")
+            read.append(dict.fromkeys(wanted) | cells)
+        roles = Roles.of(recipe, any(cells[column] is not None for cells in read for column in recipe.targets))
+        samples = []
+        for index, cells in enumerate(read):  # noqa: B007
+            samples.append(sample_of(cells, roles))
+    except BadRow as error:
+        raise InputError(f"rows[{index}]: {error}") from None
+    return roles, samples

@@ -1,0 +1,98 @@
+"""A Hugging Face tokenizer, and what framing its ids needs to know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from batchmill import hub_tokenizer
+from batchmill.cache.columns import Ragged
+from batchmill.errors import InputError
+from batchmill.kinds.text.samples import Text
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Output
+from batchmill.sources.inputs import InputFile
+
+Piece = Sequence[Any]  # of a row: an input's number or None, a special token's id or None, and the token type
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Learned once, when the tokenizer is saved."""
+
+    templates: Sequence[Sequence[Piece]]  # for one input, and for a pair
+    gives_types: bool
+    pad_id: int | None
+    pad_type_id: int
+    eos_id: int | None
+    mask_id: int | None
+    pad_left: bool
+    cut_left: bool
+    vocab_size: int
+    model_max_length: int | None
+    split_special_tokens: bool
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> Traits:
+        longest = int(tokenizer.model_max_length)
+        return cls(
+            templates=[_template(tokenizer, ["a"]), _template(tokenizer, ["a", "b"])],
+            gives_types="token_type_ids" in tokenizer("a"),
+            pad_id=tokenizer.pad_token_id,
+            pad_type_id=tokenizer.pad_token_type_id,
+            eos_id=tokenizer.eos_token_id,
+            mask_id=tokenizer.mask_token_id,
+            pad_left=tokenizer.padding_side == "left",
+            cut_left=tokenizer.truncation_side == "left",
+            vocab_size=len(tokenizer),
+            model_max_length=longest if 0 < longest < 2**31 else None,
+            split_special_tokens=tokenizer.split_special_tokens,
+        )
+
+
+def _template(tokenizer: Any, texts: Sequence[str]) -> list[Piece]:
+    encoded = tokenizer(*texts, return_token_type_ids=True)
+    template: list[Piece] = []
+    tokens = zip(encoded.sequence_ids(), encoded["input_ids"], encoded["token_type_ids"], strict=True)
+    for number, token_id, type_id in tokens:
+        if number is None:
+            template.append((None, token_id, type_id))
+        elif not template or template[-1][0] != number:
+            template.append((number, None, type_id))
+    if [piece[0] for piece in template if piece[0] is not None] != list(range(len(texts))):
+        raise InputError("`tokenizer` does not put its texts once each and in order, so batchmill cannot frame them")
+    return template
+
+
+def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
+    with hub_tokenizer.loaded(files) as tokenizer:
+        traits = Traits.of(tokenizer)
+        hub_tokenizer.save(out, tokenizer)
+    return asdict(traits)
+
+
+def encodings_of(backend: Any, texts: Sequence[Text], with_positions: bool) -> list[Any]:
+    """Without special tokens. Each distinct text is tokenized once. Words and offsets cost extra time."""
+    encode = backend.encode_batch if with_positions else backend.encode_batch_fast
+    keys = [text if isinstance(text, str) else tuple(text) for text in texts]
+    found: dict[object, Any] = {}
+    for is_split in (False, True):
+        if distinct := list(dict.fromkeys(key for key in keys if isinstance(key, tuple) == is_split)):
+            found |= dict(zip(distinct, encode(distinct, is_split, add_special_tokens=False), strict=True))
+    return [found[key] for key in keys]
+
+
+def ragged(rows: Sequence[Sequence[int]]) -> Ragged:
+    return Ragged.from_lengths(np.fromiter(chain.from_iterable(rows), np.int64), list(map(len, rows)))
+
+
+def word_numbers(encodings: Sequence[Any]) -> Ragged:
+    """For each piece, the word that it starts, or -1 if it continues one."""
+    words = ragged([encoding.word_ids for encoding in encodings])
+    starts = np.diff(words.values, prepend=-1) != 0
+    starts[words.offsets[:-1][words.lengths > 0]] = True
+    return Ragged(np.where(starts, words.values, -1), words.offsets)

@@ -1,0 +1,153 @@
+"""The stages of a text build: tokenizer, index, tokenize, count, vocab, embeddings and batch."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from batchmill import hub_tokenizer
+from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE
+from batchmill.errors import InputError
+from batchmill.kinds.text import description, hub, lexicon, notes, tokenized
+from batchmill.kinds.text.conf import read_conf
+from batchmill.kinds.text.counting import LABELS, OUTSIDE_TAG, Numbering, count_shard, merge_shard
+from batchmill.kinds.text.frames import Framing, check_fit, vocabulary_names
+from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.samples import Roles
+from batchmill.kinds.text.saved_vocab import reuse_shard
+from batchmill.kinds.text.split_stages import TOKENIZER, SplitStages, traits_of
+from batchmill.kinds.text.vectors import embeddings_shard
+from batchmill.pipeline.stage import Draft, Plan, Results, Shard, SplitDraft, Stage
+from batchmill.sources.inputs import Inputs
+from batchmill.sources.streams import compression_of
+from batchmill.tabular.stages import Needs, table_indexes
+
+VOCAB, EMBEDDINGS = "vocab", "embeddings"
+PREDICT = "predict"
+
+
+def plan(recipe: TextRecipe, inputs: Inputs) -> Plan:
+    planner = _Planner(recipe, inputs)
+    return Plan(list(planner.stages()), planner.draft)
+
+
+class _Planner:
+    def __init__(self, recipe: TextRecipe, inputs: Inputs) -> None:
+        self.recipe, self.inputs = recipe, inputs
+        self.conf = read_conf(inputs.file(recipe.config).path) if recipe.config else None
+        roles = Roles.of(recipe, with_targets=True)
+        needs = Needs(roles.columns, roles.targets, roles.inputs, txt_lines=recipe.task == "lm")
+        self.indexes = table_indexes(recipe.splits, recipe, needs, inputs)
+        self.index_stages = list({index.stage.name: index.stage for index in self.indexes.values()}.values())
+        self.names = vocabulary_names(recipe)
+        self.last_vocab = EMBEDDINGS if recipe.embeddings else VOCAB if self.names else None
+        self.splits = {name: SplitStages(name, recipe, index, self.last_vocab) for name, index in self.indexes.items()}
+        self.to_count = [] if recipe.vocab else [name for name in self.names if not (name == LABELS and recipe.labels)]
+
+    def stages(self) -> Iterator[Stage]:
+        """Step by step across the splits, so that bad input in any of them is found before the later steps."""
+        yield self._tokenizer_stage()
+        yield from self.index_stages
+        indexed = [stage.name for stage in self.index_stages]
+        for split in self.splits.values():
+            yield split.tokenize_stage(indexed, self._check_targets)
+        if self.names:
+            counts = [self._count_stage(self.splits[name]) for name in self._countable()]
+            yield from counts
+            needs = [stage.name for stage in counts]
+            yield Stage(VOCAB, "vocab", partial(self._vocab_shards, needs), needs, check=self._check_vocab)
+        if self.recipe.embeddings:
+            yield Stage(EMBEDDINGS, "vocab", self._embeddings_shards, [VOCAB])
+        yield from (split.batch_stage() for split in self.splits.values())
+
+    def _tokenizer_stage(self) -> Stage:
+        recipe, inputs = self.recipe, self.inputs
+        if not recipe.from_hub:
+            return Stage(
+                TOKENIZER,
+                "tokenize",
+                lambda _: [partial(lexicon.save_lexicon, contents=lexicon.contents_of(recipe, inputs))],
+            )
+        return Stage(
+            TOKENIZER,
+            "tokenize",
+            lambda _: [partial(hub.save_tokenizer, files=hub_tokenizer.source_files(recipe.tokenizer, inputs))],
+            libraries=hub_tokenizer.LIBRARIES,
+            check=lambda results: check_fit(recipe, hub.Traits(**results[TOKENIZER][0].facts)),
+        )
+
+    def _without_targets(self, results: Results) -> dict[str, str]:
+        """Why, for each split that lacks them and is not named for prediction."""
+        lacks = {name: index.lack(results, self.recipe.targets) for name, index in self.indexes.items()}
+        return {name: lack for name, lack in lacks.items() if lack and name != PREDICT}
+
+    def _check_targets(self, results: Results) -> None:
+        """A misspelt target must not pass for a split without one."""
+        lacks = self._without_targets(results)
+        none_has = not any(index.has_optional(results) for index in self.indexes.values())
+        if "train" in lacks or (lacks and none_has and not self.recipe.vocab):
+            advice = f"Set `target`; or, if there is nothing to learn from, name the split `{PREDICT}`."
+            raise InputError(f"{lacks.get('train') or next(iter(lacks.values()))}. {advice}")
+
+    def _countable(self) -> list[str]:
+        if not self.to_count:
+            return []
+        names = self.recipe.vocab_splits or [name for name in self.splits if name != PREDICT]
+        if not names and not self.recipe.from_hub:
+            raise InputError(f"split `{PREDICT}` is not counted. Set `vocab` to the vocab.json of the training cache.")
+        return names
+
+    def _count_stage(self, split: SplitStages) -> Stage:
+        def shards(results: Results) -> Iterator[Shard]:
+            if self.recipe.vocab_splits or split.index.has_optional(results):
+                for receipt in results[split.tokenize]:
+                    yield partial(count_shard, samples=tokenized.blobs_of(receipt.blobs), wanted=self.to_count)
+
+        return Stage(f"count {split.name}", "vocab", shards, [split.index.stage.name, split.tokenize])
+
+    def _vocab_shards(self, count_stages: list[str], results: Results) -> list[Shard]:
+        recipe = self.recipe
+        for_crf = recipe.task == "tagging" and not recipe.from_hub
+        numbering = Numbering(
+            self.names, recipe.min_count, recipe.max_vocab, recipe.labels, recipe.label_order, for_crf
+        )
+        if recipe.vocab:
+            return [partial(reuse_shard, file=self.inputs.file(recipe.vocab), numbering=numbering)]
+        counts = [dict(receipt.blobs) for stage in count_stages for receipt in results[stage]]
+        return [partial(merge_shard, counts=counts, numbering=numbering)]
+
+    def _check_vocab(self, results: Results) -> None:
+        if self.recipe.task == "tagging" and self.recipe.wraps and OUTSIDE_TAG not in results[VOCAB][0].facts[LABELS]:
+            raise InputError(f"`add_start_end` tags start and end as `{OUTSIDE_TAG}`, and there is no such tag")
+
+    def _embeddings_shards(self, results: Results) -> Iterator[Shard]:
+        assert self.recipe.embeddings
+        yield partial(
+            embeddings_shard,
+            vocab=results[VOCAB][0].blobs[VOCAB_FILE],
+            file=self.inputs.file(self.recipe.embeddings),
+            compression=compression_of(self.recipe.embeddings),
+            all_words=self.recipe.all_embedding_words,
+        )
+
+    def draft(self, results: Results) -> Draft:
+        recipe, traits = self.recipe, traits_of(self.recipe, results)
+        files, facts = dict(results[TOKENIZER][0].blobs), {}
+        tables = {name: [r.blobs["samples"] for r in results[split.batch]] for name, split in self.splits.items()}
+        if self.last_vocab:
+            (vocab,) = results[self.last_vocab]
+            files[VOCAB_FILE], facts = vocab.blobs[VOCAB_FILE], vocab.facts
+            if recipe.embeddings:
+                tables[EMBEDDINGS_TABLE] = [vocab.blobs[f"vectors {part}"] for part in range(facts["parts"])]
+        info = description.info(recipe, traits, facts, files[VOCAB_FILE].digest if self.last_vocab else None)
+
+        said = [note for index in self.indexes.values() for note in index.notes()]
+        said += [f"split `{name}` has no targets: {lack}" for name, lack in self._without_targets(results).items()]
+        said += notes.recipe_notes(recipe, self.conf, traits, facts)
+        drafts, frame = {}, Framing.of(recipe, traits).frame
+        for name, split in self.splits.items():
+            samples = sum(part.rows for part in tables[name])
+            keys = description.batch_keys(recipe, info, frame, split.index.has_optional(results))
+            drafts[name] = SplitDraft(samples, keys, split.origins(results), split.rejects(results))
+            counts = sum((Counter(r.facts) for r in (*results[split.tokenize], *results[split.batch])), Counter[str]())
+            said += (f"split `{name}`: {n}" for n in notes.split_notes(recipe, counts, samples, info.get("max_length")))
+        return Draft(info, drafts, tables, files, list(dict.fromkeys(said)))

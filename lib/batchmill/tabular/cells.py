@@ -1,0 +1,72 @@
+"""What a cell is, and how a recipe's names find their columns."""
+
+import math
+import numbers
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchmill.errors import BadRow, quoted
+
+Cell = str | list[str] | None  # a list is a ready-made sequence of tokens
+
+
+def name_key(name: str) -> str:
+    """Names that differ only in letter case or spacing are the same."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def positions_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Where each wanted column stands. An exact name wins over one in another letter case."""
+    keys = list(map(name_key, names))
+    found: list[int | None] = []
+    for column in wanted:
+        key = name_key(column)
+        near = [index for index, other in enumerate(keys) if other == key]
+        matches = [index for index in near if names[index].strip() == column] or near
+        if len(matches) > 1:
+            raise BadRow(f"has {len(matches)} columns named `{column}`; rename all but one")
+        found.append(matches[0] if matches else None)
+    return found
+
+
+def listed(names: Sequence[str], most: int = 30) -> str:
+    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def cells_of(record: Mapping[Any, Any], wanted: Sequence[str]) -> dict[str, Cell]:
+    """The wanted columns that a JSON object, or a caller's dict, has."""
+    try:
+        return {column: cell_of(record[column], column) for column in wanted}
+    except KeyError:
+        values, found = list(record.values()), positions_of(wanted, list(map(str, record)))
+        return {name: cell_of(values[at], name) for name, at in zip(wanted, found, strict=True) if at is not None}
+
+
+def cell_of(value: Any, column: str) -> Cell:
+    if not isinstance(value, list | tuple | np.ndarray):
+        return _text(value, column)
+    items = [text for item in value if (text := _text(item, column)) is not None]
+    if len(items) < len(value):
+        raise BadRow(f"`{column}` is a list with a null in it")
+    return items
+
+
+def _text(value: Any, column: str) -> str | None:
+    """A number is its decimal text: 1 and 1.0 are "1"."""
+    if isinstance(value, str | bytes):
+        try:
+            return value.decode() if isinstance(value, bytes) else value if value.isascii() else value.encode().decode()
+        except UnicodeError:
+            raise BadRow(f"`{column}` is not valid Unicode text") from None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating):
+        return None if math.isnan(value) else np.format_float_positional(value + 0.0, trim="-")
+    if isinstance(value, numbers.Number):
+        return str(value)
+    if value is None or type(value).__name__ == "NAType":  # pandas' own null
+        return None
+    raise BadRow(f"`{column}` holds a {type(value).__name__}; it should be text, a number, or a flat list of them")

@@ -1,0 +1,110 @@
+"""The shards of the index step: a file's rows as parts of raw cells, one for each chunk and side of the holdout."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import orjson
+
+from batchmill.cache.columns import Columns, strings
+from batchmill.errors import BadRow
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Blob, Output
+from batchmill.sources.boundaries import Cutter
+from batchmill.sources.inputs import InputFile, Span
+from batchmill.sources.streams import unpacked, utf8_lines
+from batchmill.tabular.cells import Cell
+from batchmill.tabular.formats import Format, Found, Row, parquet_rows, text_rows
+from batchmill.tabular.holdout import Holdout
+
+_TEXT, _LIST, _NULL = range(3)
+_FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL}
+
+
+def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> Facts:
+    found = Found()
+    rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
+    return _write(out, [rows], form, holdout, found)
+
+
+def index_stream(
+    out: Output,
+    *,
+    file: InputFile,
+    compression: str | None,
+    encoding: str,
+    skip_lines: int,
+    form: Format,
+    holdout: Holdout | None,
+    chunk_bytes: int,
+) -> Facts:
+    """A file that cannot be entered in the middle is read once, and cut by content on the way."""
+    found = Found()
+    with file.open() as raw, unpacked(file.path, raw, compression) as stream:
+        if form.name == "parquet":
+            rows = parquet_rows(file.path, stream, form, found)
+        else:
+            rows = text_rows(file.path, islice(utf8_lines(file.path, stream, encoding), skip_lines, None), form, found)
+        return _write(out, _chunks(rows, chunk_bytes), form, holdout, found)
+
+
+def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
+    cutter, chunk = Cutter(chunk_bytes), []
+    for row in rows:
+        chunk.append(row)
+        content = orjson.dumps([row.cells, row.fault])
+        if cutter.ends_shard(content, len(content)):
+            yield chunk
+            chunk = []
+    yield chunk
+
+
+def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Holdout | None, found: Found) -> Facts:
+    described, lines_before = [], 0
+    for chunk_number, rows in enumerate(chunks):
+        for side, numbered in enumerate(_sides(rows, holdout)):
+            out.part(f"{chunk_number} {side}", _columns(numbered, len(form.wanted), lines_before))
+        described.append({"lines_before": lines_before, "rows": len(rows)})
+        lines_before = rows[-1].line if rows else lines_before
+    return {"chunks": described, "names": list(found.names), "present": sorted(found.present)}
+
+
+def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[tuple[int, Row]]]:
+    """The numbered rows of each held-out split, and last those that stay, which include the unreadable."""
+    numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault]
+    if holdout is None:
+        return [numbered]
+    sides: list[list[tuple[int, Row]]] = [[] for _ in range(len(holdout.bounds) + 1)]
+    for number, row in numbered:
+        try:
+            sides[holdout.side_of(row.cells) if row.cells else -1].append((number, row))
+        except BadRow as error:
+            sides[-1].append((number, Row(row.line, fault=str(error))))
+    return sides
+
+
+def _columns(numbered: Sequence[tuple[int, Row]], width: int, lines_before: int) -> Columns:
+    rows, nothing = [row for _, row in numbered], [None] * width
+    columns: dict[str, Any] = {
+        "row": np.array([number for number, _ in numbered], np.int64),
+        "line": np.array([row.line for row in rows], np.int64) - lines_before,
+        "fault": strings([row.fault for row in rows]),
+    }
+    for position in range(width):
+        cells = [(row.cells or nothing)[position] for row in rows]
+        columns[f"form {position}"] = np.array([_FORM_OF_TYPE[type(cell)] for cell in cells], np.uint8)
+        columns[f"cell {position}"] = strings([c if isinstance(c, str) else orjson.dumps(c).decode() for c in cells])
+    return columns
+
+
+def read_chunk(chunk: Blob, wanted: Sequence[str]) -> tuple[Columns, Iterator[dict[str, Cell]]]:
+    """The columns `row`, `line` and `fault`, and each row's cells by name."""
+    stored, columns = chunk.view(), []
+    for position in range(len(wanted)):
+        cells = stored[f"cell {position}"].to_pylist()
+        for index in np.flatnonzero(stored[f"form {position}"] != _TEXT).tolist():
+            cells[index] = orjson.loads(cells[index])
+        columns.append(cells)
+    places = {"row": stored["row"], "line": stored["line"], "fault": stored["fault"].to_pylist()}
+    return places, (dict(zip(wanted, cells, strict=True)) for cells in zip(*columns, strict=True))

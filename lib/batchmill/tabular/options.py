@@ -1,0 +1,97 @@
+"""The recipe keys that say where a table is and how to read it."""
+
+import codecs
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from batchmill.errors import quoted, suggest
+from batchmill.recipe import Settings, input_path
+from batchmill.sources.streams import UTF8
+
+
+def _files(value: object, info: ValidationInfo) -> list[Path]:
+    return [path for entry in (value if isinstance(value, list) else [value]) for path in _expanded(entry, info)]
+
+
+def _expanded(entry: object, info: ValidationInfo) -> list[Path]:
+    path = input_path(entry, info)
+    if info.context is None or not set("*?[") & set(str(entry)) or path.exists():
+        return [path]
+    folder, pattern = info.context["folder"], str(Path(str(entry)).expanduser())
+    names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207 (takes absolute patterns too)
+    if not (paths := [path for name in names if not (path := input_path(f"{folder / name}", info)).is_dir()]):
+        raise ValueError(f"has the pattern {quoted(entry)}, which no file matches; patterns start at {folder}")
+    return paths
+
+
+def _delimiter(value: str) -> str:
+    if len(value) != 1 or not value.isascii() or value.isalnum() or value in '"\r\n ':
+        raise ValueError(f'should be one mark, such as ";" or "\\t" in double quotes, not {quoted(value)}')
+    return value
+
+
+def _encoding(value: str) -> str:
+    try:
+        "text".encode(value)
+    except (LookupError, ValueError):
+        raise ValueError(f'is {quoted(value)}; it should name a text encoding, such as "cp1252" or "utf-16"') from None
+    name = codecs.lookup(value).name
+    return UTF8 if name == "utf-8-sig" else name
+
+
+Files = Annotated[list[Path], BeforeValidator(_files), Field(min_length=1)]
+
+
+class Reading(Settings):
+    """These stand above the splits for all of them, or in one split for that split."""
+
+    columns: list[str] | None = Field(None, min_length=1, description="The names, for a file without a header.")
+    header: bool | None = Field(None, description="With `columns`: skip a header line. Without, one is needed.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(None, description="What parts a CSV's cells.")
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(None, description="UTF-8 unless given.")
+    skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines to pass over at the start of each file.")
+
+    def over(self, defaults: "Reading") -> "Reading":
+        given = {key: getattr(self, key) for key in Reading.model_fields}
+        return Reading(**{key: getattr(defaults, key) if value is None else value for key, value in given.items()})
+
+
+class TableSplit(Reading):
+    files: Files | None = Field(None, description="A path, a pattern, or a list of them; read in order.")
+    source: str | None = Field(None, alias="from", description="Take rows out of that split instead.")
+    fraction: float | None = Field(None, gt=0, lt=1, description="The share of its rows to take.")
+    group_by: str | None = Field(None, description="Rows that agree in this column stay together.")
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.files is None) == (self.source is None):
+            raise ValueError("needs either `files`, or `from` with `fraction`")
+        if self.source is None and (self.fraction or self.group_by):
+            raise ValueError("has `files`, so `fraction` and `group_by` do not apply; they go with `from`")
+        if self.source is not None and self.fraction is None:
+            raise ValueError("has `from`, so it needs `fraction`, such as 0.1")
+        if self.source is not None and self.over(Reading()) != Reading():
+            raise ValueError(f"reads no file of its own; say how to read the files in [splits.{self.source}]")
+        return self
+
+
+def check_splits(splits: Mapping[str, TableSplit], defaults: Reading) -> None:
+    """For a recipe's validator, so faults are ValueErrors."""
+    with_files = [name for name, split in splits.items() if split.files]
+    for name, split in splits.items():
+        reading = split.over(defaults)
+        if reading.header is False and not reading.columns:
+            raise ValueError(f"split `{name}` has `header = false`, so it needs `columns`: the names, in order")
+        if split.source is not None and split.source not in with_files:
+            advice = suggest(split.source, with_files)
+            raise ValueError(f"`from` of split `{name}` should name a split with `files`; {advice}")
+    for name in with_files:
+        taking = [split for split in splits.values() if split.source == name]
+        if round(sum(split.fraction or 0 for split in taking), 9) >= 1:
+            raise ValueError(f"the fractions taken from split `{name}` leave nothing of it")
+        if len({split.group_by for split in taking}) > 1:
+            raise ValueError(f"the splits taken from `{name}` should all have the same `group_by`")

@@ -1,0 +1,153 @@
+"""The index stages of a recipe's tables, and what later stages ask of their results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate
+from pathlib import Path
+
+from batchmill.cache.manifest import Source
+from batchmill.errors import InputError
+from batchmill.pipeline.stage import Results, Shard, Stage
+from batchmill.pipeline.store import Blob
+from batchmill.sources.inputs import Inputs, refuse_lfs_pointer
+from batchmill.sources.streams import UTF8, compression_of, suffix_of
+from batchmill.tabular.cells import listed
+from batchmill.tabular.formats import Format
+from batchmill.tabular.header import find_header, first_lines
+from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.index import index_span, index_stream
+from batchmill.tabular.options import Reading, TableSplit
+
+CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kind reads of a table."""
+
+    columns: Sequence[str]
+    optional: Sequence[str]  # a split has all of them or none
+    identity: Sequence[str]  # rows that agree in these stay on one side of a holdout
+    txt_lines: bool = False  # a line of a .txt file is the first column
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows of a split, for `read_chunk`."""
+
+    blob: Blob
+    source: Source
+
+
+@dataclass(frozen=True)
+class _Task:
+    shard: Shard
+    source: Source
+    notes: Sequence[str]
+
+
+class TableIndex:
+    """One split with files, and those that are taken out of it."""
+
+    def __init__(
+        self, name: str, splits: Mapping[str, TableSplit], defaults: Reading, needs: Needs, inputs: Inputs
+    ) -> None:
+        self._name, self._needs, self._inputs = name, needs, inputs
+        self._files, self._reading = splits[name].files or [], splits[name].over(defaults)
+        self._taken = {other: split for other, split in splits.items() if split.source == name}
+        self._group_by = next((split.group_by for split in self._taken.values()), None)
+        self._needed = list(dict.fromkeys([*needs.columns, *filter(None, [self._group_by])]))
+        self.wanted = list(dict.fromkeys([*self._needed, *needs.optional]))
+        self.splits = [*self._taken, name]
+        self.stage = Stage(f"index {name}", "index", lambda _: [task.shard for task in self._tasks], check=self._check)
+
+    def chunks(self, results: Results, split: str) -> list[Chunk]:
+        chunks, first_row, side = [], 0, self.splits.index(split)
+        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
+            for number, chunk in enumerate(receipt.facts["chunks"]):
+                place = {"offset": task.source.offset + chunk["lines_before"], "first_row": first_row}
+                chunks.append(Chunk(receipt.blobs[f"{number} {side}"], task.source.model_copy(update=place)))
+                first_row += chunk["rows"]
+        return [chunk for chunk in chunks if chunk.blob.rows]
+
+    def has_optional(self, results: Results) -> bool:
+        only_optional = set(self._needs.optional) - set(self._needed) or set(self._needs.optional)
+        return any(only_optional.intersection(receipt.facts["present"]) for receipt in results[self.stage.name])
+
+    def lack(self, results: Results, columns: Sequence[str]) -> str | None:
+        """A sentence on the first file that has columns, but not all of these."""
+        names: dict[str, list[str]] = {}
+        present: dict[str, set[str]] = {}
+        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
+            names[task.source.file] = names.get(task.source.file) or receipt.facts["names"]
+            present.setdefault(task.source.file, set()).update(receipt.facts["present"])
+        for file, found in names.items():
+            if found and (missing := [column for column in columns if column not in present[file]]):
+                return f"{file} has no column `{missing[0]}`; it has {listed(found)}"
+        return None
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for task in self._tasks for note in task.notes))
+
+    def _check(self, results: Results) -> None:
+        if lack := self.lack(results, self.wanted if self.has_optional(results) else self._needed):
+            raise InputError(f"{lack}. Name your columns in the recipe.")
+        if not any(self.chunks(results, split) for split in self.splits):
+            raise InputError(f"split `{self._name}` has no rows in {', '.join(map(str, self._files[:5]))}.")
+
+    @cached_property
+    def _holdout(self) -> Holdout | None:
+        if not self._taken:
+            return None
+        bounds = list(accumulate(split.fraction or 0 for split in self._taken.values()))
+        deciding = [self._group_by] if self._group_by else self._needs.identity
+        return Holdout(bounds, list(map(self.wanted.index, deciding)), self._group_by)
+
+    @cached_property
+    def _tasks(self) -> list[_Task]:
+        return [task for path in self._files for task in self._tasks_of(path)]
+
+    def _tasks_of(self, path: Path) -> Iterator[_Task]:
+        refuse_lfs_pointer(path)
+        form, skip, notes = self._format(path)
+        compression, encoding = compression_of(path), self._reading.encoding or UTF8
+        if form.name == "parquet" or compression or encoding != UTF8:
+            shard = partial(
+                index_stream,
+                file=self._inputs.file(path),
+                compression=compression,
+                encoding=encoding,
+                skip_lines=skip,
+                form=form,
+                holdout=self._holdout,
+                chunk_bytes=CHUNK_BYTES,
+            )
+            unit = "record" if form.name == "parquet" else "line"
+            yield _Task(shard, Source(file=str(path), unit=unit, offset=skip), notes)
+            return
+        for span in self._inputs.spans(path, CHUNK_BYTES, skip, form.dialect.csv_delimiter if form.dialect else None):
+            shard = partial(index_span, span=span, form=form, holdout=self._holdout)
+            yield _Task(shard, Source(file=str(path), offset=span.lines_before), notes)
+
+    def _format(self, path: Path) -> tuple[Format, int, Sequence[str]]:
+        """How to read a file, the lines before its rows, and notes."""
+        suffix, skip = suffix_of(path), self._reading.skip_rows or 0
+        if suffix == ".parquet":
+            if compression_of(path):
+                raise InputError(f"{path}: Parquet is compressed already, and cannot be read packed. Unpack it.")
+            return Format("parquet", self.wanted), 0, ()
+        if suffix == ".jsonl" or (suffix == ".txt" and self._needs.txt_lines and not self._reading.columns):
+            first_lines(path, self._reading)  # refuses what is no text
+            whole_lines = Format("lines", self.wanted, names=self.wanted[:1])
+            return Format("jsonl", self.wanted) if suffix == ".jsonl" else whole_lines, skip, ()
+        header = find_header(path, self._reading, self._needed, self._needs.optional)
+        return Format("delimited", self.wanted, header.dialect, header.names), header.lines, header.notes
+
+
+def table_indexes(
+    splits: Mapping[str, TableSplit], defaults: Reading, needs: Needs, inputs: Inputs
+) -> dict[str, TableIndex]:
+    """By split, in the recipe's order. A held-out split shares the index of the one that it comes from."""
+    own = {name: TableIndex(name, splits, defaults, needs, inputs) for name, split in splits.items() if split.files}
+    return {name: own[split.source or name] for name, split in splits.items()}

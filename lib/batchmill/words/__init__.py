@@ -1,0 +1,1 @@
+"""Text to words, pieces and characters, a whole column at a time."""
