@@ -36,6 +36,7 @@ class Kind:
     example: Path  # a folder with a recipe.toml
     encode: Callable[[Contents, Sequence[Mapping[str, Any]], torch.device], Batch] | None = None
     decode: Callable[[Contents, Any, Batch | None], list[Any]] | None = None
+    padded: bool = False  # collation gets the ragged columns of a split's table as matrices, padded with zeros
 
 
 def _entries() -> dict[str, EntryPoint]:

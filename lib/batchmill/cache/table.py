@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged, map_part, run_indices
+from batchmill.cache.columns import Array, Ragged, map_part, narrow
+from batchmill.cache.padding import Padded, windows_at
 
-SHORT_ROW = 200  # values; shorter rows are gathered by index, which is cheaper than a slice for each
+MOST_PADDING = 32  # times the values themselves; one very long row should not widen all the others
 
 
 class Table:
@@ -34,8 +35,8 @@ class Table:
         """All of one dense column, in a single copy."""
         return self._joined(name, self._tensors[name])
 
-    def take(self, rows: Array) -> dict[str, Any]:
-        """Every column, at these rows, which must be in range."""
+    def take(self, rows: Array, padded: bool = False) -> dict[str, Any]:
+        """Every column, at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
         picks = _Picks(rows, self._starts)
         columns: dict[str, Any] = {}
         for tensor, arrays in self._tensors.items():
@@ -48,17 +49,16 @@ class Table:
                 if form == "utf8":
                     columns[name] = list(map(bytes.decode, map(np.ndarray.tobytes, picks.runs(arrays, bounds))))
                 else:
-                    columns[name] = self._ragged(tensor, picks, bounds)
+                    columns[name] = self._ragged(tensor, picks, bounds, padded)
         return columns
 
-    def _ragged(self, tensor: str, picks: "_Picks", bounds: Array) -> Ragged:
+    def _ragged(self, tensor: str, picks: "_Picks", bounds: Array, padded: bool) -> Ragged | Padded:
         arrays, lengths = self._tensors[tensor], bounds[:, 1] - bounds[:, 0]
-        if lengths.sum() >= SHORT_ROW * len(lengths):
+        width = int(lengths.max(initial=0))
+        if not padded or not 0 < width * len(lengths) <= MOST_PADDING * lengths.sum():
             return Ragged.from_lengths(self._joined(tensor, picks.runs(arrays, bounds)), lengths[picks.rank])
-        wanted = Ragged.from_lengths(run_indices(bounds[:, 0], lengths), lengths)
-        by_part = np.split(wanted.values, wanted.offsets[picks.firsts[1:]])
-        grouped = Ragged(self._joined(tensor, picks.entries(arrays, by_part)), wanted.offsets)
-        return grouped if len(by_part) == 1 else grouped.take(picks.rank)
+        windows = self._joined(tensor, picks.windows(arrays, bounds[:, 0], width))
+        return Padded.masked(windows.take(picks.rank, axis=0), lengths[picks.rank])
 
     def _joined(self, tensor: str, pieces: Iterable[Array]) -> Array:
         return np.concatenate(list(pieces) or [self._tensors[tensor][0][:0]], dtype=self._dtypes[tensor])
@@ -69,21 +69,28 @@ class _Picks:
 
     def __init__(self, rows: Array, part_starts: Array) -> None:
         parts = part_starts.searchsorted(rows, side="right") - 1
-        order = parts.argsort(kind="stable")
-        touched, firsts = np.unique(parts[order], return_index=True)
+        order = narrow(parts).argsort(kind="stable")  # a radix sort, for narrow integers
+        counts = np.bincount(parts)
+        touched = np.flatnonzero(counts)
+        firsts = (counts.cumsum() - counts)[touched]
         groups = list(map(slice, firsts.tolist(), [*firsts[1:].tolist(), None]))
         local = (rows - part_starts[parts])[order]
-        self._part_of_row, self._touched = parts.tolist(), touched.tolist() or [0]
+        self._part_of_row, self._touched = parts, touched.tolist() or [0]
         self.local = list(map(local.__getitem__, groups or [slice(0)]))
         self.bounds = list(map((local[:, None] + [0, 1]).__getitem__, groups or [slice(0)]))
-        self.firsts = firsts  # where each part's rows start, in grouped order
-        self.rank = order.argsort()  # from grouped order back to the order asked for
+        self._groups = groups
+        self.rank = np.empty_like(order)  # from grouped order back to the order asked for
+        self.rank[order] = np.arange(len(order))
 
     def entries(self, arrays: list[Array], indices: list[Array]) -> Iterator[Array]:
         """One copy from each part."""
         return map(np.ndarray.take, map(arrays.__getitem__, self._touched), indices, repeat(0))
 
+    def windows(self, arrays: list[Array], starts: Array, width: int) -> Iterator[Array]:
+        by_part = map(starts.__getitem__, self._groups)
+        return map(windows_at, map(arrays.__getitem__, self._touched), by_part, repeat(width))
+
     def runs(self, arrays: list[Array], bounds: Array) -> Iterator[Array]:
         """A view for each row, in the order asked for, from its bounds in grouped order."""
         slices = map(slice, *bounds[self.rank].T.tolist())
-        return map(getitem, map(arrays.__getitem__, self._part_of_row), slices)  # type: ignore[arg-type]
+        return map(getitem, map(arrays.__getitem__, self._part_of_row.tolist()), slices)  # type: ignore[arg-type]

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from batchmill.cache.columns import Array, rows_between
+from batchmill.cache.columns import Array
+from batchmill.cache.padding import in_batches
 from batchmill.loading.arguments import augment_settings, whole_number
 from batchmill.ops.devices import find_device, to_device
 from batchmill.ops.draws import Draws
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 Batch = dict[str, Any]
 LARGEST_SEED = 2**64 - 1
-READ_AHEAD_BYTES = 256 << 10  # small rows are gathered for several batches at once, which spreads the cost of a gather
+READ_AHEAD_BYTES = 1 << 20  # small rows are gathered for several batches at once, which spreads the cost of a gather
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,9 @@ class Collator:
 
     def batches(self, positions: Array, size: int, epoch: int) -> Iterator[Batch]:
         contents, device = self._contents, self._device
-        table, collate = contents.table(self.split), contents.kind.collate
+        table, collate, padded = contents.table(self.split), contents.kind.collate, contents.kind.padded
         step = size * max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
         for block in (positions[start : start + step] for start in range(0, len(positions), step)):
-            columns = table.take(block)
-            for first in range(0, len(block), size):
-                rows = to_device(rows_between(columns, first, first + size), device)
-                chosen = block[first : first + size]
+            for number, columns in enumerate(in_batches(table.take(block, padded), len(block), size, padded)):
+                chosen, rows = block[number * size : (number + 1) * size], to_device(columns, device)
                 yield collate(Request(contents, self.split, chosen, rows, self._augment, self.seed, epoch, device))

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
+from batchmill.cache.padding import Padded
 from batchmill.errors import InputError, quoted
+from batchmill.ops import shortcuts
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -26,10 +29,10 @@ def find_device(name: str | torch.device) -> torch.device:
 
 
 def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
-    """Columns travel narrow. A ragged column `x` gives its flat values, and `x.lengths`."""
+    """Columns travel narrow. A ragged column `x` gives its values, flat or padded, and `x.lengths`."""
     moved: dict[str, Any] = {}
     for name, column in columns.items():
-        if isinstance(column, Ragged):
+        if isinstance(column, Ragged | Padded):
             moved[name] = _moved(column.values, device)
             moved[f"{name}.lengths"] = _moved(column.lengths, device)
         else:
@@ -38,9 +41,11 @@ def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
 
 
 def _moved(array: Array, device: torch.device) -> Tensor:
+    widen = array.dtype.kind == "u" and array.itemsize > 1  # torch can copy these types, and do little else with them
+    if shortcuts.numpy_serves(device):
+        return torch.from_numpy(array.astype(np.int64) if widen else array)
     tensor = torch.from_numpy(array).to(device)
-    # torch can copy these two types, and do little else with them.
-    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32) else tensor
+    return tensor.long() if widen else tensor
 
 
 def to_host(tensors: Mapping[str, Any]) -> Columns:

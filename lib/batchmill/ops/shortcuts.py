@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
-
 
 def numpy_serves(device: torch.device) -> bool:
     return device.type == "cpu"
@@ -16,36 +14,6 @@ def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:
     if numpy_serves(per_row.device):
         return torch.from_numpy(per_row.numpy().repeat(lengths.numpy()))
     return per_row.repeat_interleave(lengths, output_size=total)
-
-
-def largest(values: Tensor) -> int:
-    """The greatest of some counts, or 0 if there is none."""
-    if numpy_serves(values.device):
-        return int(np.maximum.reduce(values.numpy(), initial=0))
-    return int(values.max()) if len(values) else 0
-
-
-def pad(values: Tensor, lengths: Tensor, width: int, fill: int = 0) -> Tensor:
-    """Flat integers as int64 [rows, width], with `fill` after each row's own. No row is longer than `width`."""
-    if numpy_serves(values.device) and values.ndim == 1:
-        return torch.from_numpy(_padded(values.numpy(), lengths.numpy(), width, fill))
-    rows = values.new_full((len(lengths), width, *values.shape[1:]), fill, dtype=torch.int64)
-    real = torch.arange(width, device=values.device) < lengths[:, None]
-    return rows.masked_scatter_(real.view(*real.shape, *[1] * (values.ndim - 1)), values.long())
-
-
-def _padded(values: Array, lengths: Array, width: int, fill: int) -> Array:
-    # A row is a window of the values, and so is its mask: both are copied whole, with no index for each element.
-    source = np.zeros(len(values) + 3 * width, np.int64)
-    source[:width] = -1
-    source[2 * width : len(source) - width] = values
-    windows = np.ndarray((len(source) - width + 1, width), np.int64, source, 0, (8, 8))
-    rows: Array = windows[lengths.cumsum() - lengths + 2 * width]
-    real = windows[width - lengths]
-    rows &= real
-    if fill:
-        rows |= ~real & fill
-    return rows
 
 
 def add_into(out: Tensor, first: Tensor, second: Tensor) -> None:

@@ -29,7 +29,8 @@ _CLOSERS = "\"')]}>\u2018\u2019\u201c\u201d\xab\xbb"
 _LETTERS = re.compile(r"[^\W\d]+")
 _BEFORE_FULL_STOP = re.compile(r'((?<![^\W\d])[^\W\d]{2,}+|[)\]"\u201d%])\.$')
 _FIRST_WORD = re.compile(r"([^\w\s.?!]*+)([^\W\d]{2,}+)(?!'[tT])(.*)", re.DOTALL)
-_NAMED_BY_A_RULE = re.compile(f"{_CONTRACTED}|re|ve|ll|t.s|twa.|more", re.IGNORECASE)
+_WORD_OR_NUMBER = re.compile(r"(?<![^\W\d])[A-Za-z]{2,}+(?![^\W\d]|'[tT])|[0-9]+")
+_NAMED_BY_A_RULE = re.compile(f"{_CONTRACTED}|re|ve|ll|ye|t.s|twa.|more", re.IGNORECASE)
 
 # What a piece needs of its neighbours.
 _NEEDS_NEXT, _NEEDS_PREVIOUS, _MAY_END_SENTENCE, _MAY_JOIN_SENTENCE = 1, 2, 4, 8
@@ -44,9 +45,7 @@ class TreebankSplitter:
         shortened = [*punkt["abbreviations"], *(first for first, _ in punkt["collocations"])]
         self._in_abbreviations = {part for word in shortened for part in (*_LETTERS.findall(word), word[-1:])}
         self._remembered = functools.lru_cache(REMEMBERED)(self._between_neighbours)
-
-    def by_nltk(self, text: str) -> list[str]:
-        return [word for sentence in self._sentences.tokenize(text) for word in self._words.tokenize(sentence)]
+        self._sentence_shape = functools.lru_cache(REMEMBERED)(self._words.tokenize)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         units, offsets = self._units(strings(texts))
@@ -117,8 +116,24 @@ class TreebankSplitter:
         return word.isalpha() and not named
 
     def _between_neighbours(self, unit: str, edges: int) -> list[str]:
-        tokens = self.by_nltk(("" if edges & _FIRST else "x ") + unit + ("" if edges & _LAST else " x"))
+        text = ("" if edges & _FIRST else "x ") + unit + ("" if edges & _LAST else " x")
+        tokens = [token for sentence in self._sentences.tokenize(text) for token in self._split_sentence(sentence)]
         return tokens[0 if edges & _FIRST else 1 : None if edges & _LAST else -1]
+
+    def _split_sentence(self, sentence: str) -> list[str]:
+        """Within a sentence, the rules tell neither one ordinary word from another, nor one number."""
+        if len(sentence) > LONGEST_REMEMBERED or STAND_IN in sentence:
+            return list(self._words.tokenize(sentence))
+        hidden: list[str] = []
+
+        def stand_in(match: re.Match[str]) -> str:
+            if _NAMED_BY_A_RULE.fullmatch(match[0]):
+                return match[0]
+            hidden.append(match[0])
+            return "0" if match[0].isdigit() else STAND_IN
+
+        tokens = " ".join(self._sentence_shape(_WORD_OR_NUMBER.sub(stand_in, sentence)))
+        return re.sub(f"{STAND_IN}|0", lambda _: hidden.pop(0), tokens).split()
 
 
 def _is_plain(units: Strings) -> Array:

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from batchmill.kinds.text.description import target_keys
 from batchmill.kinds.text.framing import STARTS_WORD
-from batchmill.kinds.text.packing import position_ids
 from batchmill.kinds.text.recipe import Masking
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import IGNORED, choose_each, hide
-from batchmill.ops.shortcuts import largest, pad
 
 Rows = Mapping[str, Any]
 
@@ -22,7 +20,7 @@ def collate(request: Request) -> Batch:
     rows, info = request.rows, request.contents.manifest.info
     if "ids" not in rows:
         return _word_batch(rows, info)
-    width = info["max_length"] if info["fixed_length"] else largest(rows["ids.lengths"])
+    width = info["max_length"] if info["fixed_length"] else rows["ids"].shape[1]
     batch = _hub_batch(rows, info, width)
     if info["objective"] == "masked":
         batch |= _masked(batch["input_ids"], request)
@@ -31,24 +29,35 @@ def collate(request: Request) -> Batch:
 
 
 def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:
-    return pad(rows[name], rows[f"{name}.lengths"], width, fill)
+    values: Tensor = rows[name].long()
+    if values.shape[1] < width:
+        values = torch.nn.functional.pad(values, (0, width - values.shape[1]))
+    if fill:
+        values.masked_fill_(torch.arange(width, device=values.device) >= rows[f"{name}.lengths"][:, None], fill)
+    return values
 
 
 def _word_batch(rows: Rows, info: Rows) -> Batch:
     batch, widths = {}, {}
     for index, name in enumerate(info["inputs"]):
-        lengths = rows[f"word {index}.lengths"]
-        width = widths[name] = largest(lengths)
-        batch[f"{name}.{info['unit']}"] = pad(rows[f"word {index}"], lengths, width)
-        batch[f"{name}.length"] = lengths
+        words = batch[f"{name}.{info['unit']}"] = rows[f"word {index}"].long()
+        width = widths[name] = words.shape[1]
+        batch[f"{name}.length"] = rows[f"word {index}.lengths"]
         if f"char {index}" in rows:
-            letters = rows[f"char_widths {index}"].long()
-            tokens = pad(rows[f"char {index}"], letters, info["word_length"] or largest(letters))
-            batch[f"{name}.char"] = pad(tokens, lengths, width)
+            batch[f"{name}.char"] = _chars(
+                rows[f"char {index}"], rows[f"char_widths {index}"].long(), info["word_length"]
+            )
         for number, feature in enumerate(info["features"]):
             if (column := f"feature {number} {index}") in rows:
                 batch[f"{name}.{feature}"] = _column(rows, column, width)
     return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(rows, widths.get("passage", 0))
+
+
+def _chars(chars: Tensor, widths: Tensor, word_length: int | None) -> Tensor:
+    """[B, L, W] from each row's characters, one token's after another, and the [B, L] characters in each token."""
+    steps = torch.arange(word_length or (int(widths.max()) if widths.numel() else 0), device=widths.device)
+    places = ((widths.cumsum(1) - widths + 1)[..., None] + steps) * (steps < widths[..., None])
+    return torch.nn.functional.pad(chars.long(), (1, 0)).gather(1, places.flatten(1)).view_as(places)
 
 
 def _targets(rows: Rows, info: Rows, width: int) -> Batch:
@@ -81,7 +90,7 @@ def _hub_batch(rows: Rows, info: Rows, width: int) -> Batch:
     ids, lengths = _column(rows, "ids", width, info["pad_token_id"]), rows["ids.lengths"]
     real = torch.arange(width, device=ids.device) < lengths[:, None]
     if info["pack"]:
-        positions = position_ids(rows, width)
+        positions = _position_ids(rows["documents"].long(), width)
         return {
             "input_ids": ids,
             "position_ids": positions,
@@ -91,6 +100,13 @@ def _hub_batch(rows: Rows, info: Rows, width: int) -> Batch:
     if "types" in rows:
         batch["token_type_ids"] = _column(rows, "types", width, info["pad_token_type_id"])
     return batch | ({"labels": torch.where(real, ids, IGNORED)} if info["objective"] == "causal" else {})
+
+
+def _position_ids(documents: Tensor, width: int) -> Tensor:
+    """[B, width] from the [B, D] lengths of each row's documents. A row's padding counts as one more."""
+    ends = documents.cumsum(1)
+    starts = ends.new_zeros(len(ends), width + 1).scatter_(1, ends, ends)[:, :width].cummax(1).values
+    return torch.arange(width, device=ends.device) - starts
 
 
 def _masked(ids: Tensor, request: Request) -> Batch:

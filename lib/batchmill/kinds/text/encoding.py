@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from batchmill import hub_tokenizer
+from batchmill.cache.columns import Ragged
+from batchmill.cache.padding import Padded
 from batchmill.cache.reader import Contents
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.kinds.text import lexicon, tokenized
@@ -49,8 +51,8 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
         ) from None
     if recipe.pack:
         framed, _ = pack(framed, contents.manifest.info["max_length"])
-    stored = to_device(to_host(framed), device)  # as a loader gets them, so that no two keys share memory
-    return collate(Request(contents, "", np.arange(len(rows)), stored, None, 0, 0, device))
+    stored = {name: Padded.of(rows) if isinstance(rows, Ragged) else rows for name, rows in to_host(framed).items()}
+    return collate(Request(contents, "", np.arange(len(samples)), to_device(stored, device), None, 0, 0, device))
 
 
 def _samples(recipe: TextRecipe, rows: Sequence[Mapping[str, Any]]) -> tuple[Roles, list[Sample]]:

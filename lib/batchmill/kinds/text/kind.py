@@ -35,4 +35,4 @@ def _decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
     return decode(contents, output, batch)
 
 
-KIND = Kind(TextRecipe, plan, _collate, Path(__file__).parents[2] / "examples" / "text", _encode, _decode)
+KIND = Kind(TextRecipe, plan, _collate, Path(__file__).parents[2] / "examples" / "text", _encode, _decode, padded=True)

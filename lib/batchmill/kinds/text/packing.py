@@ -2,16 +2,14 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from batchmill.cache.columns import Ragged, run_indices
 from batchmill.ops.devices import to_device
 from batchmill.ops.ragged import offsets_of, row_sums, runs
-from batchmill.ops.shortcuts import pad
 
 
 def pack(rows: dict[str, Any], max_length: int) -> tuple[dict[str, Any], Ragged]:
@@ -52,10 +50,3 @@ def _best_fit(sizes: Sequence[int], room: int) -> list[list[int]]:
             insort(gaps, gap)
         with_gap[gap].append(row)
     return sorted(map(sorted, rows))
-
-
-def position_ids(rows: Mapping[str, Any], width: int) -> torch.Tensor:
-    """[B, width], from 0 in each document. A row's padding counts as one more."""
-    documents, lengths = rows["documents"].long(), rows["ids.lengths"]
-    inside = pad(runs(torch.zeros_like(documents), documents, len(rows["ids"])), lengths, width)
-    return inside.add_((torch.arange(width, device=lengths.device) - lengths[:, None]).clamp(min=0))
