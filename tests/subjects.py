@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.graph_qa import subject as graph_qa
+from tests.text import subject as text
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,12 @@ class Subject:
     sample_of: Callable  # (batch, index) -> that sample's values, whatever else is in the batch
 
 
+# By kind, with a word after it where a kind has several.
 SUBJECTS = {
+    "text": Subject(text.write_words, text.edit, text.insert, text.spoil, "", (), text.sample_of),
+    "text masked": Subject(
+        text.write_masked, text.edit, text.insert, text.spoil, "[augment]\nwhole_word = true\n", (), text.sample_of
+    ),
     "graph_qa": Subject(
         graph_qa.write,
         graph_qa.edit,

@@ -16,6 +16,7 @@ from distributed import LocalCluster
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
+from batchmill.registry import kind_names
 from tests.graph_qa import data
 from tests.support import ask, flow_command, run, run_flow
 
@@ -62,8 +63,9 @@ def test_with_no_server_it_builds_the_examples_offline_and_leaves_nothing_behind
     eventually(lambda: not processes_marked(mark), 5)
 
     started.unlink()
-    (dataset,) = run_flow("--out", tmp_path / "caches", **watch)
-    assert not any(stage["built"] for stage in dataset["stages"])
+    datasets = run_flow("--out", tmp_path / "caches", **watch)
+    assert [dataset["name"] for dataset in datasets] == kind_names()
+    assert not any(stage["built"] for dataset in datasets for stage in dataset["stages"])
     assert not started.exists()
 
 

@@ -38,10 +38,10 @@ class Built:
         return max((self.path / "parts").iterdir(), key=lambda part: part.stat().st_size)
 
 
-@pytest.fixture(scope="session", params=kind_names())
+@pytest.fixture(scope="session", params=list(dict.fromkeys([*kind_names(), *SUBJECTS])))
 def shared(request, tmp_path_factory):
     """For tests that change nothing. A registered kind without a subject fails here."""
-    subject, root = SUBJECTS[request.param], tmp_path_factory.mktemp(request.param)
+    subject, root = SUBJECTS[request.param], tmp_path_factory.mktemp("subject")
     recipe = subject.write(root / "data")
     return Built(subject, recipe, root / "out", build(recipe, root / "out"))
 

@@ -1,0 +1,148 @@
+"""Masked and causal language modelling."""
+
+import random
+from collections import Counter
+
+import pytest
+import torch
+import transformers
+
+from tests.support import epoch
+from tests.text.data import TINY_BERT, build, notes, refusal, tensors, whole
+
+WORDS = ["trout", "rivers", "eating", "woodpecker", "where", "would", "a", "hungry", "goat", "look", "for", "nuts"]
+MASKED = {"task": "lm", "tokenizer": TINY_BERT}
+CAUSAL = MASKED | {"objective": "causal"}
+
+
+def documents(count, longest, seed=0):
+    rng = random.Random(seed)
+    return [" ".join(rng.choices(WORDS, k=rng.randint(1, longest))) for _ in range(count)]
+
+
+def text_file(lines):
+    return {"train.txt": "\n".join(lines)}
+
+
+@pytest.fixture(scope="module")
+def masked(tmp_path_factory):
+    lines = documents(1500, 120)
+    cache = build(tmp_path_factory.mktemp("masked"), text_file(lines), **MASKED)
+    return cache, cache.tokenizer(lines, padding=True, return_special_tokens_mask=True, return_tensors="pt")
+
+
+def test_masking_takes_its_share_and_replaces_80_10_10(masked):
+    cache, plain = masked
+    batch = tensors(cache, augment=True)
+    chosen, text = batch["labels"] != -100, plain["special_tokens_mask"] == 0
+    assert torch.equal(torch.where(chosen, batch["labels"], batch["input_ids"]), plain["input_ids"])
+    assert not (chosen & ~text).any()
+    assert chosen.any(1).all()
+    assert chosen.sum() / text.sum() == pytest.approx(0.15, abs=0.005)
+    given = batch["input_ids"][chosen]
+    assert (given == cache.info["mask_token_id"]).float().mean() == pytest.approx(0.8, abs=0.01)
+    assert (given == batch["labels"][chosen]).float().mean() == pytest.approx(0.1, abs=0.01)
+    more = tensors(cache, augment={"mask_prob": 0.5})["labels"] != -100
+    assert more.sum() / text.sum() == pytest.approx(0.5, abs=0.01)
+    assert torch.equal(tensors(cache, augment={"mask_prob": 1})["labels"] != -100, text)
+
+
+@pytest.mark.parametrize("whole_word", [False, True])
+def test_whole_word_masks_all_pieces_or_none(masked, whole_word):
+    cache, plain = masked
+    chosen = tensors(cache, augment={"whole_word": whole_word})["labels"] != -100
+    vocab = cache.tokenizer.get_vocab()
+    continues = torch.isin(plain["input_ids"], torch.tensor([i for token, i in vocab.items() if token[:2] == "##"]))
+    assert continues.sum() > 1000
+    assert torch.equal(chosen[continues], chosen.roll(1, 1)[continues]) == whole_word
+
+
+def test_without_augmentation_the_masks_never_change(masked):
+    cache, _ = masked
+    first = whole(cache)
+    loader = cache.loader("train", 1500, seed=5)
+    loader.set_epoch(9)
+    assert next(iter(loader))["labels"].tolist() == first["labels"] != whole(cache, augment=True)["labels"]
+    assert all(set(row) != {-100} for row in first["labels"])
+
+
+def test_causal_labels_are_the_ids_and_a_line_is_a_document(tmp_path):
+    lines = ["text", "", "a\tb <|endoftext|>", "  "]
+    cache = build(tmp_path, text_file(lines), task="lm", tokenizer="openai-community/gpt2")
+    short, long = cache.tokenizer([lines[0], lines[2]])["input_ids"]
+    padding = len(long) - len(short)
+    assert cache.info["objective"] == "causal"
+    assert whole(cache, augment=True) == {
+        "input_ids": [short + [50256] * padding, long],
+        "attention_mask": [[1] * len(short) + [0] * padding, [1] * len(long)],
+        "labels": [short + [-100] * padding, long],
+    }
+    assert cache.decode(tensors(cache)["labels"]) == ["text", "a\tb "]
+    for keys, message in (({"objective": "masked"}, "no mask token"), ({"augment": {"mask_prob": 0.3}}, "[augment]")):
+        assert message in refusal(tmp_path, text_file(lines), task="lm", tokenizer="openai-community/gpt2", **keys)
+
+
+def test_a_table_works_too_and_empty_documents_are_counted(tmp_path):
+    cache = build(
+        tmp_path, [("id", "body"), (1, "a goat"), (2, ""), (3, "a " * 30)], inputs="body", max_length=8, **MASKED
+    )
+    assert cache.source_rows("train").tolist() == [0, 2]
+    assert "passed over 1 document" in notes(cache)
+    assert "1 sample cut to 8 tokens" in notes(cache)
+
+
+def documents_of(batch):
+    """Each row's documents, as the ids with their places in the row. Padding has no label, so it is left out."""
+    for row, (ids, positions, labels) in enumerate(zip(*(batch[key].tolist() for key in batch), strict=True)):
+        starts = [at for at, position in enumerate(positions) if position == 0]
+        for start, stop in zip(starts, [*starts[1:], len(ids)], strict=True):
+            assert positions[start:stop] == list(range(stop - start))
+            if ids[start] != 0:
+                assert labels[start:stop] == [-100, *ids[start + 1 : stop]]
+                yield row, slice(start, stop), ids[start:stop]
+            else:
+                assert (set(labels[start:]), set(ids[start:])) == ({-100}, {0})
+
+
+def test_packing_keeps_every_token_and_splits_only_long_documents(tmp_path, torch_only):
+    lines = [*documents(300, 12), *documents(5, 90)]
+    cache = build(tmp_path, text_file(lines), **CAUSAL, pack=True, max_length=32)
+    batch = tensors(cache)
+    assert list(batch) == ["input_ids", "position_ids", "labels"]
+    ids = cache.tokenizer(lines)["input_ids"]
+    expected = Counter(tuple(row[at : at + 32]) for row in ids for at in range(0, len(row), 32))
+    assert Counter(tuple(found) for _, _, found in documents_of(batch)) == expected
+
+    fill = sum(map(len, ids)) / batch["input_ids"].numel()
+    assert fill > 0.97
+    assert f"of 32 tokens, {fill:.1%} full" in notes(cache)
+    first_row = [found for row, _, found in documents_of(batch) if row == 0]
+    assert [ids[origin["line"] - 1] for origin in cache.trace("train", 0)] == first_row
+    assert torch.equal(cache.encode([{"text": line} for line in lines])["labels"], batch["labels"])
+    expected_epoch = epoch(cache)
+    torch_only()
+    assert epoch(build(tmp_path / "again", text_file(lines), **CAUSAL, pack=True, max_length=32)) == expected_epoch
+
+
+@pytest.mark.parametrize("family", ["Llama", "GPT2"])
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_packed_row_gives_the_logits_of_its_documents_alone(tmp_path, family, attention):
+    cache = build(tmp_path, text_file(documents(12, 8)), **CAUSAL, pack=True, max_length=32)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    # With a key-value cache, Transformers does not look for documents in `position_ids`.
+    config = getattr(transformers, f"{family}Config")(vocab_size=cache.info["vocab_size"], use_cache=False, **sizes)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+    batch = tensors(cache)
+    packed, found = model(**batch), list(documents_of(batch))
+    assert len(found) == 12 > len(batch["input_ids"])
+    assert torch.isfinite(packed.loss)
+    for row, place, ids in found:
+        torch.testing.assert_close(packed.logits[row, place], model(torch.tensor([ids])).logits[0])
+
+
+def test_a_masked_batch_goes_straight_into_a_model(masked):
+    cache, _ = masked
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=cache.info["vocab_size"], **sizes))
+    assert all(torch.isfinite(model(**cache.batch("train", [at])).loss) for at in range(20))
