@@ -16,9 +16,8 @@ def block(language):
 def test_the_readmes_example_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit):
-        main(["init", "graph_qa", "my-data"])
+        main(["init", "text", "my-data"])
     recipe = tomllib.loads((tmp_path / "my-data/recipe.toml").read_text())
-    del recipe["splits"]["dev"], recipe["augment"]
     assert recipe == tomllib.loads(block("toml"))
     capsys.readouterr()
     exec(block("python"), {})

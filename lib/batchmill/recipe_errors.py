@@ -46,7 +46,7 @@ def _advice(place: Place, model: type[BaseModel]) -> str:
         if place[-1] in keys:
             return f"it belongs under [{'.'.join(table)}]" if table else "it belongs above the first [table]"
         if len(table) == len(place) - 1 and all(a in (b, "<name>") for a, b in zip(table, place, strict=False)):
-            allowed = keys
+            allowed = allowed or keys
     return suggest(place[-1], allowed)
 
 

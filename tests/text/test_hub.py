@@ -107,7 +107,7 @@ def test_a_word_without_a_piece_is_reported(tmp_path):
 
 
 def test_mrc_cuts_only_the_passage_and_positions_index_the_ids(tmp_path, name):
-    passages = ["A red fox ran past the woodpecker's old tree at noon today", "The fox ran"]
+    passages = ["A red fox ran past the woodpecker's old tree by the wide river at noon today", "The fox ran"]
     answers = ["red fox", "today", "fox ran"]
     passages, questions = [passages[0], *passages], ["Who ran, and where did it go?", "When?", "What?"]
     starts = [passage.index(answer) for passage, answer in zip(passages, answers, strict=True)]

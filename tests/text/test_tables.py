@@ -200,3 +200,8 @@ def test_parquet_numbers_are_their_decimal_text(tmp_path):
     cache = build(tmp_path, {"train.parquet": table}, max_bad_rows=0.5)
     assert (cache.info["labels"], whole(cache)["label"], bad_lines(cache)) == (["0.1", "2"], [0, 1], [3])
     assert cache.trace("train", 1)[0]["record"] == 2
+
+
+def test_a_row_of_totals_is_kept_with_a_note(tmp_path):
+    cache = build(tmp_path, [("text", "label"), ("good", 2), ("bad", 1), ("", 3)], task="regression")
+    assert "every input is empty in 1 sample" in notes(cache)

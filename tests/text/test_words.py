@@ -9,9 +9,10 @@ import pytest
 from batchmill.words import bpe, punkt, splitters
 
 WORDS = """the The he He cat Dog Dr dr Mr U.S p.m etc Ph.D fig J Bach San Jose However may a I x 0 1 1990 3.5 1,000
-cannot Gimme g\u0130mme gonna wanna more 'n n't don can t s re ve ll tis twas d ye e-mail well-Dr and/or zqzq zq é \u0130
-\xb2 _ 中文 e\u0301""".split()  # noqa: SIM905
-MARKS = [*".....,,,?!;:'''\"\"()[]{}<>`*@#$%&-/«»“”\u2018\u2019„—", "...", "--", "''", "``", "'s", "n't", ".)", '."']
+cannot Gimme g\u0130mme gonna wanna more 'n n't don can t s re ve ll tis twas d ye e-mail well-Dr and/or zqzq zq é
+\u0130 \xb2 _ 中文 e\u0301""".split()  # noqa: SIM905
+MARKS = [*".....,,,?!;:'''\"\"()[]{}<>`*@#$%&-/«»“”\u2018\u2019„—"]
+MARKS += ["...", "--", "''", "``", "'s", "n't", ".)", '."']
 SPACES = [" "] * 30 + ["  ", "\n", "\t", "\xa0", " \n ", "\n\n", "\x1c", "\u2028"]
 
 

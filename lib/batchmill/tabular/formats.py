@@ -74,8 +74,8 @@ class _Parser:
 
     def json(self, text: str) -> list[Cell]:
         record = json_object(text)
-        self._found.names = self._found.names or [name.encode(errors="replace").decode() for name in record]
         cells = cells_of(record, self._form.wanted)
+        self._found.names = self._found.names or [name.encode(errors="replace").decode() for name in record]
         self._found.present.update(cells)
         return list(map(cells.get, self._form.wanted))
 

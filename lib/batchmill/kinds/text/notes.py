@@ -40,6 +40,8 @@ def split_notes(recipe: TextRecipe, counts: Counter[str], samples: int, max_leng
         yield f"the tokenizer gives no piece, and so no tag, for {counted(counts['lost_words'], 'word')}"
     if counts["empty"]:
         yield f"passed over {counted(counts['empty'], 'document')} without a token"
+    if counts["blank"]:
+        yield f"every input is empty in {counted(counts['blank'], 'sample')}; remove any row of totals"
     if counts["like_thousands"] and not counts["decimal"]:
         yield "targets such as 1.234 are read as decimals; if the point parts thousands, remove it"
     if recipe.pack and max_length:

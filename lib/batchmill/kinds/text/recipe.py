@@ -62,6 +62,15 @@ class TextRecipe(Reading, Recipe):
 
     @model_validator(mode="before")
     @classmethod
+    def _only_masking_draws(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        if keys.get("task") == "lm" and keys.get("objective") != "causal":
+            return keys
+        if keys.get("augment"):
+            raise ValueError('`augment` takes no keys: only `task = "lm"` with the masked objective draws anything')
+        return keys | {"augment": Settings()}
+
+    @model_validator(mode="before")
+    @classmethod
     def _with_conf(cls, keys: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         if info.context is None or not isinstance(keys.get("config"), str) or not keys["config"]:
             return keys
@@ -77,12 +86,9 @@ class TextRecipe(Reading, Recipe):
 
     @field_validator("augment", mode="before")
     @classmethod
-    def _only_masking_draws(cls, keys: object, info: ValidationInfo) -> Settings:
-        if info.data.get("task", "lm") == "lm" and info.data.get("objective") != "causal":
-            return Masking.model_validate(keys)
-        if keys:
-            raise ValueError('takes no keys: only `task = "lm"` with the masked objective draws anything')
-        return Settings()
+    def _as_masking(cls, keys: object) -> Settings:
+        """Left to the union, a fault would be reported once for each member."""
+        return keys if isinstance(keys, Settings) else Masking.model_validate(keys)
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:

@@ -68,6 +68,7 @@ def tokenize_shard(
         keep &= (filled := tokenized.columns["piece 0"].lengths > 0)
         counts["empty"] = int((~filled).sum())
     kept = np.flatnonzero(keep)
+    counts["blank"] = sum(not any(samples[index].texts) for index in kept.tolist())
     if roles.task == "mrc":
         counts["other_answer"] = sum(not answer.matches for index in kept for answer in samples[index].targets)
 
