@@ -3,11 +3,11 @@
 import json
 import pickle
 import random
-import re
 from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
+from example_tokenizer import write_tokenizer
 from scipy.sparse import coo_matrix
 
 FOLDER = Path(__file__).parents[1] / "lib" / "batchmill" / "examples" / "graph_qa"
@@ -65,22 +65,9 @@ def write_split(name: str, animals: list[str], rng: random.Random) -> None:
     (FOLDER / f"{name}.graph.adj.pk").write_bytes(pickle.dumps(graphs, protocol=4))
 
 
-def write_tokenizer() -> None:
-    """WordPiece, with a few endings split off, and single letters so that any plain word has tokens."""
-    words = re.findall(r"[a-z]+", " ".join([*QUESTIONS.values(), *CONCEPTS]).lower())
-    stems = {re.sub(r"(?<=...)(ing|s|pecker)$", "", word) for word in words}
-    letters = "abcdefghijklmnopqrstuvwxyz"
-    pieces = [*"?.,", *letters, *sorted(stems), *(f"##{piece}" for piece in [*letters, "ing", "pecker"])]
-    vocab = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces])
-    (FOLDER / "tokenizer").mkdir(exist_ok=True)
-    (FOLDER / "tokenizer" / "vocab.txt").write_text("".join(f"{token}\n" for token in vocab))
-    config = {"tokenizer_class": "BertTokenizer", "do_lower_case": True}
-    (FOLDER / "tokenizer" / "tokenizer_config.json").write_text(json.dumps(config) + "\n")
-
-
 if __name__ == "__main__":
     generator = random.Random(0)
     write_split("train", list(FACTS)[:8], generator)
     write_split("dev", list(FACTS)[8:], generator)
     (FOLDER / "relations.txt").write_text("".join(f"{relation}\n" for relation in QUESTIONS))
-    write_tokenizer()
+    write_tokenizer(FOLDER / "tokenizer", [*QUESTIONS.values(), *CONCEPTS])

@@ -6,7 +6,8 @@ from typing import Any
 from prefect import State, Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from batchmill.pipeline.build import Build, log
+from batchmill.errors import log
+from batchmill.pipeline.build import Build
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage, Step
 from tasks.cluster import Cluster

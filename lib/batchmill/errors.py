@@ -2,9 +2,12 @@
 
 import difflib
 import json
+import logging
 from collections.abc import Iterable, Sequence
 
 LISTED = 5
+
+log = logging.getLogger("batchmill")
 
 
 class BatchmillError(Exception):

@@ -23,6 +23,7 @@ ENTRY_POINT_GROUP = "batchmill.kinds"
 BUNDLED = {
     "text": "batchmill.kinds.text.kind:KIND",
     "graph_qa": "batchmill.kinds.graph_qa.kind:KIND",
+    "region_text": "batchmill.kinds.region_text.kind:KIND",
 }
 
 
@@ -36,7 +37,8 @@ class Kind:
     example: Path  # a folder with a recipe.toml
     encode: Callable[[Contents, Sequence[Mapping[str, Any]], torch.device], Batch] | None = None
     decode: Callable[[Contents, Any, Batch | None], list[Any]] | None = None
-    padded: bool = False  # collation gets the ragged columns of a split's table as matrices, padded with zeros
+    padded: bool = False  # collation gets ragged columns as matrices, padded with zeros
+    check_augment: Callable[[Contents, str, Any], None] | None = None  # refuses settings that a split cannot serve
 
 
 def _entries() -> dict[str, EntryPoint]:

@@ -7,7 +7,7 @@ from batchmill.ops import buffers
 @pytest.mark.parametrize("hold", [lambda t: t[1, 5:], torch.Tensor.numpy, torch.Tensor.untyped_storage])
 def test_memory_is_reused_only_once_nothing_refers_to_it(hold):
     def new():
-        return buffers.empty_int64((2, buffers.SMALLEST), torch.device("cpu"))
+        return buffers.empty((2, buffers.SMALLEST), torch.int64, torch.device("cpu"))
 
     buffers._idle.clear()
     tensor = new()

@@ -142,6 +142,6 @@ def test_the_manifest_records_the_lineage(shared):
 
 
 def test_a_first_build_that_dies_while_publishing_blocks_no_other(own):
-    for file in [own.path / "manifest.json", *(own.path / "versions").iterdir()]:
+    for file in [own.path / "manifest.json", *own.path.glob("vocab.json"), *(own.path / "versions").iterdir()]:
         file.unlink()
     assert own.rebuild().digest == own.open(verify=True).digest == own.summary.digest

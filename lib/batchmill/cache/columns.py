@@ -80,6 +80,11 @@ def strings(texts: Sequence[str]) -> Strings:
     return pyarrow.array(texts, pyarrow.large_string())
 
 
+def as_strings(utf8: Ragged) -> Strings:
+    """Without a copy."""
+    return pyarrow.LargeStringArray.from_buffers(len(utf8), *map(pyarrow.py_buffer, (utf8.offsets, utf8.values)))
+
+
 def rows_between(columns: Columns, start: int, stop: int) -> dict[str, Any]:
     return {
         name: column.between(start, stop) if isinstance(column, Ragged) else column[start:stop]
@@ -141,9 +146,7 @@ def view_part(path: Path) -> dict[str, Any]:
     for tensor, array in tensors.items():
         name, _, form = tensor.rpartition(".")
         if form == "utf8":
-            offsets = tensors[f"{name}.offsets"]
-            buffers = pyarrow.py_buffer(offsets), pyarrow.py_buffer(array)
-            columns[name] = pyarrow.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
+            columns[name] = as_strings(Ragged(array, tensors[f"{name}.offsets"]))
         elif form == "values":
             columns[name] = Ragged(array, tensors[f"{name}.offsets"])
         elif form != "offsets":

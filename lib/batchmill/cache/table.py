@@ -52,6 +52,12 @@ class Table:
                     columns[name] = self._ragged(tensor, picks, bounds, padded)
         return columns
 
+    def views(self, name: str, rows: Array) -> list[Array]:
+        """Of a heavy ragged column, each row where it is mapped: read-only, for the caller to copy once."""
+        picks, offsets = _Picks(rows, self._starts), f"{name}.offsets"
+        bounds = self._joined(offsets, picks.entries(self._tensors[offsets], picks.bounds))
+        return list(picks.runs(self._tensors[f"{name}.values"], bounds))
+
     def _ragged(self, tensor: str, picks: "_Picks", bounds: Array, padded: bool) -> Ragged | Padded:
         arrays, lengths = self._tensors[tensor], bounds[:, 1] - bounds[:, 0]
         width = int(lengths.max(initial=0))

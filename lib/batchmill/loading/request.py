@@ -37,10 +37,13 @@ class Request:
 
     def gather(self, table: str, rows: Array) -> dict[str, Any]:
         """A copy of these rows on the device, still narrow."""
-        return to_device(self.contents.table(table).take(rows), self.device)
+        padded = self.contents.kind.padded
+        columns = self.contents.table(table).take(rows, padded)
+        return to_device(next(in_batches(columns, len(rows), len(rows), padded)), self.device)
 
-    def draws(self) -> Draws:
-        return Draws.for_samples(self.seed, self.epoch, torch.from_numpy(self.positions).to(self.device))
+    def draws(self, device: str | None = None) -> Draws:
+        """On the batch's device, unless another is named. They are the same on any."""
+        return Draws.for_samples(self.seed, self.epoch, torch.from_numpy(self.positions).to(device or self.device))
 
 
 class Collator:
@@ -53,6 +56,8 @@ class Collator:
         self.samples = contents.split(split).samples
         self.split = split
         self.seed = whole_number("seed", seed, 0, LARGEST_SEED)
+        if self._augment and contents.kind.check_augment:
+            contents.kind.check_augment(contents, split, self._augment)
 
     def __call__(self, positions: Array, epoch: int) -> Batch:
         return next(self.batches(positions, len(positions), whole_number("epoch", epoch, 0, LARGEST_SEED)))

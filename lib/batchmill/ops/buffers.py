@@ -11,21 +11,21 @@ from torch import Tensor
 
 from batchmill.cache.columns import Array
 
-SMALLEST = 1 << 17  # elements; the allocator already reuses less
+SMALLEST = 1 << 20  # bytes; the allocator already reuses less
 KEPT = 8
 
 _idle: deque[Array] = deque(maxlen=KEPT)
 _lock = threading.Lock()
 
 
-def empty_int64(shape: tuple[int, ...], device: torch.device) -> Tensor:
+def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The memory comes back for reuse only once no tensor, view or array refers to it."""
-    size = math.prod(shape)
+    size = math.prod(shape) * dtype.itemsize
     if device.type != "cpu" or size < SMALLEST:
-        return torch.empty(shape, dtype=torch.int64, device=device)
+        return torch.empty(shape, dtype=dtype, device=device)
     buffer = _take(size)
     # torch's storage holds this view for as long as anything uses the memory.
-    view = buffer[:size].reshape(shape)
+    view = buffer[:size].view(str(dtype).removeprefix("torch.")).reshape(shape)
     weakref.finalize(view, _idle.append, buffer).atexit = False
     return torch.from_numpy(view)
 
@@ -37,4 +37,4 @@ def _take(size: int) -> Array:
             if size <= len(buffer) <= 1.5 * size:
                 return buffer
             _idle.appendleft(buffer)
-    return np.empty(size + size // 8, np.int64)  # with room for the next batch, which may be larger
+    return np.empty(size + size // 8, np.uint8)  # with room for the next batch, which may be larger

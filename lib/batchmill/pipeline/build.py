@@ -1,6 +1,5 @@
 """One build of one recipe. A runner decides where and in what order its stages run; all else is here."""
 
-import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,16 +12,15 @@ import filelock
 
 from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError, log, quoted
 from batchmill.pipeline.keys import library_version, shard_key
 from batchmill.pipeline.publish import check_target, publish
+from batchmill.pipeline.room import check_room
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Job, Receipt, Store
 from batchmill.recipe import Recipe, load_recipe
 from batchmill.registry import find_kind
 from batchmill.sources.inputs import Inputs
-
-log = logging.getLogger("batchmill")
 
 RECORDED_LIBRARIES = ("batchmill", "numpy", "torch")
 
@@ -114,6 +112,8 @@ class Build:
         jobs = [Job(key, shard, self._store, self.device) for key, shard in distinct.items() if key not in receipts]
         missing = self._found_missing.setdefault(stage.name, set())  # kept, so that a retry counts the same
         missing.update(job.key for job in jobs)
+        if stage.expected_bytes and jobs:
+            check_room(title, sum(stage.expected_bytes(job.shard) for job in jobs), self._store.folder, self._folder)
 
         self._progress(title, len(receipts), len(distinct))
         for job, receipt in execute(jobs) if jobs else ():

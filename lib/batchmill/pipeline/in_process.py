@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from batchmill.pipeline.build import Build, Destination, Progress, Summary, log, no_progress, start_build
+from batchmill.errors import log
+from batchmill.pipeline.build import Build, Destination, Progress, Summary, no_progress, start_build
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Job, Receipt, run_job

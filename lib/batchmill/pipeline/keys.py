@@ -10,6 +10,7 @@ from batchmill.files import digest_bytes
 from batchmill.pipeline.stage import Shard, Stage
 from batchmill.pipeline.store import STORE_VERSION, Blob
 from batchmill.sources.inputs import InputFile, Span
+from batchmill.sources.keyed_rows import Excerpt
 
 library_version = functools.cache(importlib.metadata.version)
 
@@ -28,7 +29,7 @@ def shard_key(stage: Stage, shard: Shard) -> str:
 
 
 def _content(value: object) -> object:
-    if isinstance(value, Blob | InputFile | Span):
+    if isinstance(value, Blob | InputFile | Span | Excerpt):
         return value.digest
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

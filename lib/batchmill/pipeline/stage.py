@@ -31,6 +31,7 @@ class Stage:
     version: int = 1  # raise it whenever the same arguments would give another result
     libraries: Sequence[str] = ()  # packages whose version shapes the result
     check: Callable[[Results], None] | None = None
+    expected_bytes: Callable[[Shard], int] | None = None  # for heavy results: announced, and checked against the disk
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Draft:
     tables: Mapping[str, Sequence[Blob]]
     files: Mapping[str, Blob] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    augment_info: Mapping[str, Any] = field(default_factory=dict)  # joins `info`, but follows [augment]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,11 @@
 """Shard boundaries that follow content, so that an edit moves only the boundaries next to it."""
 
+from collections.abc import Iterator
+
+import numpy as np
 from xxhash import xxh3_64_intdigest
+
+from batchmill.cache.columns import Array
 
 LEAST, MOST = 0.25, 6  # a shard's size, in targets
 
@@ -23,3 +28,15 @@ class Cutter:
             self._filled = 0
             return True
         return False
+
+
+def even_cuts(sizes: Array, hashes: Array, target_bytes: int) -> Iterator[slice]:
+    """The same for records whose sizes and uint32 hashes are known, with shards of 0.75 to 1.5 targets."""
+    ends = sizes.cumsum()
+    marks = np.append(np.flatnonzero(hashes * (target_bytes / 4 / 2**32) < sizes), len(sizes) - 1)
+    start = 0
+    while start < len(sizes):
+        least, most = ends.searchsorted(ends[start] - sizes[start] + np.array([3, 6]) * target_bytes // 4)
+        stop = 1 + int(min(marks[min(marks.searchsorted(least), len(marks) - 1)], most))
+        yield slice(start, stop)
+        start = stop

@@ -8,20 +8,24 @@ from dataclasses import dataclass
 from io import BufferedReader
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import xxhash
+from rich import filesize
 
-from batchmill.errors import InputError
+from batchmill.errors import InputError, log
 from batchmill.files import digest_bytes, digest_file, digest_json, recall, remember
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.csv_records import records
-from batchmill.sources.lines import raw_lines
+from batchmill.sources.lines import lf_lines, raw_lines
 
 SCAN_VERSION = 1
 # A file written this recently could change again within one tick of the file system's clock, unseen.
 SETTLE_SECONDS = 2
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+ANNOUNCED_BYTES = 10**10  # reading more takes long enough to look like a hang
+
+Scan = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,12 @@ class Span:
 
 def _read(path: Path, start: int, size: int, digest: str) -> bytes:
     with path.open("rb") as file:
-        file.seek(start)
-        data = file.read(size)
+        return read_checked(path, file, start, size, digest)
+
+
+def read_checked(path: Path, file: IO[bytes], start: int, size: int, digest: str) -> bytes:
+    file.seek(start)
+    data = file.read(size)
     if digest_bytes(data) != digest:
         raise _changed(path)
     return data
@@ -75,37 +83,47 @@ class Inputs:
     """One build's view of its files. Each is scanned once, and not at all if its size, inode and times are known."""
 
     def __init__(self, memory: Path) -> None:
-        self._memory = memory
-        self._scans: dict[tuple[Path, str], dict[str, Any]] = {}
+        self.memory = memory
+        self._scans: dict[tuple[Path, str], Scan] = {}
         self._locks: dict[Path, threading.Lock] = {}
 
     def file(self, path: Path) -> InputFile:
-        scan = self._scan(path, "whole", lambda: {"digest": digest_file(path), "size": path.stat().st_size})
+        scan = self.scan(path, "whole", lambda: {"digest": digest_file(path), "size": path.stat().st_size})
         return InputFile(path, scan["digest"], scan["size"])
 
-    def spans(self, path: Path, target_bytes: int, skip_lines: int = 0, csv_delimiter: str | None = None) -> list[Span]:
+    def spans(
+        self,
+        path: Path,
+        target_bytes: int,
+        skip_lines: int = 0,
+        csv_delimiter: str | None = None,
+        only_lf: bool = False,
+    ) -> list[Span]:
         """A line-based file, cut where its content says, and never inside a quoted cell of a CSV."""
-        how = target_bytes, skip_lines, csv_delimiter
-        scan = self._scan(path, repr(how), lambda: _cut_lines(path, *how))
+        how = target_bytes, skip_lines, csv_delimiter, only_lf
+        scan = self.scan(path, repr(how), lambda: _cut_lines(path, *how))
         return [Span(path, *span) for span in scan["spans"]]
 
     def used(self) -> list[InputFile]:
         files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in self._scans.items()}
         return [files[path] for path in sorted(files)]
 
-    def _scan(self, path: Path, how: str, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def scan(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool] = bool) -> Scan:
+        """What `read` finds, which includes the file's `digest` and `size`. A remembered result must be sound."""
         with self._locks.setdefault(path, threading.Lock()):
             if (path, how) not in self._scans:
-                self._scans[path, how] = self._recall_or_scan(path, how, scan)
+                self._scans[path, how] = self._recall_or_read(path, how, read, is_sound)
             return self._scans[path, how]
 
-    def _recall_or_scan(self, path: Path, how: str, scan: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def _recall_or_read(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool]) -> Scan:
         started, stamp = time.time(), _stamp(path)
-        note = self._memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
-        if known := recall(note):
+        note = self.memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
+        if (known := recall(note)) and is_sound(known):
             return known
         refuse_lfs_pointer(path)
-        found = scan()
+        if (size := path.stat().st_size) > ANNOUNCED_BYTES:
+            log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
+        found = read()
         if _stamp(path) != stamp:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
@@ -124,7 +142,7 @@ def refuse_lfs_pointer(path: Path) -> None:
             raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
 
 
-def _cut_lines(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None) -> dict[str, Any]:
+def _cut_lines(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None, only_lf: bool) -> Scan:
     cutter, whole = Cutter(target_bytes), xxhash.xxh3_128()
     spans: list[tuple[str, int, int, int]] = []
     held: list[bytes] = []
@@ -139,7 +157,7 @@ def _cut_lines(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: st
         held.clear()
 
     with path.open("rb") as file:
-        lines = raw_lines(path, file.read)
+        lines = (lf_lines if only_lf else raw_lines)(path, file.read)
         for line in islice(lines, skip_lines):
             whole.update(line)
             start += len(line)

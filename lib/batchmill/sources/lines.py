@@ -16,15 +16,34 @@ def raw_lines(path: Path, read: Callable[[int], bytes]) -> Iterator[bytes]:
     count, unfinished = 0, b""
     while block := read(max(BLOCK_BYTES, len(unfinished) // 2)):
         *lines, unfinished = (unfinished + block).splitlines(keepends=True)
-        if len(lines[0] if lines else unfinished) > MAX_LINE_BYTES:
-            raise InputError(
-                f"{path}, line {count + 1}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
-                "The file should hold one record a line."
-            )
+        _check_length(path, count + 1, lines[0] if lines else unfinished)
         count += len(lines)
         yield from lines
     if unfinished:
         yield unfinished
+
+
+def lf_lines(path: Path, read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Like `raw_lines`, for formats in which only LF ends a line. `find` crosses long lines faster than `split`."""
+    count, unfinished = 0, b""
+    while block := read(max(4 * BLOCK_BYTES, len(unfinished) // 2)):
+        start = 0
+        while end := block.find(b"\n", start) + 1:
+            line, unfinished, start, count = unfinished + block[start:end], b"", end, count + 1
+            _check_length(path, count, line)
+            yield line
+        unfinished += block[start:]
+        _check_length(path, count + 1, unfinished)
+    if unfinished:
+        yield unfinished
+
+
+def _check_length(path: Path, number: int, line: bytes) -> None:
+    if len(line) > MAX_LINE_BYTES:
+        raise InputError(
+            f"{path}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
+            "The file should hold one record a line."
+        )
 
 
 def numbered_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
@@ -41,14 +60,17 @@ def decoded(line: bytes) -> str:
         raise BadRow("is not UTF-8 text; save the file as UTF-8, uncompressed") from None
 
 
-def json_object(line: str) -> dict[str, Any]:
+def json_value(text: str) -> Any:
     try:
-        value = json.loads(line)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise BadRow(f"invalid JSON ({error.msg}, column {error.colno}); a line holds one whole object") from None
     except (RecursionError, ValueError):
         raise BadRow("its JSON is nested too deeply, or holds a number of thousands of digits") from None
-    if not isinstance(value, dict):
+
+
+def json_object(line: str) -> dict[str, Any]:
+    if not isinstance(value := json_value(line), dict):
         raise BadRow("is not a JSON object; a line holds one whole object")
     return value
 

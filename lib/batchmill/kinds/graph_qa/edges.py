@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from batchmill.ops.buffers import empty_int64
+from batchmill.ops.buffers import empty
 from batchmill.ops.ragged import offsets_of
 from batchmill.ops.shortcuts import add_into, spread
 
@@ -31,8 +31,8 @@ class Edges:
 
     def batch_keys(self) -> dict[str, Tensor]:
         total, device = len(self.types), self.types.device
-        index, first_nodes = empty_int64((2, total), device), self.first_nodes()
+        index, first_nodes = empty((2, total), torch.int64, device), self.first_nodes()
         add_into(index[0], self.heads, first_nodes)
         add_into(index[1], self.tails, first_nodes)
-        types = empty_int64((total,), device).copy_(self.types)
+        types = empty((total,), torch.int64, device).copy_(self.types)
         return {"edge_index": index, "edge_type": types, "edge_offsets": offsets_of(self.counts)}

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from batchmill.kinds.graph_qa.edges import Edges
 from batchmill.kinds.graph_qa.recipe import Augment
-from batchmill.ops.buffers import empty_int64
+from batchmill.ops.buffers import empty
 from batchmill.ops.draws import Draws
 from batchmill.ops.ragged import offsets_of
 from batchmill.ops.sampling import without_replacement
@@ -45,7 +45,7 @@ def _negatives(counts: Tensor, first_nodes: Tensor, top_slots: Tensor, size: int
     graph = spread(torch.arange(len(counts), device=device), counts, total)
     keys = draws.of("negatives").at(graph, torch.arange(total, device=device) - offsets_of(counts)[graph]).keys
     bounds = top_slots[graph, None] + 1
-    negatives = empty_int64((total, size), device)
+    negatives = empty((total, size), torch.int64, device)
     step = max(CPU_DRAWS_AT_ONCE // max(size, 1) if device.type == "cpu" else total, 1)
     for start in range(0, total if size else 0, step):
         rows = slice(start, start + step)

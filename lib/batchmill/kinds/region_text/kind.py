@@ -1,0 +1,30 @@
+"""The registry's entry. Functions that need torch import it when they are called."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from batchmill.kinds.region_text.recipe import Augment, RegionTextRecipe
+from batchmill.kinds.region_text.stages import plan
+from batchmill.registry import Kind
+
+if TYPE_CHECKING:
+    from batchmill.cache.reader import Contents
+    from batchmill.loading.request import Batch, Request
+
+
+def _collate(request: Request) -> Batch:
+    from batchmill.kinds.region_text.collation import collate
+
+    return collate(request)
+
+
+def _check_augment(contents: Contents, split: str, augment: Augment) -> None:
+    from batchmill.kinds.region_text.donors import check_donors
+
+    check_donors(contents, split, augment)
+
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "region_text"
+KIND = Kind(RegionTextRecipe, plan, _collate, EXAMPLE, padded=True, check_augment=_check_augment)

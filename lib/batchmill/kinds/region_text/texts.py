@@ -1,0 +1,52 @@
+"""Texts a and b, from the tokenizer to their tables."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from batchmill import hub_tokenizer
+from batchmill.cache.columns import Columns, Ragged
+from batchmill.errors import InputError
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Blob, Output
+from batchmill.sources.inputs import InputFile
+
+SPECIALS = {"cls_token_id": "[CLS]", "sep_token_id": "[SEP]", "mask_token_id": "[MASK]"}
+
+
+def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
+    with hub_tokenizer.loaded(files) as tokenizer:
+        vocab = tokenizer.get_vocab()
+        if missing := [token for token in SPECIALS.values() if token not in vocab]:
+            raise InputError(f"`tokenizer` has no {' or '.join(missing)}. Oscar's batches need a BERT tokenizer.")
+        hub_tokenizer.save(out, tokenizer)
+    return {name: vocab[token] for name, token in SPECIALS.items()} | {"vocab_size": len(vocab)}
+
+
+def tokenize_shard(out: Output, *, texts: Blob, tokenizer: Blob) -> Facts:
+    backend = hub_tokenizer.backend(tokenizer.path, tokenizer.digest, split_special_tokens=False)
+    out.part("tokens", {"tokens": hub_tokenizer.token_ids(backend, texts.view()["text"].to_pylist())})
+    return {}
+
+
+def batch_corpus(out: Output, *, ids: Blob, tokens: Blob, keep: Blob, most_tokens: int) -> Facts:
+    kept = np.flatnonzero(keep.view()["keep"])
+    cut = _cut(tokens.view()["tokens"].take(kept), most_tokens, out.device)
+    out.part("rows", {"img_id": ids.view()["img_id"].take(kept), **cut})
+    return {}
+
+
+def batch_labels(out: Output, *, sizes: Blob, tokens: Blob, most_tokens: int) -> Facts:
+    out.part("rows", {**sizes.view(), **_cut(tokens.read()["tokens"], most_tokens, out.device)})
+    return {}
+
+
+def _cut(tokens: Ragged, most: int, device: str) -> Columns:
+    # Imported here, as planning a build must not load torch.
+    from batchmill.ops.devices import find_device, to_device, to_host
+    from batchmill.ops.ragged import offsets_of, runs
+
+    rows = to_device({"tokens": tokens}, find_device(device))
+    lengths = rows["tokens.lengths"].clamp(max=most)
+    places = runs(offsets_of(rows["tokens.lengths"])[:-1], lengths, int(lengths.sum()))
+    return to_host({"tokens": rows["tokens"][places], "tokens.lengths": lengths})
