@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.graph_qa import subject as graph_qa
+from tests.region_text import subject as region_text
 from tests.text import subject as text
 
 
@@ -32,5 +33,14 @@ SUBJECTS = {
         "[augment]\nmask_prob = 0.4\n",
         ("adjacency",),
         graph_qa.sample_of,
+    ),
+    "region_text": Subject(
+        region_text.write,
+        region_text.edit,
+        region_text.insert,
+        region_text.spoil,
+        "[augment]\ntextb_sample_mode = 2\n",
+        ("features",),
+        region_text.sample_of,
     ),
 }

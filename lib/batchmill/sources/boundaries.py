@@ -32,11 +32,11 @@ class Cutter:
 
 def even_cuts(sizes: Array, hashes: Array, target_bytes: int) -> Iterator[slice]:
     """The same for records whose sizes and uint32 hashes are known, with shards of 0.75 to 1.5 targets."""
-    ends = sizes.cumsum()
+    ends, limits = sizes.cumsum(), np.ceil([0.75 * target_bytes, 1.5 * target_bytes]).astype(np.int64)
     marks = np.append(np.flatnonzero(hashes * (target_bytes / 4 / 2**32) < sizes), len(sizes) - 1)
     start = 0
     while start < len(sizes):
-        least, most = ends.searchsorted(ends[start] - sizes[start] + np.array([3, 6]) * target_bytes // 4)
+        least, most = ends.searchsorted(ends[start] - sizes[start] + limits)
         stop = 1 + int(min(marks[min(marks.searchsorted(least), len(marks) - 1)], most))
         yield slice(start, stop)
         start = stop
