@@ -23,6 +23,11 @@ def test_a_missing_picture(files, refused):
     refused("corpus.tsv, line 2 (coco_2): picture 2 is missing", f"1 of 3 pictures is missing from {data.COCO}")
 
 
+def test_ids_in_another_spelling_show_in_the_message(files, refused):
+    files[data.COCO] = [(f"{picture}.0", *cells) for picture, *cells in files[data.COCO]]
+    refused(f'3 of 3 pictures are missing from {data.COCO}, whose first id is "1.0"')
+
+
 def test_many_missing_pictures_are_reported_together_before_any_is_decoded(files, refused, caplog):
     files |= data.coco([("a", "a")] * 40)
     del files[data.COCO][10:]

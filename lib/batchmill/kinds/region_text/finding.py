@@ -45,7 +45,7 @@ def find_rows(out: Output, *, wanted: Blob, listed: RowList, id_map: InputFile |
         _refuse_unusable(path, rows, used[:PROBED_ROWS], read)
     out.part("rows", {name: rows[name][used] for name in ("line", "start", "size", "digest")})
     out.part("places", {"place": np.where(chosen >= 0, used.searchsorted(chosen), -1)})
-    return facts | {"missing": int((chosen < 0).sum())}
+    return facts | {"missing": int((chosen < 0).sum()), "first_id": rows["id"][:1].to_pylist()}
 
 
 def _follow_map(id_map: InputFile, ids: Strings, rows: Columns, owner: Array, chosen: Array) -> Facts:

@@ -30,14 +30,14 @@ def layout_of(rows: Iterable[bytes]) -> Layout:
         cells = cells_of(row)
         if len(cells) == 2 and cells[1].startswith((b"{", b"[")):
             return "captioning" if b'"num_boxes"' in cells[1] else "scene graph"
-        counts.append(row.count(b"\t") + 1)
+        counts.append(len(cells))
         # The last cells of a picture without boxes are empty.
         for layout, columns in reversed(_COLUMNS.items()):
-            if columns == len(cells) or (len(cells) < columns <= counts[-1] and cells[-1:] == [b"0"]):
+            if columns == len(cells) or (len(cells) < columns <= row.count(b"\t") + 1 and cells[-1:] == [b"0"]):
                 return layout
     raise BadRow(
         f"has {counted(counts[0], 'column')}, which is no known layout: 3 (Oscar), 2 with JSON (Oscar captioning, "
-        "scene_graph_benchmark), 6 (bottom-up-attention) or 10 (LXMERT), parted by tabs and without quotes"
+        "scene_graph_benchmark), 6 (bottom-up-attention) or 10 (LXMERT), with tabs, no quotes and LF after a row"
     )
 
 

@@ -13,6 +13,7 @@ def missing_ids(files: Sequence[KeyedFile], found: Sequence[Receipt]) -> str:
     lines = [
         f"{missing:,} of {counted(receipt.blobs['places'].rows, NOUNS[file.role])} "
         f"{'is' if missing == 1 else 'are'} missing from {file.path}"
+        + "".join(f", whose first id is {quoted(key)}" for key in receipt.facts["first_id"])
         for file, receipt in zip(files, found, strict=True)
         if (missing := receipt.facts["missing"])
     ]
