@@ -1,4 +1,4 @@
-"""`batchmill show`, `trace` and `verify`."""
+"""`batchmill show`, `trace`, `verify` and `export`."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ from rich import filesize
 
 import batchmill
 from batchmill.cache import checks
+from batchmill.cache.export import write_export
 from batchmill.cache.manifest import find_manifest, version_digest, version_files
 from batchmill.errors import CacheError, bullets
 from flows.console import print_table, printable
@@ -57,3 +58,8 @@ def verify(path: Path) -> None:
     if faults:
         raise CacheError(f"{path} is damaged:{bullets(faults)}")
     print(printable(f"{path} is sound: {filesize.decimal(size)} checked"))
+
+
+def export(path: Path, folder: Path, digest: str | None, overwrite: bool) -> None:
+    for file in write_export(path, folder, digest, overwrite):
+        print(printable(f"Wrote {file}"))

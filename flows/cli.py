@@ -108,6 +108,20 @@ def verify(cache: Path, /) -> None:
     cache_commands.verify(cache)
 
 
+@app.command
+def export(cache: Path, folder: Path, /, *, digest: Digest = None, overwrite: bool = False) -> None:
+    """Write the files that the kind's original loader reads. Example: `batchmill export caches/visdial data/visdial`
+
+    Args:
+        cache: The cache's folder.
+        folder: Where to write them; it is made if need be.
+        overwrite: Replace files of the same names.
+    """
+    from flows import cache_commands
+
+    cache_commands.export(cache, folder, digest, overwrite)
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         app(arguments)

@@ -24,6 +24,7 @@ BUNDLED = {
     "text": "batchmill.kinds.text.kind:KIND",
     "graph_qa": "batchmill.kinds.graph_qa.kind:KIND",
     "region_text": "batchmill.kinds.region_text.kind:KIND",
+    "visual_dialog": "batchmill.kinds.visual_dialog.kind:KIND",
 }
 
 
@@ -36,9 +37,10 @@ class Kind:
     collate: Callable[[Request], Batch]
     example: Path  # a folder with a recipe.toml
     encode: Callable[[Contents, Sequence[Mapping[str, Any]], torch.device], Batch] | None = None
-    decode: Callable[[Contents, Any, Batch | None], list[Any]] | None = None
+    decode: Callable[[Contents, Any, Batch | None], Any] | None = None
     padded: bool = False  # collation gets ragged columns as matrices, padded with zeros
     check_augment: Callable[[Contents, str, Any], None] | None = None  # refuses settings that a split cannot serve
+    export: Callable[[Contents], Mapping[str, Callable[[Path], None]]] | None = None  # file names, with their writers
 
 
 def _entries() -> dict[str, EntryPoint]:

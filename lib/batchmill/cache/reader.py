@@ -37,6 +37,10 @@ class Contents:
         self.manifest = manifest
         self._tables: dict[str, Table] = {}
 
+    def __reduce__(self) -> tuple[type[Contents], tuple[Path, Manifest]]:
+        """Another process maps the parts anew, and is not sent their data."""
+        return Contents, (self.folder, self.manifest)
+
     @cached_property
     def kind(self) -> Kind:
         try:
@@ -200,7 +204,7 @@ class Cache:
             raise InputError("`rows` should be a list of dicts or a DataFrame, with at least one row")
         return encode(self._contents, records, find_device(device))
 
-    def decode(self, output: Any, batch: Batch | None = None) -> list[Any]:
+    def decode(self, output: Any, batch: Batch | None = None) -> Any:
         """A model's output as labels, tags or answers, one for each sample. Some tasks need the model's `batch` too."""
         decode = self._contents.kind.decode
         if decode is None:

@@ -35,6 +35,10 @@ class Table:
         """All of one dense column, in a single copy."""
         return self._joined(name, self._tensors[name])
 
+    def mapped(self, name: str) -> list[Array]:
+        """A dense column where it is mapped, part by part and read-only."""
+        return self._tensors[name]
+
     def take(self, rows: Array, padded: bool = False) -> dict[str, Any]:
         """Every column, at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
         picks = _Picks(rows, self._starts)
@@ -53,7 +57,11 @@ class Table:
         return columns
 
     def views(self, name: str, rows: Array) -> list[Array]:
-        """Of a heavy ragged column, each row where it is mapped: read-only, for the caller to copy once."""
+        """Of a heavy column, each row where it is mapped: read-only, for the caller to copy once."""
+        if name in self._tensors:
+            parts = self._starts.searchsorted(rows, side="right") - 1
+            arrays = map(self._tensors[name].__getitem__, parts.tolist())
+            return list(map(getitem, arrays, (rows - self._starts[parts]).tolist()))
         picks, offsets = _Picks(rows, self._starts), f"{name}.offsets"
         bounds = self._joined(offsets, picks.entries(self._tensors[offsets], picks.bounds))
         return list(picks.runs(self._tensors[f"{name}.values"], bounds))

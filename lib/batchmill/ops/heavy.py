@@ -29,3 +29,19 @@ def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> t
     places = runs(torch.arange(len(rows), device=device) * length, lengths, len(values))
     out = torch.zeros(len(rows) * length, width, dtype=torch.float32, device=device)
     return out.index_copy_(0, places, values.float()).view(shape), lengths
+
+
+def stacked(rows: Sequence[Array], device: torch.device) -> Tensor:
+    """[B, ...] from B views of one shape."""
+    out = empty((len(rows), *rows[0].shape), getattr(torch, rows[0].dtype.name), torch.device("cpu"))
+    np.concatenate(rows, out=out.numpy().reshape(-1, *rows[0].shape[1:]))
+    return out.to(device)
+
+
+def widened(values: Array, device: torch.device) -> Tensor:
+    """Narrow integers, which may be a strided view, as a new int64 tensor. They travel narrow."""
+    if not shortcuts.numpy_serves(device):
+        return torch.from_numpy(values.copy()).to(device).long()
+    out = empty(values.shape, torch.int64, device)
+    np.copyto(out.numpy(), values)
+    return out

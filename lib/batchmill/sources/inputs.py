@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
@@ -35,6 +35,7 @@ class InputFile:
     path: Path
     digest: str
     size: int
+    times: Sequence[int] = ()  # of its last change, when the digest was taken
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
@@ -46,6 +47,11 @@ class InputFile:
 
     def read(self) -> bytes:
         return _read(self.path, 0, self.size, self.digest)
+
+    def check_untouched(self) -> None:
+        """For a shard that reads a slice, and cannot afford to hash the whole file again."""
+        if _stamp(self.path)[2:] != [self.size, *self.times]:
+            raise _changed(self.path)
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Inputs:
 
     def file(self, path: Path) -> InputFile:
         scan = self.scan(path, "whole", lambda: {"digest": digest_file(path), "size": path.stat().st_size})
-        return InputFile(path, scan["digest"], scan["size"])
+        return InputFile(path, scan["digest"], scan["size"], scan["times"])
 
     def spans(
         self,
@@ -119,7 +125,7 @@ class Inputs:
         started, stamp = time.time(), _stamp(path)
         note = self.memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
         if (known := recall(note)) and is_sound(known):
-            return known
+            return known | {"times": stamp[3:]}
         refuse_lfs_pointer(path)
         if (size := path.stat().st_size) > ANNOUNCED_BYTES:
             log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
@@ -128,7 +134,7 @@ class Inputs:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
             remember(note, found)
-        return found
+        return found | {"times": stamp[3:]}
 
 
 def _stamp(path: Path) -> list[int]:

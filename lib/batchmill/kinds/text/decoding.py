@@ -1,6 +1,6 @@
 """A model's output, back to labels, numbers, tags, answers or text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from batchmill.kinds.text.counting import PAD
 from batchmill.kinds.text.description import target_keys
 from batchmill.loading.request import Batch
 from batchmill.ops.masking import IGNORED
+from batchmill.ops.outputs import as_tensor, chosen_ids, named
 
 Info = Mapping[str, Any]
 
@@ -20,45 +21,21 @@ def decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
     info = contents.manifest.info
     task = info["task"]
     if task == "classification":
-        return _named(_ids(output, "[B]", len(info["labels"])), info["labels"])
+        return named(chosen_ids(output, "[B]", len(info["labels"])), info["labels"])
     if task == "regression":
-        numbers = _tensor(output)
+        numbers = as_tensor(output)
         return list(numbers.squeeze(1).tolist() if numbers.ndim == 2 else numbers.reshape(-1).tolist())
     if task == "lm":
-        ids = _ids(output, "[B, L]", None)
+        ids = chosen_ids(output, "[B, L]", None)
         return [contents.tokenizer.decode(row[row >= 0], skip_special_tokens=True) for row in ids]
     if batch is None:
         raise InputError(f"decoding {task} needs the batch that the model read: `cache.decode(output, batch)`")
     return _tags(output, batch, info) if task == "tagging" else _answers(output, batch)
 
 
-def _tensor(output: Any) -> Tensor:
-    try:
-        return torch.as_tensor(output, device="cpu").detach()
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"`output` should be a tensor, an array or a list, not {type(output).__name__}") from None
-
-
-def _ids(output: Any, shape: str, classes: int | None) -> Tensor:
-    """Ids of this shape, or scores with one more dimension."""
-    values, ndim = _tensor(output), shape.count(",") + 1
-    if values.is_floating_point() and values.ndim == ndim + 1 and classes in (None, values.shape[-1]):
-        return values.argmax(-1)
-    if values.is_floating_point() or values.ndim != ndim:
-        scores = f"{shape[:-1]}, {classes or 'V'}]"
-        raise InputError(f"`output` should be ids {shape} or scores {scores}, not {values.dtype} {list(values.shape)}")
-    return values.long()
-
-
-def _named(ids: Tensor, labels: Sequence[str]) -> list[str]:
-    if len(outside := ids[(ids < 0) | (ids >= len(labels))]):
-        raise InputError(f"`output` has the id {int(outside[0])}, and the labels go from 0 to {len(labels) - 1}")
-    return [labels[index] for index in ids.tolist()]
-
-
 def _tags(output: Any, batch: Batch, info: Info) -> list[list[str]]:
     """One tag for each word that the model saw."""
-    ids = _ids(output, "[B, L]", len(info["labels"]))
+    ids = chosen_ids(output, "[B, L]", len(info["labels"]))
     if "word_starts" in batch:
         tagged = batch["word_starts"].cpu()
     elif "input_ids" in batch:
@@ -70,7 +47,7 @@ def _tags(output: Any, batch: Batch, info: Info) -> list[list[str]]:
         real = (words != PAD) & (steps < batch[f"{name}.length"].cpu()[:, None] - wrap)
         tagged = (real.flip(1).cumsum(1).flip(1) > 0) & (steps >= wrap)  # up to the last word: fixed_length adds pads
     _check_shape(ids, tagged)
-    return [_named(row[wanted], info["labels"]) for row, wanted in zip(ids, tagged, strict=True)]
+    return [named(row[wanted], info["labels"]) for row, wanted in zip(ids, tagged, strict=True)]
 
 
 def _answers(output: Any, batch: Batch) -> list[str]:
@@ -78,7 +55,7 @@ def _answers(output: Any, batch: Batch) -> list[str]:
     if not isinstance(output, tuple | list) or len(output) != 2:
         raise InputError("`output` of mrc should be a pair: the scores of the start and of the end, each [B, L]")
     begins, ends = batch["passage.offsets"].cpu().unbind(2)
-    scores = [_tensor(side).double() for side in output]
+    scores = [as_tensor(side).double() for side in output]
     for side in scores:
         _check_shape(side, ends)
     if not ends.shape[1]:

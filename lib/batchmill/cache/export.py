@@ -1,0 +1,27 @@
+"""Writing a kind's export: all of its files, or none."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from batchmill.cache.checks import check
+from batchmill.cache.manifest import find_manifest
+from batchmill.cache.reader import Contents
+from batchmill.errors import InputError, bullets
+from batchmill.files import replacing
+
+
+def write_export(cache: Path, folder: Path, digest: str | None, overwrite: bool) -> list[Path]:
+    contents = Contents(cache, find_manifest(cache, digest))
+    if contents.kind.export is None:
+        raise InputError(f"a cache of kind `{contents.manifest.kind}` has no export")
+    check(cache, contents.manifest, everything=True)  # an export has no digests to show damage later
+    writers = {folder / name: write for name, write in contents.kind.export(contents).items()}
+    if folders := [str(path) for path in writers if path.is_dir() and not path.is_symlink()]:
+        raise InputError(f"the export never replaces a folder. Export elsewhere, or move:{bullets(folders)}")
+    if not overwrite and (present := [str(path) for path in writers if os.path.lexists(path)]):
+        raise InputError(f"the export would replace files. Export elsewhere, or pass `--overwrite`:{bullets(present)}")
+    with ExitStack() as renames:
+        for path, write in writers.items():
+            write(renames.enter_context(replacing(path)))
+    return list(writers)

@@ -1,0 +1,52 @@
+"""A split's final dialogs: each one's rows in the side tables, and its origins."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from batchmill.cache.columns import Ragged
+from batchmill.cache.origins import reject_columns
+from batchmill.kinds.visual_dialog.features import FeatureFile
+from batchmill.kinds.visual_dialog.pieces import image_label
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Blob, Output
+
+
+def link_shard(
+    out: Output,
+    *,
+    images: Blob,
+    used: Blob,
+    features: FeatureFile | None,
+    not_finite: Sequence[int],
+    dense_rows: Blob | None,
+    piece_sizes: Sequence[int],
+) -> Facts:
+    found = images.view()
+    spoiled = found["keep"] & np.isin(found["row"], not_finite)
+    rejects = [
+        (0, found["number"][i], image_label(found["image_id"][i]), _not_finite(features, found["row"][i]))
+        for i in np.flatnonzero(spoiled)
+        if features
+    ]
+    out.part("rejects", reject_columns(rejects))
+    keep = found["keep"] & ~spoiled
+    for number, own in enumerate(np.split(keep, np.cumsum(piece_sizes)[:-1])):
+        out.part(f"keep {number}", {"keep": own})
+
+    kept = np.flatnonzero(keep)
+    links, origins = {"image_id": found["image_id"][kept], "options": kept}, [found["number"][kept]]
+    if features:
+        links["features"] = used.view()["row"].searchsorted(found["row"][kept])
+        origins.append(found["row"][kept])
+    if dense_rows:
+        links["dense"] = dense_rows.view()["row"][kept]
+    out.part("links", links)
+    out.part("names", {"name": found["name"].take(kept)})
+    columns = {"source": np.tile(np.arange(len(origins)), len(kept)), "number": np.column_stack(origins).ravel()}
+    out.part("origins", {name: Ragged.from_lengths(own, [len(origins)] * len(kept)) for name, own in columns.items()})
+    return {"kept": len(kept)}
+
+
+def _not_finite(features: FeatureFile, row: int) -> str:
+    return f"`{features.table}` row {row} in {features.name} is not finite, or too large for float32"
