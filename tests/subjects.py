@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tests.graph_qa import subject as graph_qa
 from tests.region_text import subject as region_text
 from tests.text import subject as text
+from tests.visual_dialog import subject as visual_dialog
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Subject:
     write: Callable  # (folder) -> a recipe with the one split `train`, large enough for several tokenize shards
     edit: Callable  # (folder): change the text of one sample in the middle
     insert: Callable  # (folder): add one sample near the start
-    spoil: Callable  # (folder) -> the file and line of the one sample that it makes bad
+    spoil: Callable  # (folder) -> the file, and the line or other number, of the one sample that it makes bad
     augment: str  # an [augment] table unlike the defaults; empty if the kind draws nothing
     untouched_by_edit: tuple[str, ...]  # steps
     sample_of: Callable  # (batch, index) -> that sample's values, whatever else is in the batch
@@ -42,5 +43,14 @@ SUBJECTS = {
         "[augment]\ntextb_sample_mode = 2\n",
         ("features",),
         region_text.sample_of,
+    ),
+    "visual_dialog": Subject(
+        visual_dialog.write,
+        visual_dialog.edit,
+        visual_dialog.insert,
+        visual_dialog.spoil,
+        "",
+        ("features",),
+        visual_dialog.sample_of,
     ),
 }
