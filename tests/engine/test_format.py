@@ -1,4 +1,4 @@
-"""Caches written by a release open in every later one. `released/` has one for each format version."""
+"""Caches written by a release open in every later one. `released/` has one of each kind and format version."""
 
 import json
 import shutil
@@ -9,12 +9,17 @@ import pytest
 import batchmill
 from batchmill.cache.manifest import FORMAT_VERSION
 from batchmill.files import digest_bytes, seal, unseal
-from batchmill.registry import find_kind
+from batchmill.registry import BUNDLED, find_kind
 from tests.support import epoch
 
 RELEASED = Path(__file__).parent / "released"
 # Of an epoch's plain batches, and of its shuffled, augmented ones.
-FINGERPRINTS = {"v1": ["8d977b32b540671d4fa23c0e60c5b401", "f22a684bc0cf035cefeb46937414a48f"]}
+FINGERPRINTS = {
+    "graph_qa": ["8d977b32b540671d4fa23c0e60c5b401", "f22a684bc0cf035cefeb46937414a48f"],
+    "text": ["65b63afb877b06b09be51985da7093cc", "37b6502c8d1fdb604fd11e5003097274"],
+    "region_text": ["429868540327c6087a440d3c1b24c16a", "cc48d1f2478d0d55c7cd87c8ba68dad0"],
+    "visual_dialog": ["4a9481347c4fffc39a154f17abc100b3", "41f4b9aa909c90223d63ac390c03e552"],
+}
 
 
 def fingerprints(cache):
@@ -24,7 +29,7 @@ def fingerprints(cache):
 
 @pytest.fixture
 def cache(tmp_path):
-    return shutil.copytree(RELEASED / "v1", tmp_path / "graph_qa")
+    return shutil.copytree(RELEASED / "v1/graph_qa", tmp_path / "graph_qa")
 
 
 def rewrite_manifest(cache, change):
@@ -34,16 +39,21 @@ def rewrite_manifest(cache, change):
 
 
 @pytest.mark.parametrize("version", [f"v{number + 1}" for number in range(FORMAT_VERSION)])
-def test_a_released_cache_gives_the_batches_that_it_gave(version):
-    cache = batchmill.open(RELEASED / version, verify=True)
-    assert fingerprints(cache) == FINGERPRINTS[version]
+@pytest.mark.parametrize("kind", BUNDLED)
+def test_a_released_cache_gives_the_batches_that_it_gave(version, kind):
+    assert fingerprints(batchmill.open(RELEASED / version / kind, verify=True)) == FINGERPRINTS[kind]
+
+
+def test_a_released_cache_keeps_its_tokenizer_and_origins():
+    cache = batchmill.open(RELEASED / "v1/graph_qa")
     assert cache.tokenizer.decode(cache.batch("dev", [0])["input_ids"][0, 0, :3]) == "[CLS] where would"
     assert cache.trace("dev", 1)[0]["line"] == 2
 
 
-def test_the_example_still_builds_into_those_batches(tmp_path):
+@pytest.mark.parametrize("kind", BUNDLED)
+def test_the_example_still_builds_into_those_batches(tmp_path, kind):
     """If this fails, raise the version of the stage that changed, or stores will serve its old results."""
-    assert fingerprints(batchmill.build(find_kind("graph_qa").example, tmp_path)) == FINGERPRINTS["v1"]
+    assert fingerprints(batchmill.build(find_kind(kind).example, tmp_path)) == FINGERPRINTS[kind]
 
 
 def test_a_newer_format_is_neither_read_nor_overwritten(cache):
@@ -84,4 +94,4 @@ def test_a_store_that_cannot_be_linked_from_is_copied(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "hardlink_to", refuse)
     cache = batchmill.build(find_kind("graph_qa").example, tmp_path / "out", store=tmp_path / "store")
     shutil.rmtree(tmp_path / "store")
-    assert fingerprints(batchmill.open(cache.path, verify=True)) == FINGERPRINTS["v1"]
+    assert fingerprints(batchmill.open(cache.path, verify=True)) == FINGERPRINTS["graph_qa"]

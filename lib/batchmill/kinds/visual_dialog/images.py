@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -94,7 +93,7 @@ def _listed(params: InputFile, key: str) -> list[tuple[int, str]]:
 def _image(entry: object, place: str) -> tuple[int, str]:
     if not isinstance(entry, str) or _DIGITS.fullmatch(entry.strip()):
         return (image := whole(entry, place)), f"{image:012}.jpg"
-    digits = _DIGITS.findall(PurePosixPath(text(entry, place)).stem)
+    digits = _DIGITS.findall(text(entry, place).rpartition("/")[2].rsplit(".", 1)[0])
     return int(digits[-1]) if digits and len(digits[-1]) < 19 else -1, entry
 
 
