@@ -39,9 +39,9 @@ def quoted(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def bullets(lines: Sequence[str], total: int | None = None) -> str:
+def bullets(lines: Sequence[str], total: int | None = None, most: int = LISTED) -> str:
     """The first few lines, indented, and how many more there are."""
-    shown = list(lines[:LISTED])
+    shown = list(lines[:most])
     more = (total or len(lines)) - len(shown)
     return "".join(f"\n  {line}" for line in [*shown, *([f"... and {more:,} more"] if more else [])])
 

@@ -32,6 +32,12 @@ def input_path(value: object, info: ValidationInfo) -> Path:
     return beside_recipe(value, info)
 
 
+def _folder(name: str, info: ValidationInfo) -> str:
+    if not (folder := beside_recipe(name, info)).is_dir() and info.context:
+        raise ValueError(f"names {folder}, which is no folder")
+    return str(folder)
+
+
 def _plain_name(name: str) -> str:
     if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
         raise ValueError(f"is {quoted(name)}; it should have 1 to 200 bytes, no slash and no leading dot")
@@ -39,6 +45,7 @@ def _plain_name(name: str) -> str:
 
 
 InputPath = Annotated[Path, BeforeValidator(input_path)]
+Folder = Annotated[str, AfterValidator(_folder)]
 Name = Annotated[str, AfterValidator(_plain_name)]
 Share = Annotated[float, Field(ge=0, le=1)]
 

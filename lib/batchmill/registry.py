@@ -25,7 +25,10 @@ BUNDLED = {
     "graph_qa": "batchmill.kinds.graph_qa.kind:KIND",
     "region_text": "batchmill.kinds.region_text.kind:KIND",
     "visual_dialog": "batchmill.kinds.visual_dialog.kind:KIND",
+    "image_text": "batchmill.kinds.image_text.kind:KIND",
 }
+
+Exported = Mapping[str, Callable[[Path], None] | Path]  # by name: a file's writer, or the folder that a link leads to
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Kind:
     decode: Callable[[Contents, Any, Batch | None], Any] | None = None
     padded: bool = False  # collation gets ragged columns as matrices, padded with zeros
     check_augment: Callable[[Contents, str, Any], None] | None = None  # refuses settings that a split cannot serve
-    export: Callable[[Contents], Mapping[str, Callable[[Path], None]]] | None = None  # file names, with their writers
+    export: Callable[[Contents], Exported] | None = None
 
 
 def _entries() -> dict[str, EntryPoint]:

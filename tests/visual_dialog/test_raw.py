@@ -31,6 +31,7 @@ def test_json_as_other_tools_save_it(tmp_path, raw):
     for one in dialogs_of(raw):
         one.update(image_id=str(one["image_id"]), notes={"question": 5})
         one["dialog"][0].update(gt_index=float(one["dialog"][0]["gt_index"]), answer_options=[0.0, 1.0, "2"])
+        one["dialog"][1].update(question="0", answer=str(one["dialog"][1]["answer"]), answer_options=list("012"))
     text = json.dumps(raw["dialogs.json"], indent=1).replace('"answer"', '"Answer "').replace('"data"', '"DATA"')
     files = {"dialogs.json": text.replace("\n", "\r\n").encode("utf-8-sig")}
     assert plain_batch(tmp_path, files) == without("img_feat")

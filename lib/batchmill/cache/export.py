@@ -16,12 +16,19 @@ def write_export(cache: Path, folder: Path, digest: str | None, overwrite: bool)
     if contents.kind.export is None:
         raise InputError(f"a cache of kind `{contents.manifest.kind}` has no export")
     check(cache, contents.manifest, everything=True)  # an export has no digests to show damage later
-    writers = {folder / name: write for name, write in contents.kind.export(contents).items()}
+    writers = {
+        folder / name: write
+        for name, write in contents.kind.export(contents).items()
+        if not isinstance(write, Path) or os.path.realpath(folder / name) != os.path.realpath(write)
+    }
     if folders := [str(path) for path in writers if path.is_dir() and not path.is_symlink()]:
         raise InputError(f"the export never replaces a folder. Export elsewhere, or move:{bullets(folders)}")
     if not overwrite and (present := [str(path) for path in writers if os.path.lexists(path)]):
         raise InputError(f"the export would replace files. Export elsewhere, or pass `--overwrite`:{bullets(present)}")
     with ExitStack() as renames:
         for path, write in writers.items():
-            write(renames.enter_context(replacing(path)))
+            if isinstance(write, Path):
+                renames.enter_context(replacing(path, durable=False)).symlink_to(write)
+            else:
+                write(renames.enter_context(replacing(path)))
     return list(writers)

@@ -11,6 +11,8 @@ from batchmill.cache.columns import Array, Columns, Ragged, view_part
 from batchmill.cache.manifest import Located, Source
 from batchmill.cache.table import Table
 
+FOLDER = "folder"  # the unit of a source whose number n means the file in the part's column `name n`
+
 
 @dataclass(frozen=True)
 class Reject:
@@ -62,7 +64,9 @@ def trace(folder: Path, origins: Sequence[Located], position: int) -> list[dict[
     )
     sources = [located.sources[index] for index in indices]
     return [
-        {"file": source.file, source.unit: source.offset + int(number)}
+        {"file": str(Path(source.file, row[f"name {number}"][0]))}
+        if source.unit == FOLDER
+        else {"file": source.file, source.unit: source.offset + int(number)}
         for source, number in zip(sources, numbers, strict=True)
     ]
 

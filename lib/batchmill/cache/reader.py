@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from batchmill import hub_tokenizer
+from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.cache import origins
 from batchmill.cache.checks import check
 from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Manifest, Split, find_manifest
@@ -61,6 +61,8 @@ class Contents:
         return self.load_tokenizer()
 
     def load_tokenizer(self) -> Any:
+        if model := self.manifest.files.get(piece_tokenizer.MODEL_FILE):
+            return piece_tokenizer.PieceTokenizer((self.folder / model.path).read_bytes())
         config = self.manifest.files.get(hub_tokenizer.CONFIG_FILE)
         return hub_tokenizer.load_folder((self.folder / config.path).parent) if config else None
 
@@ -116,7 +118,7 @@ class Cache:
 
     @cached_property
     def tokenizer(self) -> Any:
-        """The Transformers tokenizer that made the ids, read from the cache itself; None if there was none."""
+        """The tokenizer that made the ids, read from the cache itself; None if there was none."""
         return self._contents.load_tokenizer()
 
     @cached_property

@@ -52,6 +52,15 @@ class Draws:
         edges = [round(RESOLUTION * sum(weights[:stop]) / sum(weights)) for stop in range(1, len(weights))]
         return torch.bucketize(self._halves(count), torch.tensor(edges, device=self.keys.device), right=True)
 
+    def uniform(self, count: int) -> Tensor:
+        """[rows, count] float64 between 0 and 1, and never either."""
+        return (self._halves(count).double() + 0.5) / RESOLUTION
+
+    def normal(self, count: int) -> Tensor:
+        """[rows, count] float64 from N(0, 1). Devices may differ in the last bits."""
+        normal: Tensor = torch.special.ndtri(self.uniform(count))
+        return normal
+
     def _halves(self, count: int) -> Tensor:
         """Uniform below 2**32, two from each hash."""
         return self.bits((count + 1) // 2).view(torch.uint32)[:, :count].long()

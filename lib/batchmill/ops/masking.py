@@ -90,9 +90,18 @@ def choose_spans(words: Words, share: float, draws: Draws) -> Tensor:
     return words.tokens_of(taken)
 
 
-def hide(ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws) -> tuple[Tensor, Tensor]:
+def choose_exactly(allowed: Tensor, counts: Tensor, draws: Draws) -> Tensor:
+    """`counts[r]` of the allowed tokens of row r, each such set being equally likely."""
+    ranks = draws.of("token order").bits(allowed.shape[1]).masked_fill_(~allowed, torch.iinfo(torch.int64).max)
+    firsts = torch.arange(allowed.shape[1], device=allowed.device) < counts[:, None]
+    return torch.zeros_like(allowed).scatter_(1, ranks.argsort(dim=1, stable=True), firsts)
+
+
+def hide(
+    ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
+) -> tuple[Tensor, Tensor]:
     """Inputs and labels for [rows, L] ids: a chosen token is masked (0.8), replaced at random (0.1) or kept (0.1)."""
     width = ids.shape[1]
     tenth = draws.of("fate").below(10, width)
-    replacement = torch.where(tenth == 8, draws.of("replacement").below(vocab_size, width), mask_id)
+    replacement = torch.where(tenth == 8, lowest + draws.of("replacement").below(vocab_size - lowest, width), mask_id)
     return torch.where(chosen & (tenth < 9), replacement, ids), torch.where(chosen, ids, IGNORED)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.metadata
 
+import numpy as np
 import orjson
 
 from batchmill.files import digest_bytes
@@ -31,6 +32,8 @@ def shard_key(stage: Stage, shard: Shard) -> str:
 def _content(value: object) -> object:
     if isinstance(value, Blob | InputFile | Span | Excerpt):
         return value.digest
+    if isinstance(value, np.ndarray):
+        return [value.dtype.str, value.shape, digest_bytes(value.tobytes())]
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     # Above all a bare path: it would key the location, and miss the content.

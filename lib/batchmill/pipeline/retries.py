@@ -6,6 +6,7 @@ from batchmill.errors import BatchmillError
 
 RETRY_DELAYS = [0.5, 2.0, 8.0]
 _LASTING = {errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.ENOTDIR, errno.EPERM, errno.EROFS}
+_LASTING |= {errno.ELOOP, errno.ENAMETOOLONG}
 
 
 def may_pass(error: BaseException) -> bool:

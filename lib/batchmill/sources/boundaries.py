@@ -1,6 +1,7 @@
 """Shard boundaries that follow content, so that an edit moves only the boundaries next to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -8,6 +9,8 @@ from xxhash import xxh3_64_intdigest
 from batchmill.cache.columns import Array
 
 LEAST, MOST = 0.25, 6  # a shard's size, in targets
+
+Item = TypeVar("Item")
 
 
 class Cutter:
@@ -28,6 +31,22 @@ class Cutter:
             self._filled = 0
             return True
         return False
+
+
+def cut_items(weighed: Iterable[tuple[Item, str, int]], target_bytes: int) -> Iterator[list[Item]]:
+    """From each item, the content that may end a shard with it, and its size."""
+    cutter, held = Cutter(target_bytes), []
+    for item, content, size in weighed:
+        held.append(item)
+        if cutter.ends_shard(content.encode(), size):
+            yield held
+            held = []
+    if held:
+        yield held
+
+
+def cut_texts(texts: Iterable[str], target_bytes: int) -> Iterator[list[str]]:
+    return cut_items(((text, text, len(text) + 8) for text in texts), target_bytes)
 
 
 def even_cuts(sizes: Array, hashes: Array, target_bytes: int) -> Iterator[slice]:

@@ -1,5 +1,6 @@
 """Files that hold one JSON document, and the values in them."""
 
+import codecs
 import json
 from collections.abc import Callable
 from typing import Any
@@ -17,11 +18,25 @@ def read_document(file: InputFile, object_hook: Callable[[dict[str, Any]], Any] 
         return json.loads(_text(file), object_hook=object_hook)
     except json.JSONDecodeError as error:
         fault = f"{error.msg}, line {error.lineno}, column {error.colno}"
-        raise InputError(f"{file.path} is not one valid JSON document ({fault}). Is it cut short?") from None
+        raise InputError(
+            f"{file.path} is not one valid JSON document ({fault}). Correct it, or fetch it again."
+        ) from None
     except UnicodeDecodeError:
         raise InputError(f"{file.path} is not UTF-8 text. Save it as JSON in UTF-8, uncompressed.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{file.path} is nested too deeply, or holds a number of thousands of digits") from None
+
+
+def holds_list(file: InputFile) -> bool:
+    """Told from its start, for a caller whose hook depends on it."""
+    with file.path.open("rb") as opened:
+        return opened.read(1 << 16).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+
+
+def listed_under(file: InputFile, record: object, key: str) -> list[Any]:
+    if not isinstance(record, dict) or not isinstance(entries := record.get(key), list):
+        raise InputError(f"{file.path} has no known layout: it needs a list `{key}`")
+    return entries
 
 
 def _text(file: InputFile) -> str:

@@ -110,6 +110,10 @@ class Inputs:
         scan = self.scan(path, repr(how), lambda: _cut_lines(path, *how))
         return [Span(path, *span) for span in scan["spans"]]
 
+    def record_folder(self, folder: InputFile) -> None:
+        """Many files that stand as one input in the lineage."""
+        self._scans[folder.path, "folder"] = {"digest": folder.digest, "size": folder.size}
+
     def used(self) -> list[InputFile]:
         files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in self._scans.items()}
         return [files[path] for path in sorted(files)]

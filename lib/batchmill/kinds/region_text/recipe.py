@@ -2,18 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import AfterValidator, Field
 
 from batchmill.hub_tokenizer import TokenizerName
-from batchmill.recipe import InputPath, Name, Recipe, Settings, Share, beside_recipe
+from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 
 MAX_WIDTH = 65_536
-
-
-def _folder(name: str, info: ValidationInfo) -> str:
-    if not (folder := beside_recipe(name, info)).is_dir() and info.context:
-        raise ValueError(f"names {folder}, which is no folder")
-    return str(folder)
 
 
 def _chunk_range(chunks: list[int]) -> list[int]:
@@ -26,7 +20,7 @@ def _chunk_range(chunks: list[int]) -> list[int]:
 
 class Split(Settings):
     yaml: InputPath = Field(description="The corpus YAML.")
-    data_dir: Annotated[str, AfterValidator(_folder)] | None = Field(None, description="Where feature paths start.")
+    data_dir: Folder | None = Field(None, description="Where feature paths start.")
     chunks: Annotated[list[int], AfterValidator(_chunk_range)] | None = Field(None, description="[start, end) to keep.")
 
 

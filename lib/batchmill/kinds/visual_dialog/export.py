@@ -1,7 +1,7 @@
 """The three files that visdial-rl reads, under the names that its flags default to."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from batchmill.cache.columns import Array, Columns
 from batchmill.cache.reader import Contents
 from batchmill.cache.table import Table
 from batchmill.kinds.visual_dialog.tables import TEXTS, Side, side_table
+from batchmill.registry import Exported
 
 SLICE_BYTES = 16 << 20
 
 
-def export_files(contents: Contents) -> dict[str, Callable[[Path], None]]:
+def export_files(contents: Contents) -> Exported:
     return {
         "chat_processed_data.h5": partial(_write_dialogs, contents),
         "chat_processed_params.json": partial(_write_params, contents),

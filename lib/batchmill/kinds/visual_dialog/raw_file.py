@@ -1,7 +1,7 @@
 """A raw JSON file, read once: its pools and dialogs become parts that later stages take shard by shard."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,15 +14,14 @@ from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
-from batchmill.sources.boundaries import Cutter
-from batchmill.sources.documents import plain_keys, read_document, text, whole
+from batchmill.sources.boundaries import cut_items, cut_texts
+from batchmill.sources.documents import holds_list, listed_under, plain_keys, read_document, text, whole
 from batchmill.sources.inputs import InputFile
 
 TEXT_PART_BYTES = 512 << 10
 DIALOG_PART_BYTES = 8 << 20
 ROUND_FIELDS = ("question", "answer", "gt_index", "option_count")
 NO_ROUND = (-1, -1, -1, 0)
-WERE_SPELLED = "WERE SPELLED"  # marks a round's options; the file's own keys are in lower case by then
 
 
 class Dialog(NamedTuple):
@@ -41,73 +40,61 @@ class _Spelled:
     answers: dict[str, int] = field(default_factory=dict)
 
     def compact(self, record: dict[str, Any]) -> dict[str, Any]:
-        """As Python objects, the options of v1.0 train alone would take 5 GB."""
         record = plain_keys(record)
-        key = "answer_options" if "answer_options" in record else "options"
-        if isinstance(options := record.get(key), list) and options:
-            if all(isinstance(record.get(name), str | None) for name in ("question", "answer")):
-                with suppress(BadRow):
-                    options = [self._number(self.answers, text(option, key)) for option in options]
-                    record[WERE_SPELLED] = True
-            with suppress(TypeError, OverflowError):
-                record[key] = array("i", options)
+        if isinstance(options := record.get(key := _options_key(record)), list):
+            with suppress(BadRow):
+                record[key] = array("i", [_number(self.answers, text(option, key)) for option in options])
         for name, pool in (("question", self.questions), ("answer", self.answers)):
             if isinstance(record.get(name), str):
                 with suppress(BadRow):
-                    self._number(pool, text(record[name], name))
+                    _number(pool, text(record[name], name))
         return record
 
-    @staticmethod
-    def _number(pool: dict[str, int], entry: str) -> int:
-        return pool.setdefault(entry, len(pool))
+
+def _number(pool: dict[str, int], entry: str) -> int:
+    return pool.setdefault(entry, len(pool))
+
+
+def _options_key(record: dict[str, Any]) -> str:
+    return "answer_options" if "answer_options" in record else "options"
+
+
+def _compact(record: dict[str, Any]) -> dict[str, Any]:
+    """As Python objects, the options of v1.0 train alone would take 5 GB."""
+    record = plain_keys(record)
+    if isinstance(options := record.get(key := _options_key(record)), list):
+        with suppress(TypeError, OverflowError):
+            record[key] = array("i", options)
+    return record
 
 
 def index_file(out: Output, *, file: InputFile) -> Facts:
-    spelled = _Spelled()
-    document = read_document(file, spelled.compact)
-    if isinstance(document, list):
+    spelled = _Spelled() if holds_list(file) else None
+    document = read_document(file, spelled.compact if spelled else _compact)
+    if spelled:
         header, records, pools = {"version": "0.5"}, document, [list(spelled.questions), list(spelled.answers)]
     elif isinstance(document, dict) and isinstance(data := document.get("data"), dict):
-        header, records = document, _listed(file, data, "dialogs")
+        header, records = document, listed_under(file, data, "dialogs")
         pools = [_pool(file, data, name) for name in ("questions", "answers")]
     else:
         raise InputError(f"{file.path} has no known layout: a list of dialogs (v0.5), or an object with `data`")
 
     questions = [f"{question}?" for question in pools[0]]
     for name, pool in (("questions", questions), ("answers", pools[1])):
-        for number, part in enumerate(_cut(((entry, entry, len(entry) + 8) for entry in pool), TEXT_PART_BYTES)):
+        for number, part in enumerate(cut_texts(pool, TEXT_PART_BYTES)):
             out.part(f"{name} {number}", {"text": strings(part)})
-    spellings = spelled if records is document else None
-    dialogs = (_dialog(record, len(questions), len(pools[1]), spellings) for record in records)
+    dialogs = (_dialog(record, len(questions), len(pools[1]), spelled) for record in records)
     weighed = ((one, str(one.image_id), one.options.nbytes + 8 * len(one.caption) + 200) for one in dialogs)
-    for number, piece in enumerate(_cut(weighed, DIALOG_PART_BYTES)):
+    for number, piece in enumerate(cut_items(weighed, DIALOG_PART_BYTES)):
         _write_dialogs(out, number, piece)
     return {key: str(header.get(key))[:20] for key in ("version", "split")}
 
 
-def _listed(file: InputFile, data: dict[str, Any], key: str) -> list[Any]:
-    if not isinstance(entries := data.get(key), list):
-        raise InputError(f"{file.path} has no known layout: its `data` needs a list `{key}`")
-    return entries
-
-
 def _pool(file: InputFile, data: dict[str, Any], key: str) -> list[str]:
     try:
-        return [text(entry, f"{key}[{place}]") for place, entry in enumerate(_listed(file, data, key))]
+        return [text(entry, f"{key}[{place}]") for place, entry in enumerate(listed_under(file, data, key))]
     except BadRow as error:
         raise InputError(f"{file.path}: {error}") from None
-
-
-def _cut(weighed: Iterable[tuple[Any, str, int]], target: int) -> Iterator[list[Any]]:
-    """From each item, the content that may end a part with it, and its size."""
-    cutter, held = Cutter(target), []
-    for item, content, size in weighed:
-        held.append(item)
-        if cutter.ends_shard(content.encode(), size):
-            yield held
-            held = []
-    if held:
-        yield held
 
 
 def _dialog(record: Any, questions: int, answers: int, spelled: _Spelled | None) -> Dialog:
@@ -147,9 +134,9 @@ def _round(record: Any, questions: int, answers: int, spelled: _Spelled | None) 
 
 
 def _options(record: dict[str, Any], answers: int, is_spelled: bool) -> Array:
-    if (given := record.get("answer_options", record.get("options"))) is None or given == []:
+    if (given := record.get(_options_key(record))) in (None, [], array("i")):
         return np.empty(0, np.int32)
-    if not isinstance(given, list | array) or (WERE_SPELLED in record) != is_spelled:
+    if not isinstance(given, array if is_spelled else list | array):
         raise BadRow(f"should have a list of options that are all {'text' if is_spelled else 'positions in `answers`'}")
     if len(given) > MAX_WIDTH:
         raise BadRow(f"has {len(given):,} options, and the limit is {MAX_WIDTH:,}")

@@ -1,0 +1,22 @@
+"""A model's output, back to answers, classes or captions."""
+
+from typing import Any
+
+from batchmill.cache.reader import Contents
+from batchmill.errors import InputError
+from batchmill.ops.outputs import chosen_ids, named
+
+
+def decode(contents: Contents, output: Any) -> list[str]:
+    info = contents.manifest.info
+    if labels := info.get("labels"):
+        return named(chosen_ids(output, "[B]", len(labels)), labels)
+    if info["task"] == "vqav2" or not contents.tokenizer:
+        lack = "`answer_vocab`" if info["task"] == "vqav2" else "`tokenizer`"
+        raise InputError(f"this cache cannot decode, as its recipe has no {lack}")
+    ids = chosen_ids(output, "[B, L]", info["vocab_size"])
+    shown = ((ids == info["eos_token_id"]).cumsum(1) == 0) & (ids >= 0)
+    return [
+        contents.tokenizer.decode(row[own].tolist(), skip_special_tokens=True)
+        for row, own in zip(ids, shown, strict=True)
+    ]

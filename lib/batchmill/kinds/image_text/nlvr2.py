@@ -1,0 +1,37 @@
+"""NLVR2's JSON Lines: a sentence about two images."""
+
+from collections.abc import Sequence
+
+from batchmill.errors import BadRow, quoted
+from batchmill.kinds.image_text.samples import Samples, filled
+from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.store import Output
+from batchmill.sources.documents import plain_keys, whole
+from batchmill.sources.inputs import InputFile
+from batchmill.sources.lines import decoded, json_object, numbered_lines
+
+LABELS = ["False", "True"]
+
+
+def index_nlvr2(out: Output, *, file: InputFile, split: str, folders: Sequence[str]) -> Facts:
+    """`folders` are those among the images. Without its own, a row's images lie in the images' folder itself."""
+    samples, present = Samples(), set(folders)
+    for number, line in numbered_lines(file.read()):
+        identifier = ""
+        try:
+            row = plain_keys(json_object(decoded(line)))
+            if not (stem := (identifier := filled(row.get("identifier"), "identifier")).rpartition("-")[0]):
+                raise BadRow("`identifier` should be like dev-850-0-0")
+            if row.get("directory") is not None and (folder := str(whole(row["directory"], "directory"))) in present:
+                stem = f"{folder}/{stem}"
+            if (label := str(row.get("label")).strip().capitalize()) not in LABELS:
+                raise BadRow(
+                    f"`label` is {quoted(row['label']) if 'label' in row else 'missing'}; it should be True or False"
+                )
+            values = {"text": filled(row.get("sentence"), "sentence"), "label": LABELS.index(label)}
+            images = {"image": f"{stem}-img0.png", "image2": f"{stem}-img1.png"}
+            samples.add(0, number, identifier, identifier=identifier, **images, **values)
+        except BadRow as error:
+            samples.reject(0, number, identifier, error)
+    samples.write(out, split)
+    return {}

@@ -1,0 +1,123 @@
+"""Image files to pixels, exactly as Pillow gives them."""
+
+import functools
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from batchmill.cache.columns import Array
+from batchmill.errors import BadRow
+from batchmill.sources.inputs import LFS_POINTER
+
+MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
+JPEG_FORMATS = ("JPEG", "MPO")
+
+_truncation_lock = threading.Lock()
+
+
+class Decoded(NamedTuple):
+    image: Image.Image
+    is_jpeg: bool
+    is_cut: bool
+    is_deep: bool  # over 8 bits a value, which Pillow clips
+
+
+@functools.cache
+def _formats() -> list[str]:
+    Image.preinit()  # puts the common ones first
+    Image.init()
+    return [name for name in Image.ID if name != "EPS"]  # which would run Ghostscript on the file
+
+
+def header(path: Path) -> tuple[int, int, bool]:
+    """Height, width and whether it is a JPEG; zeros where decoding will refuse it."""
+    try:
+        with Image.open(path, formats=_formats()) as image:
+            if image.height * image.width <= MAX_PIXELS:
+                return image.height, image.width, image.format in JPEG_FORMATS
+    except Exception:  # a damaged file raises almost anything
+        pass
+    return 0, 0, False
+
+
+def checked(data: bytes, exif: bool, allow_truncated: bool) -> Decoded:
+    try:
+        return _decoded(data, exif, False)
+    except BadRow as error:
+        if allow_truncated and "truncated" in str(error).lower():
+            return _decoded(data, exif, True)
+        raise
+
+
+def _decoded(data: bytes, exif: bool, cut_short: bool) -> Decoded:
+    try:
+        with _loading_truncated(cut_short), Image.open(io.BytesIO(data), formats=_formats()) as image:
+            if image.height * image.width > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return Decoded(_rgb(image, exif), image.format in JPEG_FORMATS, cut_short, image.mode[0] in "IF")
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise BadRow(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        what = "a Git LFS pointer, not the image" if data.startswith(LFS_POINTER) else "no image that Pillow knows"
+        raise BadRow(f"is {what if data else 'empty'}") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        if "truncated" in str(error).lower() and not cut_short:
+            raise BadRow("is truncated; `allow_truncated` would take it as far as it goes") from None
+        raise BadRow(f"cannot be decoded ({' '.join(str(error).split())[:100]})") from None
+
+
+@contextmanager
+def _loading_truncated(allowed: bool) -> Iterator[None]:
+    """Pillow has only a global for it, which the calling program may have set too."""
+    with _truncation_lock:
+        before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, allowed
+        try:
+            yield
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _rgb(image: Image.Image, exif: bool) -> Image.Image:
+    image.load()
+    if exif:
+        ImageOps.exif_transpose(image, in_place=True)
+    image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn of it
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def stored_image(data: Array, exif: bool) -> Image.Image:
+    """From bytes that a build has checked."""
+    return _rgb(Image.open(io.BytesIO(data.data), formats=("JPEG", "PNG")), exif)
+
+
+def shrunk_size(height: int, width: int, max_side: int | None) -> tuple[int, int]:
+    factor = min(1, max_side / max(height, width, 1)) if max_side else 1
+    return max(round(height * factor), 1), max(round(width * factor), 1)
+
+
+def short_side(side: int, crop_pct: float | None) -> int | None:
+    return int(side / crop_pct) if crop_pct else None
+
+
+def resized_size(image: Image.Image, short: int) -> tuple[int, int]:
+    width, height = (short * own // min(image.size) for own in image.size)
+    if width * height > MAX_PIXELS:
+        raise BadRow(f"is too narrow: resized to {width:,} by {height:,}, it passes the limit of {MAX_PIXELS:,} pixels")
+    return width, height
+
+
+def evaluation_view(image: Image.Image, side: int, short: int | None) -> Array:
+    """[3, S, S] uint8. With a short side to resize to, it is the centre; else the whole image, squeezed."""
+    image = image.resize(resized_size(image, short) if short else (side, side), Image.Resampling.BICUBIC)
+    if short:
+        left, top = (round((own - side) / 2) for own in image.size)
+        image = image.crop((left, top, left + side, top + side))
+    return np.stack([np.asarray(plane) for plane in image.split()])

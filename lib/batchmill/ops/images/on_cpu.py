@@ -1,0 +1,63 @@
+"""An image at a time, so that it stays in the processor's cache, by the fastest native call for each step."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from batchmill.cache.columns import Array
+from batchmill.ops.buffers import empty
+from batchmill.ops.images.choices import IDENTITY, Choices, Policy
+from batchmill.ops.images.operations import NEED_COUNTS, SMOOTHING, is_table, level_tables, warp_matrix
+
+CPU = torch.device("cpu")
+
+
+def normalised(images: Iterable[Any], count: int, side: int, scale: Array, shift: Array) -> Tensor:
+    """[B, 3, S, S] float32 from the three uint8 planes of each image."""
+    out = empty((count, 3, side, side), torch.float32, CPU)
+    tables = np.arange(256, dtype=np.float32) * scale[:, None] + shift[:, None]
+    for planes, targets in zip(images, out.numpy(), strict=True):
+        for plane, table, target in zip(planes, tables, targets, strict=True):
+            cv2.LUT(plane, table, target)
+    return out
+
+
+def augmented(crops: Iterable[Array], choices: Choices) -> Iterable[Any]:
+    """Planes, from each [height, width, 3] crop."""
+    for crop, flip, names, amounts in zip(crops, choices.flips, choices.operations, choices.amounts, strict=True):
+        # With the channels last, torch resizes uint8 in vector instructions.
+        pixels = torch.from_numpy(crop.copy())[None].permute(0, 3, 1, 2)
+        resized = torch.nn.functional.interpolate(pixels, (choices.side,) * 2, mode="bicubic", antialias=True)
+        image = np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
+        image = cv2.flip(image, 1) if flip else image
+        for name, amount in zip(names, amounts, strict=True):
+            if choices.policy and name != IDENTITY:
+                image = apply(name, image, float(amount), choices.policy)
+        yield cv2.split(image)
+
+
+def apply(operation: str, image: Array, amount: float, policy: Policy) -> Array:
+    if is_table(operation):
+        counts = _counts(image) if operation in NEED_COUNTS else None
+        tables = level_tables(operation, torch.tensor([amount], dtype=torch.float64, device=CPU), counts)
+        return cv2.LUT(image, np.ascontiguousarray(tables.numpy().transpose(2, 0, 1)))
+    if operation == "Color":
+        grey = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        return cv2.addWeighted(image, amount, grey, 1 - amount, 0)
+    if operation == "Sharpness":
+        smooth = cv2.filter2D(image, -1, SMOOTHING)
+        smooth[[0, -1]], smooth[:, [0, -1]] = image[[0, -1]], image[:, [0, -1]]
+        return cv2.addWeighted(image, amount, smooth, 1 - amount, 0)
+    matrix = warp_matrix(operation, amount, len(image))
+    matrix[:, 2] += (matrix[:, :2].sum(1) - 1) / 2  # OpenCV has (0, 0) in the middle of the first pixel
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if policy.is_bicubic else cv2.INTER_LINEAR)
+    return cv2.warpAffine(image, matrix, (len(image), len(image)), flags=flags, borderValue=policy.fill)
+
+
+def _counts(image: Array) -> Tensor:
+    counts = [cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel() for channel in range(3)]
+    return torch.from_numpy(np.array([counts], np.int64))

@@ -1,0 +1,89 @@
+"""Many small files, known by their digests. One note for each folder remembers them, and not one for each file."""
+
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from batchmill.errors import InputError, counted, log
+from batchmill.files import digest_file, digest_json, recall, remember
+from batchmill.pipeline.retries import may_pass
+from batchmill.sources.inputs import SCAN_VERSION, SETTLE_SECONDS, InputFile, Inputs
+
+READERS = 8  # threads; on a network share, waiting is most of the time
+ANNOUNCED_FILES = 20_000
+
+Describe = Callable[[Path], Sequence[Any]]
+
+
+class Scanned(NamedTuple):
+    digest: str
+    size: int
+    description: Sequence[Any]
+
+
+def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describe: Describe) -> list[Scanned | str]:
+    """For each name, what is known of that file, or why it cannot be read."""
+    by_folder: dict[str, list[int]] = defaultdict(list)
+    for index, name in enumerate(names):
+        by_folder[name[: name.rfind("/") + 1]].append(index)
+    if len(names) > ANNOUNCED_FILES:
+        log.warning("checking %s in %s; new and changed ones are read", counted(len(names), "file"), root)
+    found: list[Scanned | str] = [""] * len(names)
+    with ThreadPoolExecutor(READERS) as pool:
+        for folder, indices in by_folder.items():
+            own = [names[index][len(folder) :] for index in indices]
+            for index, one in zip(indices, _scan_folder(inputs, root / folder, own, describe, pool), strict=True):
+                found[index] = one
+    read = [(name, one) for name, one in zip(names, found, strict=True) if isinstance(one, Scanned)]
+    digest = digest_json([(name, one.digest) for name, one in read])
+    inputs.record_folder(InputFile(root, digest, sum(one.size for _, one in read)))
+    return found
+
+
+def _scan_folder(
+    inputs: Inputs, folder: Path, names: Sequence[str], describe: Describe, pool: ThreadPoolExecutor
+) -> list[Scanned | str]:
+    note = inputs.memory / f"{digest_json([SCAN_VERSION, describe.__qualname__, os.fsencode(folder).hex()])}.json"
+    known, learnt, started = (recall(note) or {}).get("files", {}), {}, time.time()
+
+    def scan(name: str, may_read: bool) -> Scanned | str | None:
+        try:
+            if not stat.S_ISREG((status := os.stat(f"{folder}/{name}")).st_mode):  # noqa: PTH116 (a third of the time)
+                return "is not a file"
+            stamp = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            if name in known and known[name][0] == stamp:
+                return Scanned(*known[name][1:])
+            if not may_read:
+                return None
+            scanned = Scanned(digest_file(folder / name), status.st_size, describe(folder / name))
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return "is missing"
+        except OSError as error:
+            if may_pass(error):
+                raise
+            return f"cannot be read ({error.strerror})"
+        if started - status.st_ctime > SETTLE_SECONDS:
+            learnt[name] = [stamp, *scanned]
+        return scanned
+
+    found = {name: scan(name, False) for name in names}
+    new = [name for name, one in found.items() if one is None]
+    found.update(zip(new, pool.map(scan, new, [True] * len(new)), strict=True))
+    if learnt:
+        remember(note, {"files": known | learnt})
+    return [found[name] or "" for name in names]
+
+
+def entries(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of its folders and of all else, each sorted by code point. Links are followed."""
+    with os.scandir(folder) as listing:
+        found = sorted((entry.name, entry.is_dir()) for entry in listing)
+    for name, _ in found:
+        if not name.isascii() and any("\ud800" <= letter <= "\udfff" for letter in name):
+            raise InputError(f"{folder} holds {name!a}, whose name is not UTF-8. Rename it.")
+    return [name for name, is_folder in found if is_folder], [name for name, is_folder in found if not is_folder]
