@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.graph_qa import subject as graph_qa
+from tests.image_text import subject as image_text
 from tests.region_text import subject as region_text
 from tests.text import subject as text
 from tests.visual_dialog import subject as visual_dialog
@@ -18,6 +19,7 @@ class Subject:
     augment: str  # an [augment] table unlike the defaults; empty if the kind draws nothing
     untouched_by_edit: tuple[str, ...]  # steps
     sample_of: Callable  # (batch, index) -> that sample's values, whatever else is in the batch
+    inexact: tuple[str, ...] = ()  # augmented keys that differ by device, within a tolerance that the kind tests
 
 
 # By kind, with a word after it where a kind has several.
@@ -52,5 +54,15 @@ SUBJECTS = {
         "",
         ("features",),
         visual_dialog.sample_of,
+    ),
+    "image_text": Subject(
+        image_text.write,
+        image_text.edit,
+        image_text.insert,
+        image_text.spoil,
+        "[augment]\nflip_prob = 1\n",
+        ("features",),
+        image_text.sample_of,
+        ("image",),
     ),
 }

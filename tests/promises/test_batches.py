@@ -71,11 +71,16 @@ def test_a_batch_belongs_to_the_caller(shared, augment, monkeypatch):
     assert epoch(cache, augment=augment) == expected
 
 
+def exact_keys(shared, augment, **options):
+    inexact = dict.fromkeys(shared.subject.inexact * augment)
+    return [batch | inexact for batch in epoch(shared.open(), augment=augment, shuffle=True, **options)]
+
+
 @both_ways
 def test_cpu_shortcuts_equal_the_gpus_code_path(shared, augment, torch_only):
-    expected = epoch(shared.open(), augment=augment, shuffle=True)
+    expected = exact_keys(shared, augment)
     torch_only()
-    assert epoch(shared.open(), augment=augment, shuffle=True) == expected
+    assert exact_keys(shared, augment) == expected
 
 
 @needs_cuda
@@ -83,7 +88,7 @@ def test_cpu_shortcuts_equal_the_gpus_code_path(shared, augment, torch_only):
 def test_a_gpu_gives_the_same_batches(shared, augment):
     batch = shared.open().batch("train", [0], augment=augment, device="cuda")
     assert all(value.is_cuda for value in batch.values() if isinstance(value, torch.Tensor))
-    assert epoch(shared.open(), augment=augment, device="cuda") == epoch(shared.open(), augment=augment)
+    assert exact_keys(shared, augment, device="cuda") == exact_keys(shared, augment)
 
 
 def test_the_manifest_describes_the_batch_keys(shared):

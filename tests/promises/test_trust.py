@@ -136,7 +136,7 @@ def test_of_several_builds_at_once_one_works(shared, tmp_path):
 def test_the_manifest_records_the_lineage(shared):
     lineage = find_manifest(shared.path).lineage
     inputs = {file.path for file in lineage.inputs}
-    assert {origin["file"] for origin in shared.open().trace("train", 5)} <= inputs
+    assert all(inputs & {own["file"], own["file"].rpartition("/")[0]} for own in shared.open().trace("train", 5))
     assert all(stage.shard_keys for stage in lineage.stages)
     assert lineage.stages[-1].step == "batch"
     assert {"batchmill", "torch"} <= set(lineage.libraries)

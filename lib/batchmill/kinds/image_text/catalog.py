@@ -34,7 +34,7 @@ class Catalog:
         names = {portion: _names(portion, results) for portion in portions if portion.split}
         self.rows: dict[Portion, Array] = {}  # [samples, images of a sample]
         distinct: dict[str, tuple[int, Path, Scanned]] = {}
-        for root in sorted({portion.images for portion in names}, key=lambda root: root.name):
+        for root in dict.fromkeys(portion.images for portion in names):
             own = [portion for portion in names if portion.images == root]
             listed = sorted({name for portion in own for column in names[portion] for name in column})
             row_of = {}

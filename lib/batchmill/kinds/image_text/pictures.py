@@ -1,5 +1,6 @@
 """Image files to pixels, exactly as Pillow gives them."""
 
+import errno
 import functools
 import io
 import threading
@@ -41,8 +42,9 @@ def header(path: Path) -> tuple[int, int, bool]:
         with Image.open(path, formats=_formats()) as image:
             if image.height * image.width <= MAX_PIXELS:
                 return image.height, image.width, image.format in JPEG_FORMATS
-    except Exception:  # a damaged file raises almost anything
-        pass
+    except Exception as error:  # a damaged file raises almost anything
+        if getattr(error, "errno", None) == errno.EIO:
+            raise
     return 0, 0, False
 
 

@@ -1,0 +1,66 @@
+"""The tasks that read a table of `image` and `text`."""
+
+import io
+
+import pandas
+import pytest
+from PIL import Image
+
+from tests.image_text import data
+from tests.image_text.test_images import turned
+from tests.image_text.test_tasks import export
+
+ROWS = [("b.jpg", "a red square"), ("sub/a.jpg", "the hexagon"), ("b.jpg", "the square is red")]
+PHOTOS = {"b.jpg": data.photo(1), "sub/a.jpg": turned()}
+
+
+def tables():
+    frame = pandas.DataFrame(ROWS, columns=["image", "text"])
+    frame.to_parquet(parquet := io.BytesIO())
+    return {
+        "t.csv": "\ufeffMy photos\r\n\r\nText;Image\r\n"
+        + "".join(f"{t};{i.replace('/', chr(92))} \r\n" for i, t in ROWS),
+        "t.tsv": frame.to_csv(sep="\t", index=False).replace("sub/", "./sub/"),
+        "t.jsonl": frame.to_json(orient="records", lines=True),
+        "t.parquet": parquet.getvalue(),
+    }
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.jsonl", "t.parquet"])
+def test_any_table_gives_upright_photos_with_their_captions(tmp_path, name):
+    cache = data.build(tmp_path, PHOTOS | {name: tables()[name]}, "retrieval", {"train": {"annotations": name}})
+    batch = data.tensors(cache)
+    assert (batch["image_id"].tolist(), cache.decode(batch["language_tokens"])) == ([0, 1, 0], [t for _, t in ROWS])
+    assert (data.levels(batch["image"])[1] == data.squeezed(data.opened(turned()).transpose(Image.ROTATE_270))).all()
+    assert '"train/sub/a.jpg"' in export(cache, tmp_path / "export")["coco_retrieval.train.jsonl"]
+
+
+def test_a_photos_captions_stay_on_one_side(tmp_path):
+    files = {f"images/{n}.jpg": data.photo(n) for n in range(40)}
+    files["t.jsonl"] = data.jsonl(*({"image": f"{n % 40}.jpg", "text": ["red", "green"]} for n in range(80)))
+    splits = {"val": {"from": "train", "fraction": 0.3}, "train": {"annotations": "t.jsonl", "images": "images"}}
+    cache = data.build(tmp_path, files, "captioning", splits)
+    batches = [data.whole(cache, split) for split in splits]
+    val, train = (
+        {cache.trace(s, n)[1]["file"] for n in range(len(b["image_id"]))} for s, b in zip(splits, batches, strict=True)
+    )
+    assert not val & train and len(val | train) == 40 and 5 < len(val) < 20
+    assert len(batches[0]["masked_tokens"]) == 4 * len(val)
+
+
+def test_only_train_needs_captions(tmp_path):
+    files = PHOTOS | {"new.csv": "image,caption\nb.jpg,a red square\n"}
+    cache = data.build(tmp_path, files, "captioning", {"test": {"annotations": "new.csv"}}, tokenizer=None)
+    assert list(data.whole(cache, "test")) == ["image", "image_id"] and "no column `text`" in data.notes(cache)
+    message = data.refusal(tmp_path, files, "captioning", {"train": {"annotations": "new.csv"}})
+    assert 'new.csv has no column `text`; it has "image", "caption"' in message
+
+
+@pytest.mark.parametrize(
+    ("row", "phrase"),
+    [("b.jpg,", "`text` is empty"), (",red", "`image` is empty"), ("sub,red", "sub is not a file"), ("b.jpg,a,b", "3")],
+)
+def test_a_bad_row(tmp_path, row, phrase):
+    files = PHOTOS | {"t.csv": f"image,text\nb.jpg,red\n{row}\n"}
+    message = data.refusal(tmp_path, files, "retrieval", {"train": {"annotations": "t.csv"}})
+    assert phrase in message.partition("t.csv, line 3")[2].splitlines()[0]
