@@ -56,6 +56,13 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
+class Freeze(Settings):
+    split: str = Field("train", description="The split whose batches are written.")
+    batch_size: int = Field(ge=1, lt=2**31, description="Samples in a batch; an epoch's last may have fewer.")
+    epochs: int = Field(1, ge=1, le=10_000, description="Raising it builds only the new ones.")
+    seed: int = Field(0, ge=0, lt=2**63, description="The loader's seed.")
+
+
 class Recipe(Settings):
     """A kind adds its own keys and `splits`, and narrows `augment`."""
 
@@ -63,6 +70,7 @@ class Recipe(Settings):
     name: Name = Field(description="The cache's folder name.")
     max_bad_rows: Share = Field(0.0, description="The share of a split that may be left out.")
     augment: Settings = Settings()
+    freeze: Freeze | None = Field(None, description="Also write finished, shuffled, augmented batches.")
 
 
 def load_recipe(path: Path) -> Recipe:

@@ -13,6 +13,7 @@ from batchmill.errors import InputError, quoted, suggest
 if TYPE_CHECKING:
     import torch
 
+    from batchmill.cache.columns import Array
     from batchmill.cache.reader import Contents
     from batchmill.loading.request import Batch, Request
     from batchmill.pipeline.stage import Plan
@@ -43,6 +44,7 @@ class Kind:
     decode: Callable[[Contents, Any, Batch | None], Any] | None = None
     padded: bool = False  # collation gets ragged columns as matrices, padded with zeros
     check_augment: Callable[[Contents, str, Any], None] | None = None  # refuses settings that a split cannot serve
+    lengths: Callable[[Contents, str, Array], Array | None] | None = None  # of these samples, to bucket by
     export: Callable[[Contents], Exported] | None = None
 
 

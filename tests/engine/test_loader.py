@@ -64,7 +64,7 @@ def test_the_rank_comes_from_torch_distributed_before_the_environment(cache, mon
     ("options", "message"),
     [
         ({"split": "val"}, 'no split "val"; it has dev'),
-        ({"batch_size": 0}, "`batch_size` should be a whole number of at least 1, not 0"),
+        ({"batch_size": 0}, "`batch_size` should be a whole number from 1 to .*, not 0"),
         ({"batch_size": 2.5}, "`batch_size` should be a whole number"),
         ({"batch_size": 24, "drop_last": True}, "leaves no batch.*from 1 to 23"),
         ({"rank": 2, "world_size": 2}, "`rank` should be a whole number from 0 to 1"),

@@ -7,6 +7,7 @@ from batchmill.cache.manifest import find_manifest
 from tests.support import epoch, needs_cuda, plain
 
 both_ways = pytest.mark.parametrize("augment", [False, True])
+each_route = pytest.mark.parametrize("budget", [0, 1 << 30], ids=["streamed", "resident"])
 
 
 def samples(shared, loader, size):
@@ -61,7 +62,7 @@ def test_a_batch_belongs_to_the_caller(shared, augment, monkeypatch):
     monkeypatch.setattr("batchmill.ops.buffers.SMALLEST", 1)
     cache = shared.open()
     expected = epoch(cache, augment=augment)
-    held = list(cache.loader("train", 64, augment=augment))
+    held = list(cache.loader("train", 64, augment=augment, threads=2))
     for batch, wanted in zip(held, expected, strict=True):
         for key, value in batch.items():
             assert plain({key: value})[key] == wanted[key]  # nor is it another key's memory
@@ -77,18 +78,50 @@ def exact_keys(shared, augment, **options):
 
 
 @both_ways
-def test_cpu_shortcuts_equal_the_gpus_code_path(shared, augment, torch_only):
+@each_route
+def test_cpu_shortcuts_equal_the_gpus_code_path(shared, augment, budget, torch_only):
     expected = exact_keys(shared, augment)
     torch_only()
-    assert exact_keys(shared, augment) == expected
+    assert exact_keys(shared, augment, device_budget=budget) == expected
+
+
+def test_the_tables_on_a_device_keep_within_the_budget(shared):
+    def sizes(budget):
+        list(loader := shared.open().loader("train", 64, device_budget=budget))
+        residents = filter(None, loader._collator.feed._residents.values())
+        return sum(tensor.nbytes for resident in residents for tensor in resident._tensors.values())
+
+    assert sizes(0) == 0 < (needed := sizes(1 << 30)) == sizes(needed) > sizes(needed - 1)
+
+
+@both_ways
+@each_route
+def test_collation_neither_waits_for_its_device_nor_mixes_in_host_tensors(shared, augment, budget, monkeypatch):
+    """A `meta` tensor has no values to wait for, and refuses to meet a CPU's."""
+    cache = shared.open()
+    if (kind := find_manifest(shared.path).kind, augment) == ("graph_qa", True) or cache.info.get("unit"):
+        pytest.skip(f"some shapes of {kind} follow from values")
+    expected = cache.batch("train", range(9), augment=augment)
+    monkeypatch.setattr("batchmill.loading.request.find_device", torch.device)
+    batch = next(iter(cache.loader("train", 9, augment=augment, device="meta", device_budget=budget)))
+    for key, value in expected.items():
+        assert isinstance(value, list) or (batch[key].is_meta, batch[key].shape) == (True, value.shape)
+
+
+def test_threads_change_no_batch(shared):
+    assert epoch(shared.open(), augment=True, threads=3) == epoch(shared.open(), augment=True)
 
 
 @needs_cuda
 @both_ways
-def test_a_gpu_gives_the_same_batches(shared, augment):
+@each_route
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_gpu_gives_the_same_batches(shared, augment, budget, threads):
     batch = shared.open().batch("train", [0], augment=augment, device="cuda")
     assert all(value.is_cuda for value in batch.values() if isinstance(value, torch.Tensor))
-    assert exact_keys(shared, augment, device="cuda") == exact_keys(shared, augment)
+    assert exact_keys(shared, augment, device="cuda", device_budget=budget, threads=threads) == exact_keys(
+        shared, augment
+    )
 
 
 def test_the_manifest_describes_the_batch_keys(shared):

@@ -104,20 +104,23 @@ def narrow(values: Array) -> Array:
 
 
 def serialize(columns: Columns) -> tuple[list[memoryview], int]:
-    """A part's bytes, in pieces, and its number of rows.
-
-    The safetensors package is not used: it copies all data twice, and digests need bytes that no upgrade changes.
-    """
+    """A part's bytes, in pieces, and its number of rows."""
     (rows,) = {len(column) for column in columns.values()}
-    header, pieces, filled = {}, [], 0
+    return serialize_tensors(_tensors(columns), {}), rows
+
+
+def serialize_tensors(tensors: Iterable[tuple[str, Array]], metadata: Mapping[str, str]) -> list[memoryview]:
+    """The safetensors package is not used: it copies all data twice, and digests need bytes that no upgrade changes."""
+    header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    pieces, filled = [], 0
     # Widest first, which keeps every tensor aligned.
-    for name, array in sorted(_tensors(columns), key=lambda tensor: (-tensor[1].itemsize, tensor[0])):
+    for name, array in sorted(tensors, key=lambda tensor: (-tensor[1].itemsize, tensor[0])):
         extent = [filled, filled := filled + array.nbytes]
         header[name] = {"dtype": _TYPE_NAMES[array.dtype], "shape": array.shape, "data_offsets": extent}
         pieces.append(array.ravel().view(np.uint8).data)
     text = orjson.dumps(header)
     text += b" " * (-len(text) % 8)
-    return [memoryview(len(text).to_bytes(8, "little") + text), *pieces], rows
+    return [memoryview(len(text).to_bytes(8, "little") + text), *pieces]
 
 
 def _tensors(columns: Columns) -> Iterable[tuple[str, Array]]:

@@ -94,6 +94,7 @@ class Manifest(Entry):
     splits: dict[str, Split]
     tables: dict[str, list[Stored]]
     files: dict[str, Stored]
+    frozen: list[list[Stored]] = []  # by epoch; `rows` counts a file's batches
     notes: list[str]
     lineage: Lineage
 
@@ -102,7 +103,7 @@ class Manifest(Entry):
         return list({file.path: file for file in self._mentioned()}.values())
 
     def _mentioned(self) -> Iterator[Stored]:
-        for parts in self.tables.values():
+        for parts in (*self.tables.values(), *self.frozen):
             yield from parts
         yield from self.files.values()
         for split in self.splits.values():

@@ -13,7 +13,7 @@ import orjson
 from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.cache import origins
 from batchmill.cache.checks import check
-from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Manifest, Split, find_manifest
+from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Manifest, Split, Stored, find_manifest
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError, InputError, quoted
 from batchmill.loading.arguments import sample_positions
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import torch
 
     from batchmill.cache.columns import Array
+    from batchmill.loading.dataset import Dataset
     from batchmill.loading.loader import Loader
     from batchmill.loading.request import Batch, Collator
 
@@ -37,9 +38,12 @@ class Contents:
         self.manifest = manifest
         self._tables: dict[str, Table] = {}
 
-    def __reduce__(self) -> tuple[type[Contents], tuple[Path, Manifest]]:
-        """Another process maps the parts anew, and is not sent their data."""
-        return Contents, (self.folder, self.manifest)
+    def __reduce__(self) -> tuple[Any, tuple[Path, str]]:
+        """Another process opens this version anew, and is not sent its data."""
+        return _opened, (self.folder, self.manifest.digest)
+
+    def path_of(self, file: Stored) -> Path:
+        return self.folder / file.path
 
     @cached_property
     def kind(self) -> Kind:
@@ -82,18 +86,24 @@ class Contents:
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
-            self._tables[name] = Table([(self.folder / part.path, part.rows) for part in self.manifest.tables[name]])
+            self._tables[name] = Table([(self.path_of(part), part.rows) for part in self.manifest.tables[name]])
         return self._tables[name]
+
+
+def _opened(folder: Path, digest: str | None, verify: bool = False) -> Contents:
+    manifest = find_manifest(folder, digest)
+    check(folder, manifest, everything=verify)
+    return Contents(folder, manifest)
 
 
 class Cache:
     """One version of a cache, from `batchmill.open` or `batchmill.build`. Later builds do not change it."""
 
     def __init__(self, path: Path, digest: str | None, verify: bool) -> None:
-        folder = path.absolute()
-        manifest = find_manifest(folder, digest)
-        check(folder, manifest, everything=verify)
-        self._contents = Contents(folder, manifest)
+        self._contents = _opened(path.absolute(), digest, verify)
+
+    def __reduce__(self) -> tuple[type[Cache], tuple[Path, str, bool]]:
+        return Cache, (self.path, self.digest, False)
 
     def __repr__(self) -> str:
         return f"<batchmill cache {self.path}, splits {', '.join(self.splits)}, digest {self.digest}>"
@@ -169,14 +179,35 @@ class Cache:
         augment: bool | Mapping[str, Any] = False,
         seed: int = 0,
         drop_last: bool = False,
+        pad: bool = True,
+        bucket: bool = False,
         device: str | torch.device = "cpu",
         rank: int | None = None,
         world_size: int | None = None,
+        threads: int | None = None,
+        device_budget: int | None = None,
     ) -> Loader:
         """This rank's batches of one epoch. `augment` may be a dict that overrides keys of the recipe's [augment]."""
         from batchmill.loading.loader import Loader
 
-        return Loader(self._collator(split, augment, seed, device), batch_size, shuffle, drop_last, rank, world_size)
+        return Loader(
+            self._collator(split, augment, seed, device, device_budget),
+            batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            pad=pad,
+            bucket=bucket,
+            rank=rank,
+            world_size=world_size,
+            threads=threads,
+        )
+
+    def dataset(self, split: str, *, augment: bool | Mapping[str, Any] = False, seed: int = 0) -> Dataset:
+        """For torch's `DataLoader`, Lightning and the Transformers `Trainer`. It has `collate` and `set_epoch`."""
+        from batchmill.loading.dataset import Dataset
+
+        collator = self._collator(split, augment, seed, "cpu")
+        return Dataset(collator, draws=bool(collator.augment and dict(collator.augment)))
 
     def batch(
         self,
@@ -213,7 +244,9 @@ class Cache:
             raise InputError(f"a cache of kind `{self._contents.manifest.kind}` has nothing to decode")
         return decode(self._contents, output, batch)
 
-    def _collator(self, split: str, augment: object, seed: int, device: str | torch.device) -> Collator:
+    def _collator(
+        self, split: str, augment: object, seed: int, device: str | torch.device, budget: int | None = 0
+    ) -> Collator:
         from batchmill.loading.request import Collator
 
-        return Collator(self._contents, split, augment, seed, device)
+        return Collator(self._contents, split, augment, seed, device, budget)

@@ -24,6 +24,7 @@ class Table:
         self._tensors = {name: [part[name] for part in mapped] for name in mapped[0]}
         self._dtypes = {name: np.result_type(*{a.dtype for a in arrays}) for name, arrays in self._tensors.items()}
         self.nbytes = sum(array.nbytes for part in mapped for array in part.values())
+        self.ragged = [name.removesuffix(".values") for name in self._tensors if name.endswith(".values")]
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -35,8 +36,27 @@ class Table:
         """All of one dense column, in a single copy."""
         return self._joined(name, self._tensors[name])
 
+    def numeric(self) -> dict[str, np.dtype[Any]]:
+        """The tensors of dense columns and the values of ragged ones, each with a type that holds all its parts."""
+        return {name: dtype for name, dtype in self._dtypes.items() if not name.endswith((".offsets", ".utf8"))}
+
+    @property
+    def joined_bytes(self) -> int:
+        return sum(dtype.itemsize * part.size for name, dtype in self.numeric().items() for part in self._tensors[name])
+
+    def extents(self, name: str, rows: Array) -> tuple[Array, Array]:
+        """Where these rows of a ragged column start among the values of all parts, and their lengths."""
+        picks = _Picks(rows, self._starts)
+        starts, stops = self._bounds(name, picks)[picks.rank].T
+        firsts = np.cumsum([0, *map(len, self._tensors[f"{name}.values"])])
+        return starts + firsts[picks.part_of_row], stops - starts
+
+    def take_strings(self, rows: Array) -> dict[str, Any]:
+        names = [tensor.removesuffix(".utf8") for tensor in self._tensors if tensor.endswith(".utf8")]
+        return {name: self._strings(name, _Picks(rows, self._starts)) for name in names}
+
     def mapped(self, name: str) -> list[Array]:
-        """A dense column where it is mapped, part by part and read-only."""
+        """A tensor where it is mapped, part by part and read-only."""
         return self._tensors[name]
 
     def take(self, rows: Array, padded: bool = False) -> dict[str, Any]:
@@ -47,13 +67,10 @@ class Table:
             name, _, form = tensor.rpartition(".")
             if form not in ("offsets", "values", "utf8"):
                 columns[tensor] = self._joined(tensor, picks.entries(arrays, picks.local)).take(picks.rank, axis=0)
-            elif form != "offsets":
-                offsets = f"{name}.offsets"
-                bounds = self._joined(offsets, picks.entries(self._tensors[offsets], picks.bounds))
-                if form == "utf8":
-                    columns[name] = list(map(bytes.decode, map(np.ndarray.tobytes, picks.runs(arrays, bounds))))
-                else:
-                    columns[name] = self._ragged(tensor, picks, bounds, padded)
+            elif form == "utf8":
+                columns[name] = self._strings(name, picks)
+            elif form == "values":
+                columns[name] = self._ragged(tensor, picks, self._bounds(name, picks), padded)
         return columns
 
     def views(self, name: str, rows: Array) -> list[Array]:
@@ -62,9 +79,15 @@ class Table:
             parts = self._starts.searchsorted(rows, side="right") - 1
             arrays = map(self._tensors[name].__getitem__, parts.tolist())
             return list(map(getitem, arrays, (rows - self._starts[parts]).tolist()))
-        picks, offsets = _Picks(rows, self._starts), f"{name}.offsets"
-        bounds = self._joined(offsets, picks.entries(self._tensors[offsets], picks.bounds))
-        return list(picks.runs(self._tensors[f"{name}.values"], bounds))
+        picks = _Picks(rows, self._starts)
+        return list(picks.runs(self._tensors[f"{name}.values"], self._bounds(name, picks)))
+
+    def _bounds(self, name: str, picks: "_Picks") -> Array:
+        return self._joined(offsets := f"{name}.offsets", picks.entries(self._tensors[offsets], picks.bounds))
+
+    def _strings(self, name: str, picks: "_Picks") -> list[str]:
+        encoded = picks.runs(self._tensors[f"{name}.utf8"], self._bounds(name, picks))
+        return list(map(bytes.decode, map(np.ndarray.tobytes, encoded)))
 
     def _ragged(self, tensor: str, picks: "_Picks", bounds: Array, padded: bool) -> Ragged | Padded:
         arrays, lengths = self._tensors[tensor], bounds[:, 1] - bounds[:, 0]
@@ -89,7 +112,7 @@ class _Picks:
         firsts = (counts.cumsum() - counts)[touched]
         groups = list(map(slice, firsts.tolist(), [*firsts[1:].tolist(), None]))
         local = (rows - part_starts[parts])[order]
-        self._part_of_row, self._touched = parts, touched.tolist() or [0]
+        self.part_of_row, self._touched = parts, touched.tolist() or [0]
         self.local = list(map(local.__getitem__, groups or [slice(0)]))
         self.bounds = list(map((local[:, None] + [0, 1]).__getitem__, groups or [slice(0)]))
         self._groups = groups
@@ -107,4 +130,4 @@ class _Picks:
     def runs(self, arrays: list[Array], bounds: Array) -> Iterator[Array]:
         """A view for each row, in the order asked for, from its bounds in grouped order."""
         slices = map(slice, *bounds[self.rank].T.tolist())
-        return map(getitem, map(arrays.__getitem__, self._part_of_row.tolist()), slices)  # type: ignore[arg-type]
+        return map(getitem, map(arrays.__getitem__, self.part_of_row.tolist()), slices)  # type: ignore[arg-type]

@@ -22,6 +22,12 @@ def whole_number(name: str, value: object, low: int, high: int | None = None) ->
     raise InputError(f"`{name}` should be a whole number {allowed}, not {quoted(value)}")
 
 
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, np.bool_ | numbers.Integral) or value not in (0, 1):
+        raise InputError(f"`{name}` should be True or False, not {quoted(value)}")
+    return bool(value)
+
+
 def sample_positions(positions: Any, split: str, samples: int) -> Array:
     listed = positions.tolist() if hasattr(positions, "tolist") else positions
     array = np.array(list(listed) if isinstance(listed, Iterable) else [])

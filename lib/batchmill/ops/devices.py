@@ -10,7 +10,9 @@ from torch import Tensor
 from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
 from batchmill.cache.padding import Padded
 from batchmill.errors import InputError, quoted
-from batchmill.ops import shortcuts
+from batchmill.ops import buffers, shortcuts
+
+HOST = torch.device("cpu")
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -44,8 +46,22 @@ def _moved(array: Array, device: torch.device) -> Tensor:
     widen = array.dtype.kind == "u" and array.itemsize > 1  # torch can copy these types, and do little else with them
     if shortcuts.numpy_serves(device):
         return torch.from_numpy(array.astype(np.int64) if widen else array)
-    tensor = torch.from_numpy(array).to(device)
-    return tensor.long() if widen else tensor
+    return send(array, device).long() if widen else send(array, device)
+
+
+def staging(shape: tuple[int, ...], dtype: np.dtype[Any], device: torch.device) -> Tensor:
+    """Host memory to fill, and send without waiting. For a GPU it is pinned, and torch reuses it once it is sent."""
+    if device.type == "cuda":
+        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=HOST, pin_memory=True)
+    return buffers.empty(shape, getattr(torch, dtype.name), HOST)
+
+
+def send(array: Array, device: torch.device) -> Tensor:
+    """A contiguous copy on the device."""
+    if shortcuts.numpy_serves(device):
+        return torch.from_numpy(array.copy())
+    (staged := staging(array.shape, array.dtype, device)).numpy()[...] = array
+    return staged.to(device, non_blocking=True)
 
 
 def to_host(tensors: Mapping[str, Any]) -> Columns:

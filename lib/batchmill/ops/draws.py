@@ -5,9 +5,11 @@ Only integer arithmetic is used, so a CPU and a GPU draw the same.
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.ops.devices import send
 from batchmill.ops.mixing import GOLDEN_STEP, key_of, mix
 
 RESOLUTION = 1 << 32
@@ -50,7 +52,7 @@ class Draws:
     def choice(self, weights: list[float], count: int) -> Tensor:
         """[rows, count] indices into `weights`, each with a chance in proportion to its weight."""
         edges = [round(RESOLUTION * sum(weights[:stop]) / sum(weights)) for stop in range(1, len(weights))]
-        return torch.bucketize(self._halves(count), torch.tensor(edges, device=self.keys.device), right=True)
+        return torch.bucketize(self._halves(count), send(np.array(edges, np.int64), self.keys.device), right=True)
 
     def uniform(self, count: int) -> Tensor:
         """[rows, count] float64 between 0 and 1, and never either."""

@@ -8,40 +8,49 @@ import torch
 from torch import Tensor
 
 from batchmill.cache.columns import Array
-from batchmill.ops import shortcuts
+from batchmill.ops import buffers, shortcuts
 from batchmill.ops.buffers import empty
+from batchmill.ops.devices import send, staging
 from batchmill.ops.ragged import runs
 
 
 def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """[B, length, D] float32 from B views of [n, D] floats, with zeros after each; and each n."""
     counts, (_, width) = np.fromiter(map(len, rows), np.int64), rows[0].shape
-    shape, stored = (len(rows), length, width), getattr(torch, rows[0].dtype.name)
-    lengths = torch.from_numpy(counts).to(device)
-    if shortcuts.numpy_serves(device):
-        zeros = np.zeros((length - counts.min(), width), rows[0].dtype)
-        padding = map(zeros.__getitem__, map(slice, (length - counts).tolist()))
-        pieces, out = list(chain.from_iterable(zip(rows, padding, strict=True))), empty(shape, stored, device)
-        np.concatenate(pieces, out=out.numpy().reshape(len(rows) * length, width))
-        return out if stored == torch.float32 else empty(shape, torch.float32, device).copy_(out), lengths
-    # The rows travel as they are stored, and are padded and widened on the device.
-    values = torch.from_numpy(np.concatenate(rows)).to(device)
-    places = runs(torch.arange(len(rows), device=device) * length, lengths, len(values))
-    out = torch.zeros(len(rows) * length, width, dtype=torch.float32, device=device)
-    return out.index_copy_(0, places, values.float()).view(shape), lengths
+    if not shortcuts.numpy_serves(device):
+        # The rows travel as they are stored, and are padded and widened on the device.
+        values = staging((int(counts.sum()), width), rows[0].dtype, device)
+        np.concatenate(rows, out=values.numpy())
+        return spread_out(values.to(device, non_blocking=True), send(counts, device), length)
+    zeros = np.zeros((length - counts.min(), width), rows[0].dtype)
+    padding = map(zeros.__getitem__, map(slice, (length - counts).tolist()))
+    out = staging(shape := (len(rows), length, width), rows[0].dtype, device)
+    np.concatenate(list(chain.from_iterable(zip(rows, padding, strict=True))), out=out.flatten(0, 1).numpy())
+    return out if out.dtype == torch.float32 else empty(shape, torch.float32, device).copy_(out), torch.from_numpy(
+        counts
+    )
+
+
+def spread_out(values: Tensor, lengths: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """The same from all rows' [n, D] one after another, on their device."""
+    places = runs(torch.arange(len(lengths), device=values.device) * length, lengths, len(values))
+    out = values.new_zeros(len(lengths), length, values.shape[1], dtype=torch.float32)
+    out.flatten(0, 1).index_copy_(0, places, values.float())
+    return out, lengths
 
 
 def stacked(rows: Sequence[Array], device: torch.device) -> Tensor:
     """[B, ...] from B views of one shape."""
-    out = empty((len(rows), *rows[0].shape), getattr(torch, rows[0].dtype.name), torch.device("cpu"))
+    out = staging((len(rows), *rows[0].shape), rows[0].dtype, device)
     np.concatenate(rows, out=out.numpy().reshape(-1, *rows[0].shape[1:]))
-    return out.to(device)
+    return out.to(device, non_blocking=True)
 
 
 def widened(values: Array, device: torch.device) -> Tensor:
     """Narrow integers, which may be a strided view, as a new int64 tensor. They travel narrow."""
     if not shortcuts.numpy_serves(device):
-        return torch.from_numpy(values.copy()).to(device).long()
-    out = empty(values.shape, torch.int64, device)
-    np.copyto(out.numpy(), values)
+        return send(values, device).long()
+    if 8 * values.size < buffers.SMALLEST:
+        return torch.from_numpy(values.astype(np.int64, order="C"))
+    np.copyto((out := empty(values.shape, torch.int64, device)).numpy(), values)
     return out

@@ -13,6 +13,7 @@ import filelock
 from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
 from batchmill.errors import InputError, log, quoted
+from batchmill.pipeline.freezing import with_frozen_epochs
 from batchmill.pipeline.keys import library_version, shard_key
 from batchmill.pipeline.publish import check_target, publish
 from batchmill.pipeline.room import check_room
@@ -99,7 +100,7 @@ class Build:
         self._records: dict[str, StageRecord] = {}
         self._found_missing: dict[str, set[str]] = {}
         check_target(self._folder)
-        self.plan = find_kind(recipe.kind).plan(recipe, self._inputs)
+        self.plan = with_frozen_epochs(find_kind(recipe.kind).plan(recipe, self._inputs), recipe, self._store)
 
     def run_stage(self, stage: Stage, execute: Execute) -> StageRecord:
         """Hand the shards that the store lacks to `execute`."""

@@ -9,7 +9,7 @@ import orjson
 
 from batchmill.files import digest_bytes
 from batchmill.pipeline.stage import Shard, Stage
-from batchmill.pipeline.store import STORE_VERSION, Blob
+from batchmill.pipeline.store import STORE_VERSION, Blob, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
 
@@ -30,7 +30,7 @@ def shard_key(stage: Stage, shard: Shard) -> str:
 
 
 def _content(value: object) -> object:
-    if isinstance(value, Blob | InputFile | Span | Excerpt):
+    if isinstance(value, Blob | InputFile | Span | Excerpt | Snapshot):
         return value.digest
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, digest_bytes(value.tobytes())]

@@ -26,7 +26,7 @@ def check_target(folder: Path) -> None:
 
 
 def publish(folder: Path, recipe: Recipe, draft: Draft, lineage: Lineage) -> Manifest:
-    manifest, blobs = _describe(recipe, draft, lineage)
+    manifest, blobs = describe(recipe, draft, lineage)
     _bring_files(folder, {folder / path: blob for path, blob in blobs.items()})
 
     versions = layout.version_files(folder)
@@ -92,7 +92,7 @@ def _link(blob: Blob, target: Path) -> None:
             shutil.copyfile(blob.path, temporary)
 
 
-def _describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest, dict[str, Blob]]:
+def describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest, dict[str, Blob]]:
     """The manifest, and the blob behind each of its paths."""
     blobs: dict[str, Blob] = {}
 
@@ -125,6 +125,7 @@ def _describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest,
         splits=splits,
         tables={name: [stored(blob) for blob in parts] for name, parts in draft.tables.items()},
         files={name: stored(blob, f"{files_folder}/{name}") for name, blob in draft.files.items()},
+        frozen=[[stored(blob) for blob in epoch] for epoch in draft.frozen],
         notes=[*draft.notes, *filter(None, (reject_note(name, s.rejects) for name, s in draft.splits.items()))],
         lineage=lineage,
     )

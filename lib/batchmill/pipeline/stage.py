@@ -60,6 +60,7 @@ class Draft:
     files: Mapping[str, Blob] = field(default_factory=dict)
     notes: Sequence[str] = ()
     augment_info: Mapping[str, Any] = field(default_factory=dict)  # joins `info`, but follows [augment]
+    frozen: Sequence[Sequence[Blob]] = ()  # by epoch; the engine adds them
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,14 @@ class Blob:
         return view_part(self.checked_path())
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A cache before it is published. Only the cache's digest enters a key."""
+
+    digest: str
+    manifest: Blob
+
+
 def table_of(blobs: Sequence[Blob]) -> Table:
     return Table([(blob.checked_path(), blob.rows) for blob in blobs])
 
@@ -61,6 +69,9 @@ class Store:
     @property
     def input_memory(self) -> Path:
         return self.folder / "inputs"
+
+    def path_of(self, digest: str) -> Path:
+        return self.folder / "blobs" / digest[:2] / digest
 
     def put(self, pieces: Sequence[bytes | memoryview], rows: int) -> Blob:
         blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
@@ -91,7 +102,7 @@ class Store:
         return None
 
     def _blob(self, digest: str, size: int, rows: int) -> Blob:
-        return Blob(self.folder / "blobs" / digest[:2] / digest, digest, size, rows)
+        return Blob(self.path_of(digest), digest, size, rows)
 
     def _receipt_path(self, key: str) -> Path:
         return self.folder / "receipts" / key[:2] / f"{key}.json"
@@ -101,15 +112,15 @@ class Output:
     """Where a running shard puts its files. `device` is for the batch step, whose result must not depend on it."""
 
     def __init__(self, store: Store, device: str) -> None:
-        self._store = store
+        self.store = store
         self.device = device
         self.blobs: dict[str, Blob] = {}
 
     def part(self, name: str, columns: Columns) -> None:
-        self.blobs[name] = self._store.put(*serialize(columns))
+        self.blobs[name] = self.store.put(*serialize(columns))
 
     def file(self, name: str, data: bytes) -> None:
-        self.blobs[name] = self._store.put([data], rows=0)
+        self.blobs[name] = self.store.put([data], rows=0)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from batchmill.kinds.image_text.answers import SCORES
 from batchmill.kinds.image_text.pixels import image_batch
 from batchmill.kinds.image_text.samples import IMAGE_KEYS
 from batchmill.loading.request import Batch, Request
+from batchmill.ops.devices import send
 from batchmill.ops.masking import choose_exactly, hide
 
 FIRST_RANDOM_TOKEN = 3  # past BOS, PAD and EOS
@@ -27,7 +28,7 @@ def collate(request: Request) -> Batch:
             batch["masked_tokens"], batch["language_masked_pos"] = _masked(request, tokens, lengths, padding)
     if "labels" in keys:
         # A row is padded with label 0 and no votes, which adds nothing.
-        scores = torch.tensor(SCORES, dtype=torch.float32, device=request.device)[rows["votes"].long()]
+        scores = send(np.array(SCORES, np.float32), request.device)[rows["votes"].long()]
         targets = scores.new_zeros(len(scores), len(contents.manifest.info["labels"]))
         batch["labels"] = targets.scatter_add_(1, rows["labels"].long(), scores)
     return batch

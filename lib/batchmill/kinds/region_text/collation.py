@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array, Columns
+from batchmill.cache.columns import Columns
 from batchmill.kinds.region_text.donors import ANY_TEXT, draw_donors
 from batchmill.kinds.region_text.tables import FEATURE_TABLE, LABEL_TABLE, links_table
 from batchmill.loading.request import Batch, Request
-from batchmill.ops.heavy import padded_floats
+from batchmill.ops.devices import send
 from batchmill.ops.masking import hide
 from batchmill.ops.pairs import cut_by_popping
 
@@ -45,7 +45,7 @@ def collate(request: Request) -> Batch:
     info, count = contents.manifest.info, len(request.positions)
     length, most_boxes = info["max_length"], info["max_img_seq_length"]
     links = contents.table(links_table(request.split)).take(request.positions)
-    labels = request.gather(LABEL_TABLE, np.concatenate([links["b"], links["label"]], dtype=np.int64))
+    labels = request.feed.gather(LABEL_TABLE, np.concatenate([links["b"], links["label"]], dtype=np.int64))
     b = Text.of({name: column[:count] for name, column in labels.items()}, length)
     pair = Pair(Text.of(request.rows, length), b, *(b.lengths.new_zeros(count) for _ in range(2)))
     if request.augment:
@@ -60,8 +60,7 @@ def collate(request: Request) -> Batch:
         targets[:, :length] = ids.where(chosen, NO_LABEL)
         ids, _ = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
 
-    rows = contents.table(FEATURE_TABLE).views("boxes", links["features"].astype(np.int64))
-    features, boxes = padded_floats(rows, most_boxes, device)
+    features, boxes = request.feed.padded_floats(FEATURE_TABLE, "boxes", links["features"].astype(np.int64), most_boxes)
     return {
         "img_feat": features,
         "input_ids": ids,
@@ -70,29 +69,25 @@ def collate(request: Request) -> Batch:
         "lm_label_ids": targets,
         "is_next": pair.is_next,
         "is_img_match": pair.is_mismatch,
-        "index": _sent(request.positions, device),
+        "index": send(request.positions, device),
         "height": labels["size"][count:, 0].to(torch.int64, memory_format=torch.contiguous_format, copy=True),
         "width": labels["size"][count:, 1].to(torch.int64, memory_format=torch.contiguous_format, copy=True),
         "img_id": request.rows["img_id"],
     }
 
 
-def _sent(values: Array, device: torch.device) -> Tensor:
-    return torch.from_numpy(values.copy()).to(device)
-
-
 def _with_wrong_texts(pair: Pair, request: Request, links: Columns) -> Pair:
     augment, info, draws = request.augment, request.contents.manifest.info, request.draws()
     donors, width, share = draw_donors(request, links), info["max_length"], augment.texta_false_prob
-    other_a = Text.of(request.gather(request.split, donors.of_a), width)
-    other_b = Text.of(request.gather(LABEL_TABLE, donors.b_links["b"].astype(np.int64)), width)
+    other_a = Text.of(request.feed.gather(request.split, donors.of_a), width)
+    other_b = Text.of(request.feed.gather(LABEL_TABLE, donors.b_links["b"].astype(np.int64)), width)
     if augment.textb_sample_mode == ANY_TEXT:
         other_b = other_b.replaced(draws.of("either text").below(2, 1)[:, 0] == 0, other_a)
 
     outcome = draws.of("outcome").choice([0.5, 0.5 - share, share], 1)[:, 0]
     wrong_b = (outcome == WRONG_B) & (pair.b.lengths > 0)
     wrong_a = (outcome != TRUE_PAIR) & ~wrong_b
-    foreign_b = wrong_b & _sent(donors.b_links["run_start"] != links["run_start"], request.device)
+    foreign_b = wrong_b & send(donors.b_links["run_start"] != links["run_start"], request.device)
     return Pair(
         pair.a.replaced(wrong_a, other_a),
         pair.b.replaced(wrong_b, other_b),

@@ -10,6 +10,7 @@ from batchmill.kinds.text.description import target_keys
 from batchmill.kinds.text.framing import STARTS_WORD
 from batchmill.kinds.text.recipe import Masking
 from batchmill.loading.request import Batch, Request
+from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import IGNORED, choose_each, hide
 
@@ -116,7 +117,7 @@ def _masked(ids: Tensor, request: Request) -> Batch:
     if request.augment:
         draws = request.draws()
     else:
-        draws = Draws.for_samples(0, 0, torch.from_numpy(request.positions).to(ids.device)).of("fixed masks")
+        draws = Draws.for_samples(0, 0, send(request.positions, ids.device)).of("fixed masks")
     flags = _column(request.rows, "word_flags", ids.shape[1])
     in_text = flags > 0
     # Where the start of a text was cut off, its first piece begins a word too.

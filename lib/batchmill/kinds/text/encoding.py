@@ -20,6 +20,7 @@ from batchmill.kinds.text.packing import pack
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tokenizing import HubUse, by_hub, by_words
+from batchmill.loading.feed import Feed
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
 from batchmill.tabular.cells import Cell, cells_of, listed
@@ -52,7 +53,7 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
     if recipe.pack:
         framed, _ = pack(framed, contents.manifest.info["max_length"])
     stored = {name: Padded.of(rows) if isinstance(rows, Ragged) else rows for name, rows in to_host(framed).items()}
-    return collate(Request(contents, "", np.arange(len(samples)), to_device(stored, device), None, 0, 0, device))
+    return collate(Request(Feed(contents, device), "", np.arange(len(samples)), to_device(stored, device), None, 0, 0))
 
 
 def _samples(recipe: TextRecipe, rows: Sequence[Mapping[str, Any]]) -> tuple[Roles, list[Sample]]:

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from batchmill.cache.columns import Array
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.stages import plan
 from batchmill.registry import Kind
@@ -35,4 +38,15 @@ def _decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
     return decode(contents, output, batch)
 
 
-KIND = Kind(TextRecipe, plan, _collate, Path(__file__).parents[2] / "examples" / "text", _encode, _decode, padded=True)
+def _lengths(contents: Contents, split: str, positions: Array) -> Array | None:
+    """With several inputs, the sum of theirs."""
+    table = contents.table(split)
+    names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
+    if contents.manifest.info.get("fixed_length"):
+        return None
+    lengths: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
+    return lengths
+
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "text"
+KIND = Kind(TextRecipe, plan, _collate, EXAMPLE, _encode, _decode, padded=True, lengths=_lengths)

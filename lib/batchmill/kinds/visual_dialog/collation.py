@@ -2,52 +2,37 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from batchmill.cache.columns import Array
-from batchmill.kinds.visual_dialog.tables import TEXTS, Side, side_table
+from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, side_table, whole_column
 from batchmill.loading.request import Batch, Request
-from batchmill.ops.heavy import stacked, widened
+from batchmill.ops.heavy import widened
 
 SPARE_OPTION_COLUMNS = 2  # the original's
 
 
 def collate(request: Request) -> Batch:
-    contents, rows, device = request.contents, request.rows, request.device
-    keys = contents.split(request.split).batch_keys
-
-    def whole(side: Side, column: str) -> Array:
-        (mapped,) = contents.table(side_table(side, request.split)).mapped(column)
-        return mapped
-
-    def link(column: str) -> Array:
-        return whole("links", column)[request.positions]
-
-    def views(side: Side, column: str) -> list[Array]:
-        return contents.table(side_table(side, request.split)).views(column, link(side))
-
-    batch = {
-        "index": widened(request.positions, device),
-        "image_id": widened(link("image_id"), device),
-        "num_rounds": _own(rows["num_rounds"]),
+    contents, split, rows, feed, device = request.contents, request.split, request.rows, request.feed, request.device
+    keys, table = contents.split(split).batch_keys, contents.table(side_table("links", split))
+    links = {name: table.mapped(name)[0][request.positions] for name in table.numeric()}
+    batch = {"index": widened(request.positions, device), "image_id": widened(links["image_id"], device)}
+    batch |= {
+        key: rows[key].long() for key in ("num_rounds", "ques_len", "ans_len", "cap_len", "ans_id") if key in keys
     }
-    for name in TEXTS:
+    for name, longest in zip(TEXTS, links["longest"].max(0).tolist(), strict=True):
         if name in keys:
-            lengths = _own(rows[f"{name}_len"])
-            batch |= {name: _own(rows[name][..., : int(lengths.max()) + 1]), f"{name}_len": lengths}
+            batch[name] = rows[name][..., : longest + 2].to(
+                torch.int64, copy=True, memory_format=torch.contiguous_format
+            )
     if "opt" in keys:
-        chosen = np.concatenate(views("options", "opt"), dtype=np.intp).reshape(*rows["ans_id"].shape, -1)
-        option_lengths = whole("pool", "opt_len").take(chosen)
-        width = int(option_lengths.max()) + 1 + SPARE_OPTION_COLUMNS
-        batch["opt"] = widened(whole("pool", "opt").take(chosen, axis=0)[..., :width], device)
-        batch |= {"opt_len": widened(option_lengths, device), "ans_id": _own(rows["ans_id"])}
+        options = contents.table(side_table("options", split)).views("opt", links["options"])
+        chosen = np.concatenate(options, dtype=np.intp).reshape(len(options), ROUNDS, -1)
+        lengths = whole_column(contents, "pool", split, "opt_len").take(chosen)
+        width = int(lengths.max()) + 1 + SPARE_OPTION_COLUMNS
+        batch["opt_len"] = widened(lengths, device)
+        batch["opt"] = feed.looked_up(side_table("pool", split), "opt", chosen, width)
     if "img_feat" in keys:
-        batch["img_feat"] = stacked(views("features", "features"), device)
+        batch["img_feat"] = feed.stacked(side_table("features", split), "features", links["features"].astype(np.int64))
     if "round_id" in keys:
-        batch["round_id"] = widened(whole("dense", "round_id")[link("dense")], device)
-        batch["gt_relevance"] = torch.from_numpy(whole("dense", "gt_relevance")[link("dense")]).to(device)
-    return batch
-
-
-def _own(values: Tensor) -> Tensor:
-    return values.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
+        dense = feed.gather(side_table("dense", split), links["dense"].astype(np.int64))
+        batch |= {"round_id": dense["round_id"].long(), "gt_relevance": dense["gt_relevance"]}
+    return {key: batch[key] for key in keys}

@@ -14,6 +14,7 @@ from batchmill.sources.hdf5 import open_tables
 from batchmill.sources.inputs import InputFile
 
 PART_BYTES, PART_ROWS = 16 << 20, 1 << 14
+CACHED_BYTES = 192 << 10  # rows are normalised while they are in the processor's cache
 MAX_ROW_VALUES = 1 << 26
 BY_ID = "features"  # the table of the layout that also has `image_id`
 
@@ -65,17 +66,24 @@ def feature_shard(out: Output, *, file: InputFile, table: str, rows: Sequence[in
     if len(values) > len(rows):
         values = values[np.array(rows) - rows[0]]
     with np.errstate(all="ignore"):
-        stored = (_normalised(values) if normalise else values).astype(np.float32, copy=False)
-        bad = np.flatnonzero(~np.isfinite(stored).reshape(len(rows), -1).all(1))
-    stored[bad] = 0
+        stored, is_finite = _normalised(values) if normalise else _as_float32(values)
+    stored[bad := np.flatnonzero(~is_finite)] = 0
     out.part("features", {"features": stored})
     return {"not_finite": [rows[index] for index in bad.tolist()]}
 
 
-def _normalised(values: Array) -> Array:
+def _as_float32(values: Array) -> tuple[Array, Array]:
+    values = values.astype(np.float32, copy=False)
+    return values, np.asarray(np.isfinite(values).reshape(len(values), -1).all(1))
+
+
+def _normalised(values: Array) -> tuple[Array, Array]:
     values = values.astype(np.float32 if values.itemsize <= 4 else np.float64, copy=False)
-    norms = np.sqrt(np.einsum("ij,ij->i", values, values, dtype=np.float64)).astype(values.dtype)
-    norms[norms < 10 * np.finfo(values.dtype).eps] = 1  # what scikit-learn, and so the original, takes for zero
-    norms[np.isinf(norms)] = np.nan  # else such a row would pass as zeros
-    values /= norms[:, None]
-    return values
+    norms = np.empty(len(values), values.dtype)
+    for start in range(0, len(values), step := CACHED_BYTES // values[0].nbytes + 1):
+        block = values[start : start + step]
+        # Unlike a BLAS product, NumPy's sum rounds alike on every processor.
+        own = norms[start : start + step] = np.sqrt(np.square(block).sum(1))
+        own[own < 10 * np.finfo(values.dtype).eps] = 1  # what scikit-learn, and so the original, takes for zero
+        block /= own[:, None]
+    return values.astype(np.float32, copy=False), np.isfinite(norms)

@@ -121,7 +121,9 @@ def read_dialogs(out: Output, *, file: InputFile, layout: Layout, words: Words, 
         if "num_rounds" in shapes:
             columns["num_rounds"] = rows.numbers("num_rounds", 0, ROUNDS)
     kept, facts = write_piece(out, columns, options, rows.faults)
-    out.part("tokens", {name: column[kept] for name, column in tokens.items()} or {"number": kept})
+    out.part(
+        "tokens", {name: column[kept] if rows.faults else column for name, column in tokens.items()} or {"number": kept}
+    )
     return facts | {"texts": texts}
 
 

@@ -32,7 +32,7 @@ class SplitStages:
             stages.append(Stage(self._dense, "index", self._dense_shards, found))
         if self._split.features:
             stages.append(Stage(self._features, "features", self._feature_shards, found, expected_bytes=self._expected))
-        needs = [way.index, *(stage.name for stage in stages)]
+        needs = list(dict.fromkeys([way.index, way.tokens, *(stage.name for stage in stages)]))
         framing = list(dict.fromkeys([VOCAB, way.index, way.tokens, way.pool]))
         return [
             *stages,
@@ -92,7 +92,7 @@ class SplitStages:
             features=self.feature_file,
             not_finite=[row for receipt in results.get(self._features, ()) for row in receipt.facts["not_finite"]],
             dense_rows=results[self._dense][0].blobs["rows"] if self._split.dense else None,
-            piece_sizes=[blob.rows for blob in _blobs(results[self._way.index], "dialogs")],
+            tokens=_blobs(results[self._way.tokens], "tokens"),
         )
 
     def _pool_blob(self, results: Results) -> Blob | None:

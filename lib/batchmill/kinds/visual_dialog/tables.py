@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from batchmill.cache.columns import Array
+from batchmill.cache.reader import Contents
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
 
 ROUNDS = 10
@@ -14,6 +16,12 @@ Side = Literal["links", "names", "options", "pool", "features", "dense"]
 
 def side_table(side: Side, split: str) -> str:
     return f"{side}/{split}"  # no split has a slash in its name
+
+
+def whole_column(contents: Contents, side: Side, split: str, column: str) -> Array:
+    """Of a table that lies in one part."""
+    (mapped,) = contents.table(side_table(side, split)).mapped(column)
+    return mapped
 
 
 def batch_keys(

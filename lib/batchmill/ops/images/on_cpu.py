@@ -10,15 +10,14 @@ from torch import Tensor
 
 from batchmill.cache.columns import Array
 from batchmill.ops.buffers import empty
+from batchmill.ops.devices import HOST
 from batchmill.ops.images.choices import IDENTITY, Choices, Policy
 from batchmill.ops.images.operations import NEED_COUNTS, SMOOTHING, is_table, level_tables, warp_matrix
-
-CPU = torch.device("cpu")
 
 
 def normalised(images: Iterable[Any], count: int, side: int, scale: Array, shift: Array) -> Tensor:
     """[B, 3, S, S] float32 from the three uint8 planes of each image."""
-    out = empty((count, 3, side, side), torch.float32, CPU)
+    out = empty((count, 3, side, side), torch.float32, HOST)
     tables = np.arange(256, dtype=np.float32) * scale[:, None] + shift[:, None]
     for planes, targets in zip(images, out.numpy(), strict=True):
         for plane, table, target in zip(planes, tables, targets, strict=True):
@@ -43,7 +42,7 @@ def augmented(crops: Iterable[Array], choices: Choices) -> Iterable[Any]:
 def apply(operation: str, image: Array, amount: float, policy: Policy) -> Array:
     if is_table(operation):
         counts = _counts(image) if operation in NEED_COUNTS else None
-        tables = level_tables(operation, torch.tensor([amount], dtype=torch.float64, device=CPU), counts)
+        tables = level_tables(operation, torch.tensor([amount], dtype=torch.float64, device=HOST), counts)
         return cv2.LUT(image, np.ascontiguousarray(tables.numpy().transpose(2, 0, 1)))
     if operation == "Color":
         grey = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from batchmill.cache.columns import Array
+from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.images.choices import IDENTITY, Choices, Policy
 from batchmill.ops.images.operations import LUMA, NEED_COUNTS, SMOOTHING, is_table, level_tables, warp_matrix
@@ -15,7 +16,7 @@ from batchmill.ops.images.operations import LUMA, NEED_COUNTS, SMOOTHING, is_tab
 
 def normalised(images: Tensor, scale: Array, shift: Array) -> Tensor:
     """A product and then a sum, never fused, which every device rounds alike."""
-    factors, terms = (_sent(values, images.device)[:, None, None] for values in (scale, shift))
+    factors, terms = (send(values, images.device)[:, None, None] for values in (scale, shift))
     return images.float().mul_(factors).add_(terms)
 
 
@@ -23,13 +24,13 @@ def augmented(crops: Iterable[Array], choices: Choices, device: torch.device) ->
     """[B, 3, S, S] uint8, from each [height, width, 3] crop."""
     images = torch.empty(len(choices.flips), 3, choices.side, choices.side, dtype=torch.uint8, device=device)
     for out, crop, flip in zip(images, crops, choices.flips, strict=True):
-        pixels = _sent(crop, device).permute(2, 0, 1)[None].float()
+        pixels = send(crop, device).permute(2, 0, 1)[None].float()
         resized = functional.interpolate(pixels, out.shape[1:], mode="bicubic", antialias=True)[0]
         out.copy_(_levels(resized.flip(2) if flip else resized))
     for names, amounts in zip(choices.operations.T, choices.amounts.T, strict=True):
         for name in sorted(set(names) - {IDENTITY}):
             assert choices.policy
-            rows = _sent(own := np.flatnonzero(names == name), device)
+            rows = send(own := np.flatnonzero(names == name), device)
             images[rows] = apply(name, images[rows], amounts[own], choices.policy)
     return images
 
@@ -40,16 +41,16 @@ def apply(operation: str, images: Tensor, amounts: Array, policy: Policy) -> Ten
         levels, counts = images.flatten(2).long(), None
         if operation in NEED_COUNTS:
             counts = levels.new_zeros(len(images), 3, 256).scatter_add_(2, levels, torch.ones_like(levels))
-        return level_tables(operation, _sent(amounts, device), counts).gather(2, levels).view(images.shape)
+        return level_tables(operation, send(amounts, device), counts).gather(2, levels).view(images.shape)
     values = images.float()
     if operation in ("Color", "Sharpness"):
         base = (_luma(values) if operation == "Color" else _smoothed(values)).round()
-        return _levels(base + _sent(amounts, device).float()[:, None, None, None] * (values - base))
+        return _levels(base + send(amounts, device).float()[:, None, None, None] * (values - base))
     side = images.shape[-1]
     matrices = np.stack([warp_matrix(operation, amount, side) for amount in amounts])
     matrices[..., 2] = matrices[..., :2].sum(2) + 2 * matrices[..., 2] / side - 1  # torch's axes run from -1 to 1
-    grid = functional.affine_grid(_sent(matrices, device).float(), list(images.shape), align_corners=False)
-    fill = _sent(np.array(policy.fill, np.float32), device)[:, None, None]
+    grid = functional.affine_grid(send(matrices, device).float(), list(images.shape), align_corners=False)
+    fill = send(np.array(policy.fill, np.float32), device)[:, None, None]
     mode = "bicubic" if policy.is_bicubic else "bilinear"
     return _levels(functional.grid_sample(values - fill, grid, mode, align_corners=False) + fill)
 
@@ -69,14 +70,10 @@ def _luma(values: Tensor) -> Tensor:
 def _smoothed(values: Tensor) -> Tensor:
     smooth = values.clone()
     if values.shape[-1] > 2:
-        kernel = _sent(SMOOTHING, values.device).expand(3, 1, 3, 3)
+        kernel = send(SMOOTHING, values.device).expand(3, 1, 3, 3)
         smooth[..., 1:-1, 1:-1] = functional.conv2d(values, kernel, groups=3)
     return smooth
 
 
 def _levels(values: Tensor) -> Tensor:
     return values.round().clamp_(0, 255).to(torch.uint8)
-
-
-def _sent(values: Array, device: torch.device) -> Tensor:
-    return torch.from_numpy(values.copy()).to(device)

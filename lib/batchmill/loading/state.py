@@ -1,0 +1,48 @@
+"""Where a loader stands. It is the same on every rank, and fits any number of them and any batch size."""
+
+from collections.abc import Mapping
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from batchmill.errors import InputError, quoted
+
+STREAMS_VERSION = 1  # raise it when the same seed would give another order or other draws
+LARGEST_SEED = 2**64 - 1
+
+
+class State(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    version: int = STREAMS_VERSION
+    digest: str
+    split: str
+    seed: int = Field(ge=0, le=LARGEST_SEED)
+    shuffle: bool
+    bucket: int = Field(ge=0, lt=2**63)  # samples in a group of like length in this epoch; 0 without bucketing
+    epoch: int = Field(0, ge=0, le=LARGEST_SEED)
+    cursor: int = Field(0, ge=0)  # places of the epoch's order that all ranks together have handed out
+
+
+def checked_state(given: object, own: State, samples: int) -> State:
+    if isinstance(given, Mapping) and given.get("version", STREAMS_VERSION) != STREAMS_VERSION:
+        raise InputError(
+            f"the state has random streams of version {quoted(given['version'])}, and this batchmill has version "
+            f"{STREAMS_VERSION}. Resume with the batchmill that saved it, or start an epoch with `set_epoch`."
+        )
+    if not isinstance(given, Mapping) or (missing := set(State.model_fields) - set(given)):
+        lack = f"; it lacks `{min(missing)}`" if isinstance(given, Mapping) else ""
+        raise InputError(f"the state should be what `state_dict` gave{lack}")
+    try:
+        state = State.model_validate(dict(given))
+    except ValidationError as error:
+        raise InputError(f"the state has a wrong `{error.errors()[0]['loc'][0]}`: {error.errors()[0]['msg']}") from None
+    if state.digest != own.digest:
+        raise InputError(
+            f"the state is of other data than this cache's version {own.digest}. "
+            f"Open its own with `batchmill.open(path, digest={quoted(state.digest)})`."
+        )
+    if state.split != own.split:
+        raise InputError(f"the state is of split {quoted(state.split)}, and this loader reads `{own.split}`")
+    if state.cursor > samples:
+        raise InputError(f"the state's `cursor` is {state.cursor:,}, and split `{own.split}` has {samples:,} samples")
+    return state
