@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pybase64
+from PIL import Image
 
 WORDS, BLOCK = 100_000, 10_000
 CHUNKS, FEATURE_DIM = 4, 2054
@@ -23,10 +24,10 @@ def sentences(rng: np.random.Generator, count: int, mean_words: int) -> Iterator
         yield from (" ".join(own).capitalize() + "." for own in np.split(drawn, lengths.cumsum()[:-1]))
 
 
-def write_text(folder: Path, rows: int) -> None:
+def write_text(folder: Path, rows: int, mean_words: int = 20) -> None:
     with (folder / "train.csv").open("w") as file:
         file.write("text,label\n")
-        file.writelines(f"{text},{len(text) % 3}\n" for text in sentences(np.random.default_rng(0), rows, 20))
+        file.writelines(f"{text},{len(text) % 3}\n" for text in sentences(np.random.default_rng(0), rows, mean_words))
     (folder / "recipe.toml").write_text('kind = "text"\n[splits.train]\nfiles = "train.csv"\n')
 
 
@@ -53,4 +54,16 @@ def write_region_text(folder: Path, pictures: int) -> None:
     (folder / "recipe.toml").write_text('kind = "region_text"\n[splits.train]\nyaml = "corpus.yaml"\n')
 
 
-WRITERS = {"text": write_text, "region_text": write_region_text}
+def write_image_text(folder: Path, photos: int) -> None:
+    """JPEG files of 640 by 480 pixels in ten classes, with about as many bytes as COCO's."""
+    rng = np.random.default_rng(0)
+    grain = rng.integers(-9, 10, (480, 640, 3), np.int16)
+    for number in range(photos):
+        smooth = Image.fromarray(rng.integers(10, 246, (24, 32, 3), np.uint8)).resize((640, 480), Image.BILINEAR)
+        (path := folder / f"train/{number % 10}/{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((np.asarray(smooth) + grain).astype(np.uint8)).save(path, quality=92, subsampling=0)
+    keys = 'kind = "image_text"\ntask = "imagenet"\ninput_size = 384\nimage_store = "pixels"\n'
+    (folder / "recipe.toml").write_text(f'{keys}[splits.train]\nimages = "train"\n')
+
+
+WRITERS = {"text": write_text, "region_text": write_region_text, "image_text": write_image_text}

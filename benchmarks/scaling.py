@@ -2,6 +2,7 @@
 
     python benchmarks/scaling.py text 500000 5000000
     python benchmarks/scaling.py region_text 900 9000
+    python benchmarks/scaling.py image_text 300 3000
 
 Sizes count rows or pictures. Memory is the peak without mapped files, sampled 20 times a second.
 """

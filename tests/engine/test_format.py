@@ -19,7 +19,7 @@ FINGERPRINTS = {
     "text": ["65b63afb877b06b09be51985da7093cc", "37b6502c8d1fdb604fd11e5003097274"],
     "region_text": ["429868540327c6087a440d3c1b24c16a", "cc48d1f2478d0d55c7cd87c8ba68dad0"],
     "visual_dialog": ["973774873a9cc5ca7d7181c6d1f8f227", "5e62eb94a321fb26feb3a4052dcd0514"],
-    "image_text": ['7591cca145fd1922affa7b8b708158de', 'b454c510bb3908b110aef38d2df6bb60'],
+    "image_text": ["7591cca145fd1922affa7b8b708158de", "b454c510bb3908b110aef38d2df6bb60"],
 }
 
 

@@ -47,7 +47,7 @@ def test_two_ranks_resume_as_three_with_another_batch_size(shared, bucket):
         for rank in range(world_size):
             loader = cache.loader("train", size, rank=rank, world_size=world_size, **options)
             loader.load_state_dict(state or saved(loader))
-            batches = ((batch, loader.positions) for batch in islice(loader, steps))  # noqa: B023
+            batches = ((batch, loader.positions) for batch in islice(loader, steps))
             own = [(at, shared.subject.sample_of(batch, n)) for batch, places in batches for n, at in enumerate(places)]
             found += [(turn * world_size + rank, *sample) for turn, sample in enumerate(own)]
             states.append(saved(loader))

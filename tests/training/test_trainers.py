@@ -44,7 +44,7 @@ def test_items_know_their_dataset(cache):
     train, fixed = cache.dataset("train", augment=True), cache.dataset("train")
     expected = plain(cache.batch("train", [0, 1]))
     assert plain(train.collate([fixed[0], fixed[1]])) == plain(next(iter(DataLoader(fixed, 2)))) == expected
-    with pytest.raises(batchmill.InputError, match="the same `cache.dataset`"):
+    with pytest.raises(batchmill.InputError, match="items of the same"):
         train.collate([train[0], fixed[1]])
     with pytest.raises(IndexError):
         train[len(train)]
