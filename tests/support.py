@@ -35,6 +35,13 @@ def epoch(cache, split=None, **options):
     return [plain(batch) for batch in cache.loader(split or cache.splits[0], **{"batch_size": 64} | options)]
 
 
+def change_lines(path, change):
+    lines = path.read_text().splitlines(keepends=True)
+    change(lines)
+    path.write_text("".join(lines))
+    return path
+
+
 def flip_bit(path):
     """In place, as a failing disk would, so that hard links see it too."""
     with path.open("r+b") as file:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.image_text import data
+from tests.support import change_lines
 
 COUNT, PHOTOS = 300, 40
 WORDS = ["a", "red", "green", "square", "the", "hexagon", "is", "on", "grey"]
@@ -17,25 +18,21 @@ def write(folder):
     return data.write(folder, files, "captioning", {"train": {"annotations": "captions.csv"}}, name="train")
 
 
-def _change_lines(folder, change):
-    path = folder / "captions.csv"
-    lines = path.read_text().splitlines(keepends=True)
-    change(lines)
-    path.write_text("".join(lines))
-    return path
-
-
 def edit(folder):
-    _change_lines(folder, lambda lines: lines.insert(COUNT // 2, lines.pop(COUNT // 2).replace(",", ",orange ")))
+    change_lines(
+        folder / "captions.csv", lambda lines: lines.insert(COUNT // 2, lines.pop(COUNT // 2).replace(",", ",orange "))
+    )
 
 
 def insert(folder):
     (folder / "new.jpg").write_bytes(data.photo(PHOTOS))
-    _change_lines(folder, lambda lines: lines.insert(4, "new.jpg,a blue square\n"))
+    change_lines(folder / "captions.csv", lambda lines: lines.insert(4, "new.jpg,a blue square\n"))
 
 
 def spoil(folder):
-    return _change_lines(folder, lambda lines: lines.insert(COUNT - 10, "no" + lines.pop(COUNT - 10))), COUNT - 9
+    return change_lines(
+        folder / "captions.csv", lambda lines: lines.insert(COUNT - 10, "no" + lines.pop(COUNT - 10))
+    ), COUNT - 9
 
 
 def sample_of(batch, index):

@@ -181,6 +181,16 @@ def test_caption_masks(captions, share):
     assert shown[chosen][~kept].min() == 3 or not share
 
 
+def test_the_gpus_code_ignores_autocast_and_leaves_huge_crops_to_the_host(tmp_path, captions, torch_only):
+    huge = data.of_photos(tmp_path, [data.photo(size=(1200, 1200))])
+    by_host = data.tensors(huge, augment=True)["image"]
+    torch_only()
+    expected = captions.batch("train", range(50), augment=True)["image"]
+    with torch.autocast("cpu"):
+        assert torch.equal(captions.batch("train", range(50), augment=True)["image"], expected)
+    assert torch.equal(data.tensors(huge, augment=True)["image"], by_host)
+
+
 def test_a_loader_refuses_keys_of_another_task(classes):
     with pytest.raises(batchmill.InputError, match="`mask_prob` does not apply to imagenet"):
         classes.loader("train", augment={"mask_prob": 0.5})

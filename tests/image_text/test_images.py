@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, ImageOps
 from torchvision import transforms
 
 import batchmill
@@ -70,6 +70,18 @@ def test_exif_max_side_mean_and_std(tmp_path, store, max_side):
     assert (data.levels(data.tensors(cache)["image"], **colours) == list(map(squeezed, expected))).all()
     plain = data.of_photos(tmp_path / "plain", [saved(image, "PNG") for image in expected], **colours)
     assert epoch(cache, augment=True) == epoch(plain, augment=True)
+
+
+def test_every_orientation_and_a_mistyped_tag(tmp_path):
+    photos = []
+    for orientation in range(10):
+        (exif := Image.Exif()).update({0x0112: orientation, 0x010F: "maker"})
+        photos.append(saved(picture(), exif=exif))
+    expected = [squeezed(ImageOps.exif_transpose(opened(photo))) for photo in photos]
+    mistyped = photos[6].replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")  # the maker's name as a resolution
+    assert mistyped != photos[6]
+    cache = data.of_photos(tmp_path, [*photos, mistyped], exif=True)
+    assert (data.levels(data.tensors(cache)["image"]) == [*expected, expected[6]]).all()
 
 
 def png_that_claims(width, height):

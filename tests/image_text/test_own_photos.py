@@ -37,7 +37,9 @@ def test_any_table_gives_upright_photos_with_their_captions(tmp_path, name):
 
 def test_a_photos_captions_stay_on_one_side(tmp_path):
     files = {f"images/{n}.jpg": data.photo(n) for n in range(40)}
-    files["t.jsonl"] = data.jsonl(*({"image": f"{n % 40}.jpg", "text": ["red", "green"]} for n in range(80)))
+    files["t.jsonl"] = data.jsonl(
+        *({"image": ".\\" * (n > 39) + f"{n % 40}.jpg", "text": ["red", "green"]} for n in range(80))
+    )
     splits = {"val": {"from": "train", "fraction": 0.3}, "train": {"annotations": "t.jsonl", "images": "images"}}
     cache = data.build(tmp_path, files, "captioning", splits)
     batches = [data.whole(cache, split) for split in splits]
@@ -46,6 +48,11 @@ def test_a_photos_captions_stay_on_one_side(tmp_path):
     )
     assert not val & train and len(val | train) == 40 and 5 < len(val) < 20
     assert len(batches[0]["masked_tokens"]) == 4 * len(val)
+
+
+def test_tables_in_several_folders_need_images(tmp_path):
+    files = {f"{folder}/t.csv": "image,text\nb.jpg,red\n" for folder in "ab"}
+    assert "so it needs `images`" in data.refusal(tmp_path, files, "retrieval", {"train": {"annotations": "*/t.csv"}})
 
 
 def test_only_train_needs_captions(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.region_text import data
+from tests.support import change_lines
 
 COUNT, PICTURES = 600, 200
 
@@ -35,27 +36,21 @@ def write(folder):
     return data.write(folder, files, name="train")
 
 
-def _change_lines(folder, change):
-    path = folder / "corpus.tsv"
-    lines = path.read_text().splitlines(keepends=True)
-    change(lines)
-    path.write_text("".join(lines))
-    return path
-
-
 def edit(folder):
-    _change_lines(folder, lambda lines: lines.insert(COUNT, "\tone two ".join(lines.pop(COUNT).rsplit("\t", 1))))
+    change_lines(
+        folder / "corpus.tsv", lambda lines: lines.insert(COUNT, "\tone two ".join(lines.pop(COUNT).rsplit("\t", 1)))
+    )
 
 
 def insert(folder):
-    _change_lines(folder, lambda lines: lines.insert(4, "coco_3\tcoco_3\ta red kite\n"))
+    change_lines(folder / "corpus.tsv", lambda lines: lines.insert(4, "coco_3\tcoco_3\ta red kite\n"))
 
 
 def spoil(folder):
     def unknown_picture(lines):
         lines[-10] = "coco_9999\tcoco_9999\ta dog\n"
 
-    return _change_lines(folder, unknown_picture), 2 * COUNT - 9
+    return change_lines(folder / "corpus.tsv", unknown_picture), 2 * COUNT - 9
 
 
 def sample_of(batch, index):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support import change_lines
 from tests.text import data
 
 COUNT = 600
@@ -27,24 +28,18 @@ def write_masked(folder):
     return _write(folder, task="lm", tokenizer=data.TINY_BERT, max_length=16)
 
 
-def _change_lines(folder, change):
-    path = folder / "train.tsv"
-    lines = path.read_text().splitlines(keepends=True)
-    change(lines)
-    path.write_text("".join(lines))
-    return path
-
-
 def edit(folder):
-    _change_lines(folder, lambda lines: lines.insert(COUNT // 2, "what is " + lines.pop(COUNT // 2)))
+    change_lines(folder / "train.tsv", lambda lines: lines.insert(COUNT // 2, "what is " + lines.pop(COUNT // 2)))
 
 
 def insert(folder):
-    _change_lines(folder, lambda lines: lines.insert(4, "a new row\tclass 1\t\n"))
+    change_lines(folder / "train.tsv", lambda lines: lines.insert(4, "a new row\tclass 1\t\n"))
 
 
 def spoil(folder):
-    return _change_lines(folder, lambda lines: lines.insert(COUNT - 10, "stray\t" + lines.pop(COUNT - 10))), COUNT - 9
+    return change_lines(
+        folder / "train.tsv", lambda lines: lines.insert(COUNT - 10, "stray\t" + lines.pop(COUNT - 10))
+    ), COUNT - 9
 
 
 def sample_of(batch, index):

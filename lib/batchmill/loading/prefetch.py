@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ def made(jobs: Iterable[Callable[[], Batch]], threads: int, device: torch.device
     return _ahead(jobs, threads)
 
 
-def _ahead(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[Result]:
+def _ahead(jobs: Iterable[Callable[[], Result]], threads: int) -> Generator[Result, None, None]:
     if not threads:
         yield from (job() for job in jobs)
         return
@@ -43,14 +43,23 @@ def _on_side_streams(jobs: Iterable[Callable[[], Batch]], threads: int, device: 
 
     def on_stream(number: int, job: Callable[[], Batch]) -> Callable[[], tuple[Batch, Any]]:
         def run() -> tuple[Batch, Any]:
-            with torch.cuda.stream(stream := streams[number % len(streams)]):
+            stream = streams[number % len(streams)]
+            if threads:
+                torch.cuda.set_device(stream.device)  # a new thread starts on GPU 0, and would take memory there
+            with torch.cuda.stream(stream):
                 return job(), stream.record_event()
 
         return run
 
-    for batch, ready in _ahead((on_stream(*numbered) for numbered in enumerate(jobs)), threads):
-        (current := torch.cuda.current_stream(device)).wait_event(ready)
-        for value in batch.values():
-            if isinstance(value, torch.Tensor):
-                value.record_stream(current)  # else its memory could be reused while the caller's work still reads it
-        yield batch
+    results = _ahead((on_stream(*numbered) for numbered in enumerate(jobs)), threads)
+    try:
+        for batch, ready in results:
+            (current := torch.cuda.current_stream(device)).wait_event(ready)
+            for value in batch.values():
+                if isinstance(value, torch.Tensor):
+                    value.record_stream(current)  # else its memory could be reused while the caller still reads it
+            yield batch
+    finally:
+        results.close()
+        for stream in streams:
+            stream.synchronize()  # batches made ahead may still read tables that are freed with the loader

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import posixpath
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +17,11 @@ Cell = str | list[str] | None  # a list is a ready-made sequence of tokens
 def name_key(name: str) -> str:
     """Names that differ only in letter case or spacing are the same."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def plain_path(cell: str) -> str:
+    """One spelling of a file's name. A table made on Windows has backslashes."""
+    return posixpath.normpath(cell.strip().replace("\\", "/"))
 
 
 def positions_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

@@ -30,6 +30,7 @@ class Needs:
     optional: Sequence[str]  # a split has all of them or none
     identity: Sequence[str]  # rows that agree in these stay on one side of a holdout
     txt_lines: bool = False  # a line of a .txt file is the first column
+    paths: Sequence[str] = ()  # columns that name files
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class TableIndex:
             return None
         bounds = list(accumulate(split.fraction or 0 for split in self._taken.values()))
         deciding = [self._group_by] if self._group_by else self._needs.identity
-        return Holdout(bounds, list(map(self.wanted.index, deciding)), self._group_by)
+        return Holdout(
+            bounds, list(map(self.wanted.index, deciding)), self._group_by, set(deciding) <= set(self._needs.paths)
+        )
 
     @cached_property
     def _tasks(self) -> list[_Task]:

@@ -1,12 +1,12 @@
 """A user's own table of `image` and `text`."""
 
-import posixpath
 from collections.abc import Sequence
 
 from batchmill.errors import BadRow
 from batchmill.kinds.image_text.samples import Samples, filled
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tabular.cells import plain_path
 from batchmill.tabular.index import read_chunk
 
 
@@ -19,8 +19,7 @@ def index_captions(out: Output, *, split: str, chunks: Sequence[Blob], wanted: S
             try:
                 if fault:
                     raise BadRow(fault)
-                # A table made on Windows has backslashes.
-                name = posixpath.normpath(filled(row["image"], "image").strip().replace("\\", "/"))
+                name = plain_path(filled(row["image"], "image"))
                 # A list is several captions of one photo.
                 texts = row["text"] if isinstance(row["text"], list) and row["text"] else [row["text"]]
                 captions = [{"text": filled(text, "text")} for text in texts] if has_text else [{}]

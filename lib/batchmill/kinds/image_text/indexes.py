@@ -128,9 +128,8 @@ def _vqa(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
 
 
 def _tables(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
-    needs = (
-        Needs(["image"], ["text"], ["image"]) if recipe.task in CAPTIONING else Needs(["image", "text"], [], ["image"])
-    )
+    needed, optional = (["image"], ["text"]) if recipe.task in CAPTIONING else (["image", "text"], [])
+    needs = Needs(needed, optional, identity=["image"], paths=["image"])
     tables = table_indexes({name: split.table() for name, split in recipe.splits.items()}, Reading(), needs, inputs)
 
     def shard(split: str, results: Results) -> Shard:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from batchmill.cache.columns import Array
 from batchmill.errors import BadRow
@@ -19,6 +19,15 @@ from batchmill.sources.inputs import LFS_POINTER
 MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
 JPEG_FORMATS = ("JPEG", "MPO")
 
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _truncation_lock = threading.Lock()
 
 
@@ -89,10 +98,18 @@ def _loading_truncated(allowed: bool) -> Iterator[None]:
 
 def _rgb(image: Image.Image, exif: bool) -> Image.Image:
     image.load()
-    if exif:
-        ImageOps.exif_transpose(image, in_place=True)
+    turn = _turn(image) if exif else None
     image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn of it
-    return image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return image if turn is None else image.transpose(turn)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Not by `exif_transpose`, which rewrites all tags, and fails on any that a camera has mistyped."""
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show such a photo as it is stored
+        return None
 
 
 def stored_image(data: Array, exif: bool) -> Image.Image:

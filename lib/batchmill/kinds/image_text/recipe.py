@@ -141,6 +141,8 @@ class ImageTextRecipe(Recipe):
         for keys, fault in ((needed - given, "needs"), (given - needed - optional, "does not take")):
             if keys:
                 raise ValueError(f"split `{name}` of {self.task} {fault} `{min(keys).replace('source', 'from')}`")
+        if not split.images and len({table.parent for table in split.annotations or ()}) > 1:
+            raise ValueError(f"the tables of split `{name}` lie in several folders, so it needs `images`")
         if self.task not in FROM_TABLES and len(split.annotations or ()) > 1:
             raise ValueError(f"`annotations` of split `{name}` should be one file")
 

@@ -28,15 +28,19 @@ def normalised(images: Iterable[Any], count: int, side: int, scale: Array, shift
 def augmented(crops: Iterable[Array], choices: Choices) -> Iterable[Any]:
     """Planes, from each [height, width, 3] crop."""
     for crop, flip, names, amounts in zip(crops, choices.flips, choices.operations, choices.amounts, strict=True):
-        # With the channels last, torch resizes uint8 in vector instructions.
-        pixels = torch.from_numpy(crop.copy())[None].permute(0, 3, 1, 2)
-        resized = torch.nn.functional.interpolate(pixels, (choices.side,) * 2, mode="bicubic", antialias=True)
-        image = np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
+        image = resized(crop, choices.side)
         image = cv2.flip(image, 1) if flip else image
         for name, amount in zip(names, amounts, strict=True):
             if choices.policy and name != IDENTITY:
                 image = apply(name, image, float(amount), choices.policy)
         yield cv2.split(image)
+
+
+def resized(crop: Array, side: int) -> Array:
+    # With the channels last, torch resizes uint8 in vector instructions.
+    pixels = torch.from_numpy(crop.copy())[None].permute(0, 3, 1, 2)
+    pixels = torch.nn.functional.interpolate(pixels, (side, side), mode="bicubic", antialias=True)
+    return np.ascontiguousarray(pixels[0].permute(1, 2, 0).numpy())
 
 
 def apply(operation: str, image: Array, amount: float, policy: Policy) -> Array:

@@ -10,8 +10,11 @@ from torch.nn import functional
 from batchmill.cache.columns import Array
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
+from batchmill.ops.images import on_cpu
 from batchmill.ops.images.choices import IDENTITY, Choices, Policy
 from batchmill.ops.images.operations import LUMA, NEED_COUNTS, SMOOTHING, is_table, level_tables, warp_matrix
+
+MOST_SHRINKING = 16  # CUDA's antialiasing keeps its filter in shared memory, which a far wider one overflows
 
 
 def normalised(images: Tensor, scale: Array, shift: Array) -> Tensor:
@@ -24,6 +27,8 @@ def augmented(crops: Iterable[Array], choices: Choices, device: torch.device) ->
     """[B, 3, S, S] uint8, from each [height, width, 3] crop."""
     images = torch.empty(len(choices.flips), 3, choices.side, choices.side, dtype=torch.uint8, device=device)
     for out, crop, flip in zip(images, crops, choices.flips, strict=True):
+        if max(crop.shape) > MOST_SHRINKING * choices.side:
+            crop = on_cpu.resized(crop, choices.side)
         pixels = send(crop, device).permute(2, 0, 1)[None].float()
         resized = functional.interpolate(pixels, out.shape[1:], mode="bicubic", antialias=True)[0]
         out.copy_(_levels(resized.flip(2) if flip else resized))
@@ -31,7 +36,8 @@ def augmented(crops: Iterable[Array], choices: Choices, device: torch.device) ->
         for name in sorted(set(names) - {IDENTITY}):
             assert choices.policy
             rows = send(own := np.flatnonzero(names == name), device)
-            images[rows] = apply(name, images[rows], amounts[own], choices.policy)
+            with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):  # the caller's would blur warps
+                images[rows] = apply(name, images[rows], amounts[own], choices.policy)
     return images
 
 
