@@ -42,12 +42,13 @@ def _sentence(fault: Mapping[str, Any], place: Place, model: type[BaseModel]) ->
 def _advice(place: Place, model: type[BaseModel]) -> str:
     """Where the key belongs if it is a real one in the wrong table, else the nearest key of this table."""
     allowed: Sequence[str] = ()
+    home = None
     for table, keys in _tables(model):
-        if place[-1] in keys:
-            return f"it belongs under [{'.'.join(table)}]" if table else "it belongs above the first [table]"
+        if place[-1] in keys and not home:
+            home = f"it belongs under [{'.'.join(table)}]" if table else "it belongs above the first [table]"
         if len(table) == len(place) - 1 and all(a in (b, "<name>") for a, b in zip(table, place, strict=False)):
             allowed = allowed or keys
-    return suggest(place[-1], allowed)
+    return home if home and f"{place[-1]}s" not in allowed else suggest(place[-1], allowed)
 
 
 def _tables(annotation: Any, place: Place = ()) -> Iterator[tuple[Place, list[str]]]:

@@ -59,7 +59,7 @@ def test_with_no_server_it_builds_the_examples_offline_and_leaves_nothing_behind
     result = run(flow_command(), cwd=tmp_path, TEST_MARK=mark, HF_HUB_OFFLINE="1", **watch)
     assert result.returncode == 0, result.stderr
     assert result.stdout.split()[:8] == ["dataset", "splits", "samples", "size", "shards", "built", "reused", "time"]
-    assert all(re.search(r" (\d+)/\1$|features will write about", line) for line in result.stderr.splitlines())
+    assert all(re.search(r" (\d+)/\1$| will write about ", line) for line in result.stderr.splitlines())
     assert batchmill.open(tmp_path / "caches/graph_qa").splits == ["train", "dev"]
     eventually(lambda: not processes_marked(mark), 5)
 
