@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from batchmill.loading.request import Batch
+
 THREAD_NAME = "batchmill-prefetch"
 
-Batch = dict[str, Any]
 Result = TypeVar("Result")
 
 

@@ -26,9 +26,9 @@ def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> t
     padding = map(zeros.__getitem__, map(slice, (length - counts).tolist()))
     out = staging(shape := (len(rows), length, width), rows[0].dtype, device)
     np.concatenate(list(chain.from_iterable(zip(rows, padding, strict=True))), out=out.flatten(0, 1).numpy())
-    return out if out.dtype == torch.float32 else empty(shape, torch.float32, device).copy_(out), torch.from_numpy(
-        counts
-    )
+    if out.dtype != torch.float32:
+        out = empty(shape, torch.float32, device).copy_(out)
+    return out, torch.from_numpy(counts)
 
 
 def spread_out(values: Tensor, lengths: Tensor, length: int) -> tuple[Tensor, Tensor]:

@@ -50,21 +50,15 @@ class _Stages:
         )
         return [*stages, Stage(BATCH, "batch", self._batch_shards, [stage.name for stage in stages], check=self._check)]
 
-    def _of(self, split: str) -> list[Portion]:
-        return [portion for portion in self._portions if portion.split == split]
-
     def _tokenize_shards(self, results: Results) -> list[Shard]:
         return [tokenizing.tokenize_shard(results, part) for own in self._portions for part in own.texts(results)]
 
     def _image_shards(self, results: Results) -> Iterator[Shard]:
         """Bad annotations are refused first, as decoding can take hours."""
         for split in self._recipe.splits:
-            portions = self._of(split)
-            kept, rejects = (
-                sum(own.samples(results).rows for own in portions),
-                [own.rejects(results) for own in portions],
-            )
-            check_bad_rows(split, kept, rejects, self._recipe.max_bad_rows)
+            portions = [portion for portion in self._portions if portion.split == split]
+            kept = sum(own.samples(results).rows for own in portions)
+            check_bad_rows(split, kept, [own.rejects(results) for own in portions], self._recipe.max_bad_rows)
             if not kept:
                 where = next((source.file for source in portions[0].sources(results)), "its share of the table")
                 raise InputError(f"split `{split}` has no samples in {where}")

@@ -34,7 +34,7 @@ class Batches:
         defaults: dict[str, Any] = dict.fromkeys(["shuffle", "augment", "drop_last"], is_train)
         defaults |= {} if is_train or dist_eval else {"world_size": 1}
         self.sampler = cache.loader(split, batch_size, **defaults | options)  # the engine calls its `set_epoch`
-        self.dataset = _Dataset(split, cache.info.get("labels", []), len(cache.loader(split, 1, world_size=1)))
+        self.dataset = _Dataset(split, cache.info.get("labels", []), cache._contents.split(split).samples)
 
     def __len__(self) -> int:
         return len(self.sampler)

@@ -49,7 +49,7 @@ class Batches:
         options = {"shuffle": True, "augment": True} | options
         self._loader = cache.loader(split, batch_size, **options)
         self._max_iters = whole_number("max_iters", max_iters, 1)
-        self.dataset = _Dataset(cache, len(cache.loader(split, 1, world_size=1)))
+        self.dataset = _Dataset(cache, cache._contents.split(split).samples)
 
     def __len__(self) -> int:
         return self._max_iters
