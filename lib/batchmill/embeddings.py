@@ -4,6 +4,7 @@ import codecs
 import importlib.util
 import math
 import re
+import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
@@ -14,13 +15,17 @@ import numpy as np
 from batchmill.cache.columns import Array
 from batchmill.errors import InputError, quoted
 from batchmill.ops.mixing import GOLDEN_STEP, key_of, mix
+from batchmill.sources.expansion import most_bytes
 from batchmill.sources.lines import MAX_LINE_BYTES, raw_lines
+from batchmill.sources.streams import compression_of
 
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
+FASTTEXT_WORD_END = 10  # bytes: a zero, the word's count and its type
 MAX_WIDTH = 1 << 16
 BLOCK_BYTES = 1 << 20
 
-_NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(rb"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
+_FASTTEXT_HEADER = struct.Struct("<8xI28xI20xII20x")  # of its fields: width, buckets, entries and words
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f-\xff]")
 
 Vectors = dict[str, Array]
@@ -30,6 +35,7 @@ def read_vectors(path: Path, file: IO[bytes], wanted: Collection[str] | None) ->
     """The vectors of these words, or of all, in the file's order. The content tells the format."""
     first = file.readline(MAX_LINE_BYTES)
     if first.startswith(FASTTEXT_MAGIC):
+        _check_fasttext(path, _after(first, file))
         return _fasttext(path, wanted)
     number = 1
     while first and not first.removeprefix(codecs.BOM_UTF8).strip():
@@ -40,8 +46,7 @@ def read_vectors(path: Path, file: IO[bytes], wanted: Collection[str] | None) ->
         return dict(_text_vectors(path, enumerate(lines, number), _glove_width(path, first, number), wanted))
 
     count, width = map(int, header.groups())
-    if not 0 < width <= MAX_WIDTH:
-        raise InputError(f"{path}: its first line gives vectors of {width} numbers; the limit is 1 to {MAX_WIDTH}")
+    _check_width(path, width)
     start = file.read(BLOCK_BYTES)
     if _is_binary(start, width):
         found = _binary_vectors(path, _after(start, file), count, width, wanted)
@@ -53,6 +58,14 @@ def read_vectors(path: Path, file: IO[bytes], wanted: Collection[str] | None) ->
     return vectors
 
 
+def _check_width(path: Path, width: int) -> None:
+    if not 0 < width <= MAX_WIDTH:
+        raise InputError(
+            f"{path}: its first line gives vectors of {width} numbers; the limit is 1 to {MAX_WIDTH}. "
+            "Name a file with one word and its vector on each line."
+        )
+
+
 def _after(start: bytes, file: IO[bytes]) -> Callable[[int], bytes]:
     """Reads on as if `start` had not been taken, since a decompressor cannot go back."""
     unread = [start]
@@ -60,7 +73,7 @@ def _after(start: bytes, file: IO[bytes]) -> Callable[[int], bytes]:
 
 
 def _numbers_at_end(line: bytes) -> int:
-    return len(list(takewhile(_NUMBER.fullmatch, reversed(line.rstrip().split(b" ")[1:]))))
+    return len(list(takewhile(_NUMBER.fullmatch, reversed(line.rstrip().rsplit(b" ", MAX_WIDTH + 1)[1:]))))
 
 
 def _glove_width(path: Path, first: bytes, number: int) -> int:
@@ -69,6 +82,7 @@ def _glove_width(path: Path, first: bytes, number: int) -> int:
             f"{path}, line {number}: should be a word and its numbers, parted by spaces, or a count and a width. "
             "`embeddings` takes GloVe, word2vec and fastText files; unpack a .zip first."
         )
+    _check_width(path, width)
     return width
 
 
@@ -122,6 +136,25 @@ def _binary_vectors(
                 raise InputError(f"{path}, vector {number:,}: that of {quoted(word)} should be {width} finite numbers")
             yield word, vector
         at = space + 1 + 4 * width
+
+
+def _check_fasttext(path: Path, read: Callable[[int], bytes]) -> None:
+    """gensim allocates the matrix that a model declares, and reads on for ever if its words run out."""
+    advice = "Fetch it again, or name its .vec file."
+    data = read(BLOCK_BYTES) + read(BLOCK_BYTES)
+    width, buckets, entries, words = _FASTTEXT_HEADER.unpack_from(data.ljust(_FASTTEXT_HEADER.size, b"\0"))
+    most = most_bytes(path) if compression_of(path) else path.stat().st_size
+    if (declared := 4 * width * (buckets + words)) > most:
+        raise InputError(
+            f"{path}: this fastText model declares {declared:,} bytes of vectors, and can hold {most:,}. {advice}"
+        )
+    at = _FASTTEXT_HEADER.size
+    for number in range(1, entries + 1):
+        while (end := data.find(b"\0", at)) < 0 or len(data) < end + FASTTEXT_WORD_END:
+            if len(data) - at > MAX_LINE_BYTES or not (block := read(BLOCK_BYTES)):
+                raise InputError(f"{path}: this fastText model breaks off in word {number:,} of {entries:,}. {advice}")
+            data, at = data[at:] + block, 0
+        at = end + FASTTEXT_WORD_END
 
 
 def _fasttext(path: Path, wanted: Collection[str] | None) -> Vectors:

@@ -1,5 +1,6 @@
 """The keys that every recipe has, and reading a recipe file."""
 
+import math
 import os
 import re
 import tomllib
@@ -13,9 +14,22 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from batchmill.errors import InputError, bullets, quoted
 from batchmill.recipe_errors import explain
 from batchmill.registry import find_kind, kind_names
+from batchmill.sources.nesting import PastLimit, parse_toml
 
 DEFAULT_FILE = "recipe.toml"
 MAX_RECIPE_BYTES = 1 << 20
+MAX_SAMPLE_VALUES = 1 << 26  # in one tensor of one sample
+
+
+def not_utf8(path: Path) -> str | None:
+    """The end of a sentence, if manifests and messages cannot hold this path."""
+    if not re.search("[\ud800-\udfff]", str(path)):
+        return None
+    return f"{_printable(str(path))}, whose path is not UTF-8. Rename that file or folder."
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def beside_recipe(value: str, info: ValidationInfo) -> Path:
@@ -23,7 +37,10 @@ def beside_recipe(value: str, info: ValidationInfo) -> Path:
     folder = info.context["folder"] if info.context else Path()
     path = folder / os.path.expanduser(value)  # noqa: PTH111 (never raises)
     # A link to a file keeps its own name, whose suffix may say how to read it.
-    return Path(os.path.realpath(path.parent), path.name) if os.path.isfile(path) else Path(os.path.realpath(path))  # noqa: PTH113
+    path = Path(os.path.realpath(path.parent), path.name) if os.path.isfile(path) else Path(os.path.realpath(path))  # noqa: PTH113
+    if info.context and (fault := not_utf8(path)):
+        raise ValueError(f"names {fault}")
+    return path
 
 
 def input_path(value: object, info: ValidationInfo) -> Path:
@@ -42,6 +59,13 @@ def _plain_name(name: str) -> str:
     if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
         raise ValueError(f"is {quoted(name)}; it should have 1 to 200 bytes, no slash and no leading dot")
     return name
+
+
+def check_sample_size(sizes: dict[str, int]) -> None:
+    """For keys that are each in range, and whose product is the size of a tensor."""
+    if (values := math.prod(sizes.values())) > MAX_SAMPLE_VALUES:
+        keys = " times ".join(f"`{key}`" for key in sizes)
+        raise ValueError(f"{keys} is {values:,} values in a sample, past the limit of {MAX_SAMPLE_VALUES:,}; lower one")
 
 
 InputPath = Annotated[Path, BeforeValidator(input_path)]
@@ -76,6 +100,8 @@ class Recipe(Settings):
 def load_recipe(path: Path) -> Recipe:
     """Read and check a recipe, or a folder's `recipe.toml`. Every file that it names must exist."""
     path = Path(os.path.abspath(path / DEFAULT_FILE if path.is_dir() else path))  # noqa: PTH100 (keeps a link's name)
+    if fault := not_utf8(path):
+        raise InputError(f"the recipe is {fault}")
     text, keys = read_toml(path)
     if not isinstance(keys.get("kind"), str):
         raise InputError(f'{path}: a recipe starts with its kind, such as `kind = "{kind_names()[0]}"`')
@@ -97,7 +123,7 @@ def cache_name(path: Path) -> str:
     with suppress(InputError):
         if isinstance(name := read_toml(path)[1].get("name"), str):
             return name
-    return _default_name(Path(os.path.normpath(path)))
+    return _printable(_default_name(Path(os.path.normpath(path))))
 
 
 def _default_name(path: Path) -> str:
@@ -109,12 +135,14 @@ def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no recipe. Give the TOML file that describes the data.")
         text = path.read_text(encoding="utf-8-sig")
-        return text, tomllib.loads(text)
+        return text, parse_toml(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give a recipe; `batchmill init KIND` makes one.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save the recipe as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except PastLimit as error:
+        raise InputError(f"{path} {error}. Give the TOML file that describes the data.") from None
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
 
 

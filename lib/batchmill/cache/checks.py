@@ -72,5 +72,5 @@ def verify(folder: Path, current: Manifest) -> tuple[int, list[str]]:
             advice = f"Only earlier versions use it; delete {users} to give them up."
         faults.append(f"{file.path} {fault}. {advice}")
         with suppress(OSError):  # a read-only cache can still be checked
-            write_atomically(folder / DAMAGED / Path(file.digest).name, b"")
+            write_atomically(folder / DAMAGED / file.digest, b"")
     return sum(file.size for file in files.values()), faults

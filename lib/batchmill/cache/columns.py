@@ -5,6 +5,7 @@ A dense column `x` is the tensor `x`, a ragged one is `x.values` and `x.offsets`
 """
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -160,7 +161,7 @@ def view_part(path: Path) -> dict[str, Any]:
 def map_part(path: Path) -> dict[str, Array]:
     """A part's tensors as read-only views of the file."""
     # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
-    with pyarrow.memory_map(str(path)) as file:
+    with pyarrow.memory_map(os.fsencode(path)) as file:
         data = np.frombuffer(file.read_buffer(), np.uint8)
     start = 8 + int(data[:8].view("<u8")[0])
     return {

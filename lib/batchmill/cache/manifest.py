@@ -1,14 +1,18 @@
 """The manifest: what one version of a cache holds, and where it came from. See docs/cache-format.md."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from batchmill.errors import CacheError, quoted
 from batchmill.files import unseal
+from batchmill.recipe import Name
+from batchmill.recipe_errors import explain
+from batchmill.sources.nesting import check_json
 
 FORMAT_VERSION = 1
 CURRENT, VERSIONS, PARTS, FILES, DAMAGED = "manifest.json", "versions", "parts", "files", "damaged"
@@ -18,9 +22,18 @@ EMBEDDINGS_TABLE = "shared/embeddings"  # no split has a slash in its name
 
 def _inside_cache(path: str) -> str:
     steps = PurePosixPath(path).parts
-    if len(steps) < 2 or steps[0] not in (PARTS, FILES) or ".." in steps:
-        raise ValueError("a path leads out of the cache")
+    if len(steps) < 2 or steps[0] not in (PARTS, FILES) or ".." in steps or "\0" in path:
+        raise ValueError(f"is {quoted(path)}, which leads out of the cache")
     return path
+
+
+def _digest(digest: str) -> str:
+    if not re.fullmatch("[0-9a-f]{32}", digest):
+        raise ValueError(f"is {quoted(digest)}, which is no digest")
+    return digest
+
+
+Digest = Annotated[str, AfterValidator(_digest)]  # files are named after it
 
 
 class Entry(BaseModel):
@@ -31,7 +44,7 @@ class Stored(Entry):
     """A file of the cache. `rows` is 0 unless it is a part."""
 
     path: Annotated[str, AfterValidator(_inside_cache)]
-    digest: str
+    digest: Digest
     size: int
     rows: int
 
@@ -86,12 +99,12 @@ class Lineage(Entry):
 
 class Manifest(Entry):
     format_version: int
-    name: str
+    name: Name
     kind: str
-    digest: str
+    digest: Digest
     recipe: dict[str, Any]
     info: dict[str, Any]
-    splits: dict[str, Split]
+    splits: dict[Name, Split]
     tables: dict[str, list[Stored]]
     files: dict[str, Stored]
     frozen: list[list[Stored]] = []  # by epoch; `rows` counts a file's batches
@@ -112,7 +125,8 @@ class Manifest(Entry):
 
 def version_files(folder: Path) -> list[Path]:
     """The manifests of all versions, newest first. A name is `<number>-<digest>.json`."""
-    return sorted((folder / VERSIONS).glob("[0-9]*-*.json"), reverse=True)
+    files = (folder / VERSIONS).glob("*.json")
+    return sorted((file for file in files if re.match("[0-9]+-", file.name)), reverse=True)
 
 
 def version_digest(file: Path) -> str:
@@ -136,13 +150,14 @@ def find_manifest(folder: Path, digest: str | None = None) -> Manifest:
 
 def read_manifest(file: Path) -> Manifest:
     try:
-        content = orjson.loads(file.read_bytes())
+        check_json(data := file.read_bytes())
+        content = orjson.loads(data)
         _refuse_newer(file, content)
         return Manifest.model_validate(unseal(content))
     except OSError as error:
         raise CacheError(f"{file} cannot be read: {error.strerror}") from None
     except ValueError as error:
-        cause = str(error).splitlines()[0]
+        cause = explain(error, Manifest)[0] if isinstance(error, ValidationError) else str(error).splitlines()[0]
         advice = "Build the cache again." if file.name == CURRENT else "Delete it to give up that version."
         raise CacheError(f"{file} is damaged ({cause}). {advice}") from None
 

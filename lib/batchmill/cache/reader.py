@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
+from pydantic import ValidationError
 
 from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.cache import origins
 from batchmill.cache.checks import check
 from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Manifest, Split, Stored, find_manifest
 from batchmill.cache.table import Table
-from batchmill.errors import CacheError, InputError, quoted
+from batchmill.errors import CacheError, InputError, bullets, quoted
 from batchmill.loading.arguments import sample_positions
 from batchmill.recipe import Recipe
+from batchmill.recipe_errors import explain
 from batchmill.registry import Kind, find_kind
 
 if TYPE_CHECKING:
@@ -57,7 +59,11 @@ class Contents:
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.kind.recipe.model_validate(self.manifest.recipe)
+        try:
+            return self.kind.recipe.model_validate(self.manifest.recipe)
+        except ValidationError as error:
+            faults = bullets(explain(error, self.kind.recipe))
+            raise CacheError(f"{self.folder} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
 
     @cached_property
     def tokenizer(self) -> Any:

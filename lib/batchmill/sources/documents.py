@@ -7,6 +7,7 @@ from typing import Any
 
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.nesting import PastLimit, check_json
 
 ZIP = b"PK\x03\x04"
 LARGEST = 2**63 - 1
@@ -23,8 +24,10 @@ def read_document(file: InputFile, object_hook: Callable[[dict[str, Any]], Any] 
         ) from None
     except UnicodeDecodeError:
         raise InputError(f"{file.path} is not UTF-8 text. Save it as JSON in UTF-8, uncompressed.") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{file.path} is nested too deeply, or holds a number of thousands of digits") from None
+    except PastLimit as error:
+        raise InputError(f"{file.path} {error}. Flatten it.") from None
+    except ValueError:
+        raise InputError(f"{file.path} holds a number of thousands of digits. Put it in quotes.") from None
 
 
 def holds_list(file: InputFile) -> bool:
@@ -42,7 +45,9 @@ def listed_under(file: InputFile, record: object, key: str) -> list[Any]:
 def _text(file: InputFile) -> str:
     if (data := file.read()).startswith(ZIP):
         raise InputError(f"{file.path} is a zip archive. Unpack it, and name the JSON file in it.")
-    return data.decode("utf-8-sig")
+    decoded = data.decode("utf-8-sig")
+    check_json(data)
+    return decoded
 
 
 def plain_keys(record: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from batchmill.errors import BadRow, InputError
+from batchmill.sources.nesting import MAX_JSON_DEPTH, PastLimit, check_json
 
 MAX_LINE_BYTES = 64 << 20
 BLOCK_BYTES = 256 << 10
@@ -62,11 +63,15 @@ def decoded(line: bytes) -> str:
 
 def json_value(text: str) -> Any:
     try:
+        if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+            check_json(text.encode(errors="replace"))
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise BadRow(f"invalid JSON ({error.msg}, column {error.colno}); a line holds one whole object") from None
-    except (RecursionError, ValueError):
-        raise BadRow("its JSON is nested too deeply, or holds a number of thousands of digits") from None
+    except PastLimit as error:
+        raise BadRow(f"its JSON {error}; flatten it") from None
+    except ValueError:
+        raise BadRow("its JSON holds a number of thousands of digits; put it in quotes") from None
 
 
 def json_object(line: str) -> dict[str, Any]:

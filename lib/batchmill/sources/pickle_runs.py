@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-WINDOW_BYTES = 1 << 18
 MEMO_SLOTS_PER_ENTRY = 3
 
 _KEY, _GET = rb"(?:J....|M..|K.)", rb"(?:h.|j....)"
@@ -49,7 +48,7 @@ def runs_of(mapping: Mapping[Any, Any]) -> list[Run]:
     return [*runs, Run(keys, values)]
 
 
-class RunReader(io.RawIOBase):
+class RunReader:
     """A file of pickles with its runs rewritten. Every byte keeps its position, so frames stay valid."""
 
     def __init__(self, file: io.BufferedReader) -> None:
@@ -63,20 +62,14 @@ class RunReader(io.RawIOBase):
         self._file = file
         self._waiting: dict[int, Run] = {}  # by position, ascending
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._file.tell()
-
-    def readinto(self, buffer: Any) -> int:
-        position, data = self._file.tell(), self._file.read(min(len(buffer), WINDOW_BYTES))
-        buffer[: len(data)] = data
+    def read(self, size: int) -> bytearray:
+        position, data = self._file.tell(), self._file.read(size)
+        buffer = bytearray(data)
         for match in self._pattern.finditer(data):
             start, stop = match.span(1)
             if opcodes := self._rewritten(match[1], match[2], position + start):
                 buffer[start:stop] = opcodes
-        return len(data)
+        return buffer
 
     def fetch(self, position: bytes) -> Run:
         """For the unpickler's `persistent_load`."""

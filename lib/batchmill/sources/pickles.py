@@ -3,6 +3,7 @@
 NumPy's own constructors are unsafe in a hostile pickle: with an object dtype they follow raw pointers.
 """
 
+import math
 import pickle
 import struct
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from batchmill.sources.pickle_runs import Run, RunReader
+from batchmill.sources.pickle_sizes import Oversized
 
 Globals = Mapping[tuple[str, str], object]
 
@@ -38,7 +40,16 @@ class _Dtype:
 class _Array(np.ndarray[Any, Any]):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         version, shape, dtype, fortran, data = state
-        super().__setstate__((version, shape, dtype.numpy, fortran, data))
+        try:
+            super().__setstate__((version, shape, dtype.numpy, fortran, data))
+        except (ValueError, MemoryError):  # NumPy compares sizes first, and calls an overflow a lack of memory
+            _check_shape(shape, dtype, data)
+            raise
+
+
+def _check_shape(shape: tuple[int, ...], dtype: _Dtype, data: bytes) -> None:
+    if math.prod(map(float, shape)) * dtype.numpy.itemsize != len(data):
+        raise Oversized(f"it declares an array of shape {shape!r:.60}, and holds {len(data):,} bytes for it")
 
 
 def _new_array(*_placeholders: object) -> _Array:
@@ -46,7 +57,11 @@ def _new_array(*_placeholders: object) -> _Array:
 
 
 def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray[Any, Any]:
-    return np.frombuffer(data, dtype.numpy).reshape(shape, order=order)
+    try:
+        return np.frombuffer(data, dtype.numpy).reshape(shape, order=order)
+    except ValueError:
+        _check_shape(shape, dtype, data)
+        raise
 
 
 def _scalar(dtype: _Dtype, data: bytes | Run) -> Any:
@@ -79,7 +94,7 @@ NUMPY_GLOBALS: Globals = {
 
 
 def load_allowed(file: IO[bytes], allowed: Globals, runs: RunReader | None = None) -> Any:
-    """The next pickle in the file. A global outside `allowed` is neither imported nor called."""
+    """The next pickle in a `size_checked` file. A global outside `allowed` is neither imported nor called."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

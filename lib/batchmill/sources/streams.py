@@ -3,13 +3,15 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow
 
 from batchmill.errors import InputError
-from batchmill.sources.lines import raw_lines
+from batchmill.sources.expansion import Meter
+from batchmill.sources.lines import BLOCK_BYTES, raw_lines
 
 UTF8 = "utf-8"
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
@@ -24,13 +26,31 @@ def suffix_of(path: Path) -> str:
     return (Path(path.stem) if compression_of(path) else path).suffix.lower()
 
 
+class _Metered(io.RawIOBase):
+    def __init__(self, path: Path, file: IO[bytes], compression: str) -> None:
+        def all_sizes() -> Iterator[int]:
+            with path.open("rb") as again, pyarrow.input_stream(again, compression) as stream:
+                yield from iter(partial(stream.readinto, bytearray(BLOCK_BYTES)), 0)
+
+        self._file, self._stream = file, pyarrow.input_stream(file, compression)
+        self._meter = Meter(path, all_sizes, "If the data is real, unpack the file and name that.")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._stream.readinto(buffer)
+        self._meter.add(count, self._file.tell())
+        return count
+
+
 @contextmanager
 def unpacked(path: Path, file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
     if compression is None:
         yield file
         return
     try:
-        yield io.BufferedReader(pyarrow.input_stream(file, compression))
+        yield io.BufferedReader(_Metered(path, file, compression))
     except OSError as error:
         if error.errno:  # the system's, not the decompressor's
             raise

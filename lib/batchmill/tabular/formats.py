@@ -10,10 +10,9 @@ import pyarrow
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.sources.csv_records import records
 from batchmill.sources.lines import json_object
+from batchmill.sources.parquet import batches, open_parquet
 from batchmill.tabular.cells import Cell, cell_of, cells_of, name_key
 from batchmill.tabular.header import SET_ENCODING, Dialect, checked_positions
-
-PARQUET_BATCH_ROWS = 1024
 
 
 class Row(NamedTuple):
@@ -108,16 +107,14 @@ def _hint(dialect: Dialect, cells: int, width: int) -> str:
 
 def parquet_rows(path: Path, file: IO[bytes], form: Format, found: Found) -> Iterator[Row]:
     """Only the wanted columns are read, a few rows at a time. A row's number stands for its line."""
-    from pyarrow import parquet
-
     try:
-        table = parquet.ParquetFile(file, buffer_size=1 << 20)
+        table = open_parquet(file)
         found.names = table.schema_arrow.names
         positions = checked_positions(path, form.wanted, found.names)
         stored = {name: found.names[at] for name, at in zip(form.wanted, positions, strict=True) if at is not None}
         found.present.update(stored)
         number = 0
-        for batch in table.iter_batches(PARQUET_BATCH_ROWS, columns=list({*stored.values()}), use_threads=False):
+        for batch in batches(path, table, list({*stored.values()})):
             columns = [_values(batch[stored[name]]) if name in stored else [None] * len(batch) for name in form.wanted]
             for values in zip(*columns, strict=True):
                 number += 1

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.sources.csv_records import csv_cells, records
+from batchmill.sources.lines import MAX_LINE_BYTES
 from batchmill.sources.streams import UTF8, compression_of, suffix_of, unpacked, utf8_lines
 from batchmill.tabular.cells import listed, name_key, positions_of
 from batchmill.tabular.options import Reading
 
 HEAD_LINES = 200  # that are not blank
+MAX_HEAD_LINES = 100_000  # blank or not
 DELIMITERS = (",", ";", "\t", "|")
 SET_ENCODING = 'set `encoding`, such as "cp1252" or "utf-16", or save the file as UTF-8'
 
@@ -52,7 +54,7 @@ class _Record:
 
 def first_lines(path: Path, reading: Reading) -> list[bytes]:
     """The first lines after `skip_rows`, which must look like text."""
-    lines, filled = [], 0
+    lines, filled, size = [], 0, 0
     with path.open("rb") as file, unpacked(path, file, compression_of(path)) as stream:
         for line in islice(utf8_lines(path, stream, reading.encoding or UTF8), reading.skip_rows or 0, None):
             lines.append(line)
@@ -63,6 +65,13 @@ def first_lines(path: Path, reading: Reading) -> list[bytes]:
                 )
             if (filled := filled + bool(line.strip(b" \t\r\n,;"))) == HEAD_LINES:
                 break
+            if (size := size + len(line)) > MAX_LINE_BYTES or len(lines) > MAX_HEAD_LINES:
+                if filled:
+                    break
+                raise InputError(
+                    f"{path} starts with more than the limit of {MAX_HEAD_LINES:,} blank lines, "
+                    f"or {MAX_LINE_BYTES >> 20} MiB of them. Remove them, or set `skip_rows`."
+                )
     return lines
 
 

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedReader
+from io import SEEK_END, BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile
-from batchmill.sources.pickle_runs import WINDOW_BYTES, RunReader
+from batchmill.sources.pickle_runs import RunReader
+from batchmill.sources.pickle_sizes import Oversized, PastTheEnd, size_checked
 from batchmill.sources.pickles import NUMPY_GLOBALS, Refused, load_allowed
 
 PART_BYTES = 1 << 20
@@ -48,8 +49,10 @@ def index_graphs(out: Output, *, file: InputFile) -> Facts:
 
 def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Record]:
     """By the fast path for as long as all is well. From the first doubt on, the plain way, which names the fault."""
+    size = stream.seek(0, SEEK_END)
+    stream.seek(0)
     runs = RunReader(stream)
-    rewritten: Any = BufferedReader(runs, WINDOW_BYTES)
+    rewritten = size_checked(runs.read, 0, size)
     done = position = 0
     with suppress(InputError):
         for graphs in _pickles(rewritten, path, done, runs):
@@ -58,7 +61,7 @@ def read_graphs(stream: BufferedReader, path: Path) -> Iterator[Record]:
             done, position = done + len(graphs), rewritten.tell()
             yield from graphs
     stream.seek(position)
-    for graphs in _pickles(stream, path, done):
+    for graphs in _pickles(size_checked(stream.read, position, size), path, done):
         yield from graphs
 
 
@@ -113,7 +116,10 @@ def _unreadable(path: Path, error: Exception, start: bytes, done: int) -> InputE
             f"{path}: memory ran out while reading a pickle{after}. One pickle is read whole, "
             "so give the build more memory, or write the records as many pickles in the one file."
         )
-    if isinstance(error, EOFError) or "truncated" in str(error):
-        return InputError(f"{path}: the graph file ends in the middle of a pickle{after}. Copy or write it again.")
-    cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, EOFError | PastTheEnd) or "truncated" in str(error):
+        cause = f" ({error})" * isinstance(error, PastTheEnd)
+        return InputError(
+            f"{path}: the graph file ends in the middle of a pickle{after}{cause}. Copy or write it again."
+        )
+    cause = str(error) if isinstance(error, Oversized) else f"{type(error).__name__}: {error}"
     return InputError(f"{path}: the graph file holds a damaged pickle{after} ({cause:.200}). Copy or write it again.")

@@ -4,6 +4,7 @@ from typing import Any
 
 from batchmill.errors import BadRow
 from batchmill.sources.lines import decoded, json_value
+from batchmill.sources.nesting import PastLimit
 
 MOST_CELLS = 64
 
@@ -35,6 +36,8 @@ def json_cell(cells: list[bytes]) -> Any:
     try:
         return json_value(text)
     except BadRow as error:
+        if isinstance(error.__context__, PastLimit):
+            raise
         if text.startswith('"'):
             raise BadRow("its JSON is in quotes; write the file without quoting") from None
         raise CutShort(f"the row is cut short or has {error}".partition(";")[0]) from None

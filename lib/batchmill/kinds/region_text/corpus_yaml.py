@@ -1,17 +1,17 @@
 """The corpus YAML: which datasets a split uses, and where their files are."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from batchmill.errors import InputError, quoted
 from batchmill.kinds.region_text.recipe import Split
-from batchmill.recipe import MAX_RECIPE_BYTES
+from batchmill.recipe import MAX_RECIPE_BYTES, not_utf8
 from batchmill.sources.inputs import Inputs
+from batchmill.sources.nesting import PastLimit, parse_yaml
 from batchmill.tabular.cells import listed
 
 FEATURE_FILE = "features.tsv"
@@ -31,7 +31,10 @@ class Folder:
 
     @classmethod
     def at(cls, base: Path, written: str) -> "Folder":
-        return cls(Path(os.path.realpath(base / os.path.expanduser(written))), written)  # noqa: PTH111 (never raises)
+        path = Path(os.path.realpath(base / os.path.expanduser(written)))  # noqa: PTH111 (never raises)
+        if fault := not_utf8(path):
+            raise InputError(f"a corpus YAML names {fault}")
+        return cls(path, written)
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,12 @@ def read_corpus(split: Split, inputs: Inputs) -> Corpus:
 def _load(path: Path, inputs: Inputs) -> dict[str, Any]:
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is over 1 MiB, so it is no corpus YAML. `yaml` names the file with `corpus_file`.")
+    data = inputs.file(path).read()
     try:
-        keys = yaml.safe_load(inputs.file(path).read())
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        keys = parse_yaml(data)
+    except PastLimit as error:
+        raise InputError(f"{path} {error}. Keep only the keys that describe the corpus.") from None
+    except Exception as error:  # a value that does not fit its tag raises almost anything
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from None
     if not isinstance(keys, dict):
         raise InputError(f"{path} should have the keys `corpus`, `corpus_file`, `{LABEL_KEY}` and `{FEATURE_KEY}`")
@@ -77,7 +83,7 @@ def _load(path: Path, inputs: Inputs) -> dict[str, Any]:
 def _text(path: Path, value: object, key: str, beside: Mapping[str, Any]) -> str:
     if value is None:
         raise InputError(f"{path} has no value for `{key}`; its keys are {listed(list(beside))}")
-    if type(value) not in (str, int) or not str(value).strip() or "\0" in str(value):
+    if type(value) not in (str, int) or not str(value).strip() or re.search("[\0\ud800-\udfff]", str(value)):
         raise InputError(f"{path}: `{key}` should be one piece of text")
     return str(value).strip()
 

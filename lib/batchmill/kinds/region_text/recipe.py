@@ -1,11 +1,11 @@
 """The keys of a region_text recipe. Most have the names of Oscar's flags."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from batchmill.hub_tokenizer import TokenizerName
-from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
+from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share, check_sample_size
 
 MAX_WIDTH = 65_536
 
@@ -44,3 +44,8 @@ class RegionTextRecipe(Recipe):
     feature_dtype: Literal["float32", "float16"] = Field("float32", description="How features are stored.")
     splits: dict[Name, Split] = Field(min_length=1)
     augment: Augment = Augment()
+
+    @model_validator(mode="after")
+    def _samples_fit(self) -> Self:
+        check_sample_size({"max_img_seq_length": self.max_img_seq_length, "img_feature_dim": self.img_feature_dim})
+        return self

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from batchmill.errors import InputError, bullets, quoted
 from batchmill.recipe import MAX_RECIPE_BYTES
 from batchmill.recipe_errors import explain
+from batchmill.sources.nesting import PastLimit, check_json
 
 TASKS = {"classification": "classification", "regression": "regression", "sequence_tagging": "tagging", "mrc": "mrc"}
 SPLITS = ("train", "valid", "test", "predict")
@@ -76,7 +77,8 @@ def read_conf(path: Path) -> Conf:
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise InputError(f"`config`: {path} is over 1 MiB, so it is no NeuronBlocks conf")
-        conf = _File.model_validate(json.loads(path.read_text(encoding="utf-8-sig")))
+        check_json(data := path.read_bytes())
+        conf = _File.model_validate(json.loads(data.decode("utf-8-sig")))
         types = _EmbeddingLayer.model_validate({"conf": conf.architecture[0].conf}).conf
         notes: list[str] = []
         keys = _table_keys(conf.inputs) | _input_keys(conf.inputs, types) | _text_keys(conf)
@@ -85,7 +87,9 @@ def read_conf(path: Path) -> Conf:
         raise InputError(f"`config` names {path}, which cannot be read: {error.strerror}") from None
     except ValidationError as error:
         raise InputError(f"`config`: {path} needs correcting:{bullets(explain(error, _File))}") from None
-    except (ValueError, RecursionError) as error:
+    except PastLimit as error:
+        raise InputError(f"`config`: {path} {error}. Flatten it.") from None
+    except ValueError as error:
         raise InputError(f"`config`: {path} is no usable NeuronBlocks conf: {error}") from None
     if keys["bpe"] or not keys["embeddings"]:
         keys |= {"embeddings": None, "all_embedding_words": keys["all_embedding_words"] and not keys["bpe"]}

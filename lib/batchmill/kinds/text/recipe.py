@@ -16,7 +16,7 @@ from batchmill.kinds.text.values import (
     PerInput,
     Stopwords,
 )
-from batchmill.recipe import InputPath, Name, Recipe, Settings, input_path
+from batchmill.recipe import InputPath, Name, Recipe, Settings, check_sample_size, input_path
 from batchmill.tabular.options import Reading, TableSplit, check_splits
 from batchmill.words.splitters import LIBRARIES
 
@@ -94,6 +94,9 @@ class TextRecipe(Reading, Recipe):
     def _keys_agree(self) -> Self:
         check_splits(self.splits, self)
         check_combinations(self)
+        for key, lengths in (("fixed_length", self.fixed_length or 0), ("min_length", self.min_length)):
+            longest = max(lengths.values(), default=0) if isinstance(lengths, dict) else lengths
+            check_sample_size({key: longest, "word_length": self.word_length or 1})
         return self
 
     @property

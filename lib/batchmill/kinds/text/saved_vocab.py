@@ -11,6 +11,8 @@ from batchmill.kinds.text.counting import LABELS, SPECIALS, Numbering, framed_la
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.nesting import PastLimit, check_json
+from batchmill.sources.pickle_sizes import Oversized, size_checked
 from batchmill.sources.pickles import Globals, Refused, load_allowed
 
 
@@ -30,11 +32,15 @@ PROBLEM_GLOBALS: Globals = {("collections", "Counter"): dict} | {
 def reuse_shard(out: Output, *, file: InputFile, numbering: Numbering) -> Facts:
     data = file.read().removeprefix(codecs.BOM_UTF8)
     try:
-        saved = orjson.loads(data) if data.lstrip().startswith(b"{") else _from_problem(data)
+        saved = _from_json(data) if data.lstrip().startswith(b"{") else _from_problem(data)
     except Refused as error:
         raise InputError(
             f"`vocab`: {file.path} needs {error}, which no problem.pkl does, so it is not opened"
         ) from None
+    except PastLimit as error:
+        raise InputError(f"`vocab`: {file.path} {error}. Name a cache's vocab.json.") from None
+    except Oversized as error:
+        raise InputError(f"`vocab`: {file.path} is no whole problem.pkl: {error}. Copy or write it again.") from None
     except Exception as error:  # a broken pickle raises almost anything
         raise InputError(f"`vocab`: {file.path} is neither a vocab.json nor a problem.pkl ({error!r:.100})") from None
     if numbering.labels:
@@ -50,8 +56,13 @@ def reuse_shard(out: Output, *, file: InputFile, numbering: Numbering) -> Facts:
     return write_vocab(out, {name: saved[name] for name in numbering.names.values()})
 
 
+def _from_json(data: bytes) -> Any:
+    check_json(data)
+    return orjson.loads(data)
+
+
 def _from_problem(data: bytes) -> dict[str, Any]:
-    problem = load_allowed(io.BytesIO(data), PROBLEM_GLOBALS)
+    problem = load_allowed(size_checked(io.BytesIO(data).read, 0, len(data)), PROBLEM_GLOBALS)
     states = {name: shell.state for name, shell in problem["input_dicts"].items()}
     if problem["output_dict"] is not None:
         states[LABELS] = problem["output_dict"]

@@ -1,0 +1,47 @@
+"""How much a file may stand for, once it is decompressed or its declared sizes are believed."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from pathlib import Path
+
+from batchmill.errors import InputError
+
+ANY_FILE_BYTES, MAX_RATIO = 1 << 30, 200
+USUAL_RATIO = 16  # natural text and numbers stay well below it
+
+
+def most_bytes(path: Path) -> int:
+    return max(ANY_FILE_BYTES, MAX_RATIO * path.stat().st_size)
+
+
+def the_limit(path: Path) -> str:
+    """The end of a sentence."""
+    return (
+        f"the limit for a file of {path.stat().st_size:,} bytes is {most_bytes(path):,} "
+        f"({ANY_FILE_BYTES >> 30} GiB, or {MAX_RATIO} times its size if that is more)"
+    )
+
+
+class Meter:
+    """Counts what a file expands to. Once that is unusually much, it measures the whole file before more is parsed.
+
+    So a usual file is decompressed once, and one past the limit is refused at the speed of decompression.
+    """
+
+    def __init__(self, path: Path, all_sizes: Callable[[], Iterable[int]], advice: str) -> None:
+        self._path, self._all_sizes, self._advice = path, all_sizes, advice
+        self._expanded, self._measured = 0, False
+
+    def add(self, expanded: int, stored_so_far: int) -> None:
+        self._expanded += expanded
+        if self._measured or self._expanded <= USUAL_RATIO * stored_so_far:
+            return
+        self._measured, most = True, most_bytes(self._path)
+        for total in accumulate(self._all_sizes()):
+            self.check(total, most)
+
+    def check(self, total: int, most: int) -> None:
+        if total > most:
+            raise InputError(
+                f"{self._path} expands to at least {total:,} bytes, and {the_limit(self._path)}. {self._advice}"
+            )
