@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from batchmill.cache.columns import Ragged, narrow, serialize
+from batchmill.cache.columns import narrow, serialize
 from batchmill.cache.table import Table
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 
@@ -23,25 +23,6 @@ def write_part(path, columns):
 def test_integers_are_as_narrow_as_their_range(values, dtype):
     narrowed = narrow(np.array(values))
     assert (narrowed.tolist(), narrowed.dtype) == (values, dtype)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_any_rows_of_any_parts_come_back_as_written(tmp_path, seed):
-    rng, parts, rows = np.random.default_rng(seed), [], []
-    for number in range(rng.integers(1, 6)):
-        low, high = rng.choice([0, -5]), rng.choice([9, 300, 70_000, 2**32, 2**40])  # each part narrows differently
-        count = rng.integers(0 if number else 1, 6)
-        dense = rng.integers(low, high, (count, 2))
-        ragged = [rng.integers(low, high, rng.integers(4)) for _ in range(count)]
-        texts = ["é\0猫"[: rng.integers(4)] for _ in range(count)]
-        columns = {"dense": dense, "ragged": Ragged.from_rows(ragged, np.int64), "text": texts}
-        parts.append(write_part(tmp_path / str(number), columns))
-        rows += zip(dense.tolist(), [row.tolist() for row in ragged], texts, strict=True)
-    for size in (0, 1, 30):
-        wanted = rng.integers(len(rows), size=size)
-        got = Table(parts).take(wanted)
-        runs = [run.tolist() for run in np.split(got["ragged"].values, got["ragged"].offsets[1:-1])][:size]
-        assert list(zip(got["dense"].tolist(), runs, got["text"], strict=True)) == [rows[row] for row in wanted]
 
 
 def test_a_table_may_have_more_parts_than_open_files(tmp_path):

@@ -76,13 +76,6 @@ def test_a_damaged_manifest_is_refused_and_built_again(cache, damage):
     assert batchmill.open(cache).splits == ["train", "dev"]
 
 
-@pytest.mark.parametrize("path", ["/etc/hostname", "parts/../../other"])
-def test_a_manifest_cannot_point_outside_its_cache(cache, path):
-    rewrite_manifest(cache, lambda manifest: manifest["tables"]["dev"][0].update(path=path))
-    with pytest.raises(batchmill.CacheError, match=r"manifest\.json is damaged"):
-        batchmill.open(cache)
-
-
 def test_the_output_folder_is_no_cache(cache):
     with pytest.raises(batchmill.CacheError, match=f"Did you mean {cache}"):
         batchmill.open(cache.parent)

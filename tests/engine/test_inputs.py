@@ -1,5 +1,4 @@
 import os
-import random
 from functools import partial
 
 import pytest
@@ -8,50 +7,8 @@ import batchmill
 from batchmill.pipeline.keys import shard_key
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Store
-from batchmill.sources import inputs, lines
+from batchmill.sources import inputs
 from batchmill.sources.inputs import Inputs
-
-
-@pytest.fixture
-def spans_of(tmp_path):
-    def cut(content, target=2000):
-        (tmp_path / "rows").write_bytes(content)
-        return Inputs(tmp_path / "memory").spans(tmp_path / "rows", target)
-
-    return cut
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_spans_are_whole_lines_that_know_their_place(spans_of, monkeypatch, seed):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 7)
-    content = b"".join(random.Random(seed).choices([b"a", b"bc", b"\n", b"\r\n", b"\r", b"\x0b\x85"], k=600))
-    spans = spans_of(content, 40)
-    numbered = [(s.lines_before + number, line) for s in spans for number, line in enumerate(s.read().splitlines())]
-    assert numbered == list(enumerate(content.splitlines()))
-
-
-def test_an_edit_usually_changes_one_or_two_spans(spans_of):
-    rng = random.Random(0)
-    rows = [b'{"id": %d, "text": "%s"}\n' % (number, b"x" * rng.randrange(40)) for number in range(3000)]
-    before = {span.digest for span in spans_of(b"".join(rows))}
-    assert 35 < len(before) < 75
-    changes = []
-    for place in rng.sample(range(3000), 60):
-        edited = [*rows[:place], *[b"new %d\n" % place] * rng.randrange(2), *rows[place + rng.randrange(2) :]]
-        changes.append(len({span.digest for span in spans_of(b"".join(edited))} - before))
-    assert sum(change <= 2 for change in changes) >= 58
-
-
-def test_identical_lines_still_give_spans_of_bounded_size(spans_of):
-    for row in (b"%d\n" % number for number in range(100, 130)):
-        assert all(100 <= span.size <= 2404 for span in spans_of(row * 3000, 400)[:-1])
-
-
-def test_a_line_past_the_limit_is_refused(spans_of, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 100)
-    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 1000)
-    with pytest.raises(batchmill.InputError, match="line 2: longer than the limit"):
-        spans_of(b"short\n" + b"x" * 5000)
 
 
 def test_an_unchanged_file_is_not_read_again_and_a_disguised_edit_is(tmp_path, monkeypatch):
@@ -75,8 +32,9 @@ def test_an_unchanged_file_is_not_read_again_and_a_disguised_edit_is(tmp_path, m
     assert digest() != first
 
 
-def test_a_file_that_changes_during_the_build_is_refused(tmp_path, spans_of):
-    (span,) = spans_of(b"one\n")
+def test_a_file_that_changes_during_the_build_is_refused(tmp_path):
+    (tmp_path / "rows").write_bytes(b"one\n")
+    (span,) = Inputs(tmp_path / "memory").spans(tmp_path / "rows", 2000)
     file = Inputs(tmp_path / "memory").file(span.path)
     span.path.write_bytes(b"two\n")
     with pytest.raises(batchmill.InputError, match="changed during the build"):

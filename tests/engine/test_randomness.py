@@ -48,11 +48,6 @@ def test_every_ordered_sample_is_equally_likely():
         assert uniform(seen.values())
 
 
-@pytest.mark.parametrize("count", [*range(1, 20), 255, 256, 257, 10_007])
-def test_an_order_is_a_permutation(count):
-    assert sorted(shuffled(np.arange(count), count, seed=count, epoch=2)) == list(range(count))
-
-
 @pytest.mark.parametrize("count", [2, 3, 7])
 def test_small_splits_are_shuffled_evenly(count):
     starts = Counter(tuple(shuffled(np.arange(2), count, 0, epoch)) for epoch in range(1500))

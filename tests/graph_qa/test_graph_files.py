@@ -145,9 +145,7 @@ def test_a_changed_byte_never_crashes():
     for _ in range(1000):
         place = rng.randrange(len(content))
         try:
-            # Not LONG_BINPUT, with which the standard unpickler allocates whatever the next bytes say.
-            value = rng.choice([byte for byte in range(256) if byte != pickle.LONG_BINPUT[0]])
-            if records := read(content[:place] + bytes([value]) + content[place + 1 :]):
+            if records := read(content[:place] + rng.randbytes(1) + content[place + 1 :]):
                 refused += any(graph_columns(records)["fault"])
         except batchmill.InputError:
             refused += 1

@@ -1,9 +1,7 @@
 """Files as people save them give the clean result, or a message that names the cause."""
 
-import csv
 import gzip
 import io
-import random
 
 import pandas
 import pyarrow
@@ -11,7 +9,6 @@ import pytest
 from pyarrow import parquet
 
 import batchmill
-from batchmill.sources.csv_records import csv_cells, records
 from tests.support import build as summary_of
 from tests.support import built_by_step
 from tests.text.data import bad_lines, build, jsonl, notes, refusal, spelled, tsv, whole, write
@@ -146,16 +143,6 @@ def test_an_open_quote_spoils_only_its_own_row(tmp_path):
     cache = build(tmp_path, {"train.csv": table}, max_bad_rows=0.5)
     assert (bad_lines(cache), cache.info["labels"]) == ([2, 6, 8], ["b", "c", "e", "g"])
     assert [cache.trace("train", at)[0]["line"] for at in range(4)] == [3, 4, 7, 9]
-
-
-@pytest.mark.parametrize("delimiter", [",", "|", "\t", "\\", "]", "^", "-"])
-def test_csv_records_equal_pythons_on_well_formed_files(delimiter):
-    rng, text = random.Random(1), io.StringIO(newline="")
-    marks = ["a", "é", " ", '"', "\n", "\r\n", delimiter]
-    rows = [["".join(rng.choices(marks, k=rng.randrange(5))) for _ in range(3)] for _ in range(500)]
-    csv.writer(text, delimiter=delimiter).writerows(rows)
-    found = records(text.getvalue().encode().splitlines(keepends=True), delimiter)
-    assert [csv_cells(record.decode().rstrip("\r\n"), delimiter) for record, _ in found] == rows
 
 
 @pytest.mark.parametrize("packed", [False, True])

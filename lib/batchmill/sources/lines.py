@@ -63,7 +63,7 @@ def decoded(line: bytes) -> str:
 
 def json_value(text: str) -> Any:
     try:
-        if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+        if len(text) > 2 * MAX_JSON_DEPTH and text.count("[") + text.count("{") > MAX_JSON_DEPTH:
             check_json(text.encode(errors="replace"))
         return json.loads(text)
     except json.JSONDecodeError as error:

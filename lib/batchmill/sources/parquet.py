@@ -8,7 +8,8 @@ import pyarrow
 
 from batchmill.sources.expansion import Meter, most_bytes
 
-BATCH_ROWS, BATCH_BYTES = 1024, 16 << 20
+BATCH_ROWS, BATCH_BYTES = 1024, 64 << 20
+SMALL_CHUNK_BYTES = 256 << 10  # not worth a look for its longest value
 VALUE_BYTES = 8  # the least that a value counts for; a run of equal ones is stored in almost nothing
 ADVICE = "If the data is real, save it as JSON Lines, or in several files."
 
@@ -57,15 +58,18 @@ def _row_bytes(path: Path, table: Any, chunks: Sequence[tuple[int, Any, int]]) -
         for group, chunk, size in chunks:
             if rows := table.metadata.row_group(group).num_rows:
                 if chunk.path_in_schema in texts and chunk.has_dictionary_page:
-                    first = next(coded.iter_batches(1, [group], [chunk.path_in_schema], use_threads=False), None)
-                    size = max(size, chunk.num_values * _longest(first.column(0)) if first else 0)
+                    size = max(size, chunk.num_values * _longest(coded, group, chunk))
                 most = max(most, size // rows)
     return most
 
 
-def _longest(column: Any) -> int:
+def _longest(coded: Any, group: int, chunk: Any) -> int:
     from pyarrow import compute
 
+    if chunk.total_uncompressed_size <= SMALL_CHUNK_BYTES:
+        return int(chunk.total_uncompressed_size)
+    first = next(coded.iter_batches(1, [group], [chunk.path_in_schema], use_threads=False), None)
+    column = first.column(0) if first else pyarrow.nulls(0)  # one row brings the whole dictionary
     while hasattr(column, "values"):  # lists
         column = column.values
     if not pyarrow.types.is_dictionary(column.type):

@@ -59,7 +59,7 @@ class _Blocks(io.RawIOBase):
 
 @functools.cache
 def _harmless(memo_bits: int) -> re.Pattern[bytes]:
-    """Any number of whole opcodes that need no look, so that Python steps only over the few that do."""
+    """Whole opcodes that need no look, and then the length of a long string if one follows."""
 
     def opcodes(argument: int) -> bytes:
         codes = {code for code, own in _ARGUMENTS.items() if own == argument} - {_FRAME, _LONG_PUT}
@@ -67,9 +67,11 @@ def _harmless(memo_bits: int) -> re.Pattern[bytes]:
 
     index = b"".join(rb"[\0-\x%02x]" % min((2**memo_bits - 1) >> shift, 255) for shift in (0, 8, 16, 24))
     short = b"|".join(rb"\x%02x.{%d}" % (length, length) for length in range(256))
-    choices = [opcodes(0) + b"++", *(opcodes(size) + b"." * size for size in (1, 2, 4, 8)), pickle.LONG_BINPUT + index]
-    choices.append(b"%s(?:%s)" % (opcodes(pickletools.TAKEN_FROM_ARGUMENT1), short))
-    return re.compile(b"(?:%s)*+" % b"|".join(choices), re.DOTALL)
+    tiny = b"|".join(rb"\x%02x\0\0\0.{%d}" % (length, length) for length in range(16))
+    one, four = opcodes(pickletools.TAKEN_FROM_ARGUMENT1), opcodes(pickletools.TAKEN_FROM_ARGUMENT4U)
+    choices = [pickle.LONG_BINPUT + index, *(opcodes(size) + b"." * size for size in (1, 2, 4, 8))]
+    choices += [b"%s(?:%s)" % (one, short), b"%s(?:%s)" % (four, tiny), opcodes(0)]
+    return re.compile(b"(?:(?:%s)%s*+)*+(?=%s(....)|)" % (b"|".join(choices), opcodes(0), four), re.DOTALL)
 
 
 def _checked_blocks(read: Read, position: int, size: int) -> Iterator[memoryview]:
@@ -78,7 +80,10 @@ def _checked_blocks(read: Read, position: int, size: int) -> Iterator[memoryview
     unfinished, at = b"", 0  # `at` is the next opcode, which may lie in a later block
     while block := read(BLOCK_BYTES):
         data = bytearray(unfinished) + block
-        while at < len(data) and (at := harmless(data, at).end()) < len(data):  # type: ignore[union-attr]
+        while at < len(data) and (match := harmless(data, at)) and (at := match.end()) < len(data):
+            if (length := match[1]) and (end := at + 5 + int.from_bytes(length, "little")) <= size - position:
+                at = end
+                continue
             try:
                 if not (end := _opcode_end(data, at, size - position, slots)):
                     break
