@@ -9,7 +9,8 @@ from itertools import repeat
 from batchmill.errors import BadRow
 from batchmill.sources.lines import MAX_LINE_BYTES
 
-_INSIDE = r'[^"]*+(?:""[^"]*+)*+'
+# Without `|(?!)`, Python before 3.11.5 does not step back from a possessive repetition that fails halfway.
+_INSIDE = r'[^"]*+(?:""[^"]*+|(?!))*+'
 
 
 def _cell(delimiter: str, group: str = "") -> str:
@@ -21,7 +22,7 @@ def _cell(delimiter: str, group: str = "") -> str:
 def _line_pattern(delimiter: str) -> re.Pattern[bytes]:
     """Matches a well-formed line, which may end inside a quoted cell."""
     cell = _cell(delimiter, group="?:")
-    return re.compile(rf'(?:{cell}{re.escape(delimiter)})*+(?:{cell}[\r\n]*+|(?P<open> *+"{_INSIDE}))'.encode())
+    return re.compile(rf'(?:{cell}{re.escape(delimiter)}|(?!))*+(?:{cell}[\r\n]*+|(?P<open> *+"{_INSIDE}))'.encode())
 
 
 @functools.cache

@@ -25,7 +25,8 @@ _CALLS = {4: (rb"\x94\x86\x94R\x94", 5), 3: (rb"r....\x86r....Rr....", 17)}
 def _run_pattern(call: bytes) -> re.Pattern[bytes]:
     """The end of one entry, then four or more that all fetch the same function and dtype."""
     head, rest = b"(" + _GET + _GET + rb"C\x04)", b"...." + call
-    return re.compile(call + b"(" + _KEY + head + rest + b"(?:" + _KEY + rb"\2" + rest + b"){3,}+)", re.DOTALL)
+    more = b"(?:" + _KEY + rb"\2" + rest + b"|(?!)){3,}+"  # `|(?!)` is for Python before 3.11.5, as in csv_records.py
+    return re.compile(call + b"(" + _KEY + head + rest + more + b")", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)

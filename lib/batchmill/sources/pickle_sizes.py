@@ -71,7 +71,8 @@ def _harmless(memo_bits: int) -> re.Pattern[bytes]:
     one, four = opcodes(pickletools.TAKEN_FROM_ARGUMENT1), opcodes(pickletools.TAKEN_FROM_ARGUMENT4U)
     choices = [pickle.LONG_BINPUT + index, *(opcodes(size) + b"." * size for size in (1, 2, 4, 8))]
     choices += [b"%s(?:%s)" % (one, short), b"%s(?:%s)" % (four, tiny), opcodes(0)]
-    return re.compile(b"(?:(?:%s)%s*+)*+(?=%s(....)|)" % (b"|".join(choices), opcodes(0), four), re.DOTALL)
+    # `|(?!)` is for Python before 3.11.5, as in csv_records.py.
+    return re.compile(b"(?:(?:%s)%s*+|(?!))*+(?=%s(....)|)" % (b"|".join(choices), opcodes(0), four), re.DOTALL)
 
 
 def _checked_blocks(read: Read, position: int, size: int) -> Iterator[memoryview]:

@@ -156,7 +156,7 @@ def _notes(path: Path, read: Sequence[_Record], header: _Record) -> Iterator[str
     if above := sum(record.first_line < header.first_line for record in read):
         yield f"{path}: the header is line {header.first_line}; passed over {counted(above, 'line')} above it"
     for record in () if header.dialect.quoting else read:
-        if any(re.fullmatch(r'"[^"]*+(?:""[^"]*+)++"', cell) for cell in record.cells):
+        if any(re.fullmatch(r'"[^"]*+(?:""[^"]*+)+"', cell) for cell in record.cells):
             yield f"{path}, line {record.first_line}: a TSV keeps its quotes; if they enclose cells, name it .csv"
             break
 
