@@ -199,6 +199,6 @@ def test_two_cut_lines_each_own_their_graphs(tmp_path):
     assert batch["concept_ids"][:, :, 1].tolist() == [[3, 4], [7, 8]]
 
 
-def test_lack_of_memory_is_not_called_damage(tmp_path):
-    huge_string = pickle.PROTO + b"\x04" + pickle.BINBYTES8 + (2**62).to_bytes(8, "little")
-    assert "memory ran out while reading a pickle" in refusal(tmp_path, None, huge_string)
+def test_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr("batchmill.kinds.graph_qa.graph_file.load_allowed", lambda *_: bytes(2**62))
+    assert "memory ran out while reading a pickle" in refusal(tmp_path, None, [graph()] * 2)
