@@ -61,11 +61,11 @@ def _plain_name(name: str) -> str:
     return name
 
 
-def check_sample_size(sizes: dict[str, int]) -> None:
+def check_sample_size(sizes: dict[str, int], most: int = MAX_SAMPLE_VALUES) -> None:
     """For keys that are each in range, and whose product is the size of a tensor."""
-    if (values := math.prod(sizes.values())) > MAX_SAMPLE_VALUES:
+    if (values := math.prod(sizes.values())) > most:
         keys = " times ".join(f"`{key}`" for key in sizes)
-        raise ValueError(f"{keys} is {values:,} values in a sample, past the limit of {MAX_SAMPLE_VALUES:,}; lower one")
+        raise ValueError(f"{keys} is {values:,} values in a sample, past the limit of {most:,}; lower one")
 
 
 InputPath = Annotated[Path, BeforeValidator(input_path)]

@@ -135,6 +135,7 @@ def test_a_count_of_boxes(folder):
         ("text", "chars = true\nmin_length = 1_000_000\nword_length = 1000", "`min_length` times `word_length` is"),
         ("graph_qa", "max_length = 1_000_000_000_000", "`max_length` should be less than or equal to 65536"),
         ("graph_qa", "max_node_num = 1_000_000_000_000", "`max_node_num` should be less than or equal to 65536"),
+        ("graph_qa", "max_length = 65536\nnum_choices = 1024", "values in a sample, past the limit of 1,048,576"),
         ("region_text", "max_img_seq_length = 65536\nimg_feature_dim = 65536", "past the limit of 67,108,864"),
         ("visual_dialog", "max_ans_len = 1_000_000_000_000", "`max_ans_len` should be less than or equal to 1024"),
         ("image_text", "input_size = 1_000_000", "`input_size` should be less than or equal to 4096"),

@@ -5,10 +5,11 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from batchmill.hub_tokenizer import TokenizerName
-from batchmill.recipe import InputPath, Name, Recipe, Settings, Share
+from batchmill.recipe import InputPath, Name, Recipe, Settings, Share, check_sample_size
 
 KNOWN_RELATION_COUNTS = {"cpnet": 17, "ddb": 15}
 MAX_WIDTH = 65_536
+MAX_QUESTION_VALUES = 1 << 20  # lower than for other kinds, since the padding is stored
 
 
 class Split(Settings):
@@ -47,6 +48,12 @@ class GraphQARecipe(Recipe):
     num_choices: int | None = Field(None, ge=1, le=1024, description="Pad questions to this many choices.")
     splits: dict[Name, Split] = Field(min_length=1)
     augment: Augment = Augment()
+
+    @model_validator(mode="after")
+    def _samples_fit(self) -> Self:
+        for key in ("max_length", "max_node_num"):
+            check_sample_size({"num_choices": self.num_choices or 1, key: getattr(self, key)}, MAX_QUESTION_VALUES)
+        return self
 
     @model_validator(mode="after")
     def _relations_are_known(self) -> Self:
