@@ -1,6 +1,7 @@
 """`batchmill show`, `trace`, `verify` and `export`."""
 
 import json
+import os
 from pathlib import Path
 
 from rich import filesize
@@ -8,9 +9,8 @@ from rich import filesize
 import batchmill
 from batchmill.cache import checks
 from batchmill.cache.export import write_export
-from batchmill.cache.manifest import find_manifest, version_digest, version_files
-from batchmill.errors import CacheError, bullets
-from flows.console import print_table, printable
+from batchmill.cache.manifest import InputRecord, Lineage, find_manifest, version_digest, version_files
+from flows.console import print_as_json, print_table, printable
 
 
 def show(path: Path, digest: str | None) -> None:
@@ -23,8 +23,7 @@ def show(path: Path, digest: str | None) -> None:
         "kind": manifest.kind,
         "digest": manifest.digest,
         "size": filesize.decimal(sum(file.size for file in manifest.stored())),
-        "built": f"{lineage.built_at}, "
-        + (f"Prefect run {lineage.prefect_run}" if lineage.prefect_run else "in process"),
+        "built": _built(lineage),
         "libraries": ", ".join(f"{name} {version}" for name, version in lineage.libraries.items()),
         "other versions": ", ".join(others) or "none",
     }
@@ -47,17 +46,39 @@ def show(path: Path, digest: str | None) -> None:
             print_table(headings, rows, numbers=("samples", "rejects", "bytes", "shards", "seconds"))  # type: ignore[arg-type]
 
 
-def trace(path: Path, split: str, position: int, digest: str | None) -> None:
-    for origin in batchmill.open(path, digest=digest).trace(split, position):
-        place = ", ".join(f"{unit} {number}" for unit, number in origin.items() if unit != "file")
-        print(printable(f"{origin['file']}, {place}"))
+def trace(path: Path, split: str, position: int, digest: str | None, as_json: bool) -> None:
+    cache = batchmill.open(path, digest=digest)
+    origins, lineage = cache.trace(split, position), find_manifest(path, cache.digest).lineage
+    files = {origin["file"] for origin in origins}
+    changed = [file.path for file in lineage.inputs if file.path in files and _has_changed(file)]
+    if as_json:
+        built = lineage.model_dump(include={"built_at", "prefect_run"})
+        print_as_json({"origins": origins, "changed_since": changed, "digest": cache.digest} | built)
+        return
+    for origin in origins:
+        places = [f"{unit} {number}" for unit, number in origin.items() if unit != "file"]
+        warning = " (the file has changed since)" * (origin["file"] in changed)
+        print(printable(", ".join([origin["file"], *places]) + warning))
+    print(printable(f"version {cache.digest}, built {_built(lineage)}"))
 
 
-def verify(path: Path) -> None:
-    size, faults = checks.verify(path, find_manifest(path))
-    if faults:
-        raise CacheError(f"{path} is damaged:{bullets(faults)}")
-    print(printable(f"{path} is sound: {filesize.decimal(size)} checked"))
+def _has_changed(file: InputRecord) -> bool:
+    """A large file is judged by its size alone."""
+    path = Path(file.path)
+    return os.access(path, os.R_OK) and bool(checks.find_damage([(path, file.size, file.digest)]))
+
+
+def _built(lineage: Lineage) -> str:
+    return f"{lineage.built_at}, " + (f"by Prefect run {lineage.prefect_run}" if lineage.prefect_run else "in process")
+
+
+def verify(path: Path, as_json: bool) -> bool:
+    if not as_json:
+        print(printable(f"{path} is sound: {filesize.decimal(checks.verify(path))} checked"))
+        return True
+    size, faults = checks.audit(path)
+    print_as_json({"path": str(path.absolute()), "sound": not faults, "bytes": size, "faults": faults})
+    return not faults
 
 
 def export(path: Path, folder: Path, digest: str | None, overwrite: bool) -> None:

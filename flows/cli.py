@@ -2,14 +2,18 @@
 
 import shlex
 import shutil
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Annotated, NoReturn
 
 from cyclopts import App, Parameter
 
 from batchmill.errors import BatchmillError, InputError
+from batchmill.pipeline.destination import Destination
+from flows.build_options import BuildOptions
 
 app = App(
     name="batchmill",
@@ -18,36 +22,76 @@ app = App(
     result_action="return_value",
 )
 Digest = Annotated[str | None, Parameter(help="The version to look at; by default the current one.")]
+Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
+Out = Annotated[str, Parameter(help="The folder that holds the caches.")]
+Store = Annotated[
+    str | None, Parameter(help="The folder that holds the results of shards; by default `.store` in `--out`.")
+]
+DEFAULTS = BuildOptions()
 
 
 @app.command
-def build(
-    *recipes: str,
-    out: str = "caches",
-    store: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    device: str = "auto",
-    in_process: bool = False,
-    json: bool = False,
-) -> None:
+def build(*recipes: str, options: BuildOptions = DEFAULTS, in_process: bool = False, json: Json = False) -> bool:
     """Build caches, reusing all that is unchanged. Example: `batchmill build csqa.toml --workers 4`
 
     Args:
         recipes: Recipe files, or folders of them. With none, the bundled examples.
-        out: The folder that holds the caches.
-        store: The folder that holds the results of shards; by default `.store` in `--out`.
-        workers: The number of local Dask workers; by default one for each core, up to 8.
-        scheduler: The address of a Dask scheduler to use in place of local workers.
-        device: Where the batch step runs: auto, cpu, cuda or cuda:N.
         in_process: Run the same stages here, without Prefect or Dask.
-        json: Print the result as JSON in place of the table.
     """
-    from batchmill.pipeline.build import Destination
     from flows.build_command import run_build
 
-    if not run_build(list(recipes), Destination.of(out, store), workers, scheduler, device, in_process, json):
-        sys.exit(1)
+    return run_build(list(recipes), options, in_process, json)
+
+
+@app.command
+def plan(*recipes: str, out: Out = "caches", store: Store = None, json: Json = False) -> bool:
+    """Say what a build will or may redo, and why. It writes nothing. Example: `batchmill plan csqa.toml`
+
+    Args:
+        recipes: Recipe files, or folders of them. With none, the bundled examples.
+    """
+    from flows.plan_command import run_plan
+
+    return run_plan(list(recipes), Destination.of(out, store), json)
+
+
+@app.command
+def serve(
+    *recipes: str,
+    cron: str | None = None,
+    clean_cron: str | None = None,
+    timezone: str = "UTC",
+    name: str | None = None,
+    port: int = 4200,
+    options: BuildOptions = DEFAULTS,
+) -> None:
+    """Build on a schedule and from the Prefect UI. Example: `batchmill serve recipes --cron "0 2 * * *"`
+
+    Args:
+        recipes: Recipe files, or folders of them, which each run reads anew. With none, the bundled examples.
+        cron: When to build; by default only on demand.
+        clean_cron: When to verify and clean; by default only on demand.
+        timezone: The time zone of both schedules.
+        name: The deployments' name; by default the current folder's.
+        port: Where a server with its UI is started on loopback, if Prefect is configured for none.
+    """
+    from flows.serve_command import run_serve
+
+    run_serve(list(recipes), options, name=name, cron=cron, clean_cron=clean_cron, timezone=timezone, port=port)
+
+
+@app.command
+def clean(*, out: Out = "caches", store: Store = None, keep_days: float = 7, dry_run: bool = False) -> None:
+    """Remove old versions, and what no cache uses. Example: `batchmill clean --keep-days 30 --dry-run`
+
+    Args:
+        keep_days: How long a replaced version stays, and an unused result in the store.
+        dry_run: Only say what would be removed.
+    """
+    from batchmill.cleaning.clean import clean
+    from flows.console import printable
+
+    print(printable(str(clean(Destination.of(out, store), keep_days, dry_run))))
 
 
 @app.command
@@ -83,8 +127,8 @@ def show(cache: Path, /, *, digest: Digest = None) -> None:
 
 
 @app.command
-def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None) -> None:
-    """Name the files and lines that a sample came from. Example: `batchmill trace caches/csqa train 17`
+def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None, json: Json = False) -> None:
+    """Name a sample's files and lines, and the run that built it. Example: `batchmill trace caches/csqa train 17`
 
     Args:
         cache: The cache's folder.
@@ -93,11 +137,11 @@ def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None) -
     """
     from flows import cache_commands
 
-    cache_commands.trace(cache, split, position, digest)
+    cache_commands.trace(cache, split, position, digest, json)
 
 
 @app.command
-def verify(cache: Path, /) -> None:
+def verify(cache: Path, /, *, json: Json = False) -> bool:
     """Hash all of a cache, and mark what is damaged for the next build. Example: `batchmill verify caches/csqa`
 
     Args:
@@ -105,7 +149,7 @@ def verify(cache: Path, /) -> None:
     """
     from flows import cache_commands
 
-    cache_commands.verify(cache)
+    return cache_commands.verify(cache, json)
 
 
 @app.command
@@ -123,10 +167,16 @@ def export(cache: Path, folder: Path, /, *, digest: Digest = None, overwrite: bo
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """A command returns False if it has reported a failure itself."""
+    signal.signal(signal.SIGTERM, _unwind)
     try:
-        app(arguments)
+        succeeded = app(arguments) is not False
     except (BatchmillError, OSError) as error:
         from flows.console import printable
 
         sys.exit(printable(f"error: {error}"))
-    sys.exit(0)
+    sys.exit(0 if succeeded else 1)
+
+
+def _unwind(number: int, _frame: FrameType | None) -> NoReturn:
+    raise SystemExit(128 + number)

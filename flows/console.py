@@ -121,4 +121,8 @@ def print_json(outcomes: Sequence[Outcome]) -> None:
         for summary in outcomes
         if isinstance(summary, Summary)
     ]
-    print(json.dumps({"datasets": datasets}))
+    print_as_json({"datasets": datasets})
+
+
+def print_as_json(value: object) -> None:
+    print(json.dumps(value))

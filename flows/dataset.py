@@ -1,31 +1,47 @@
 """The subflow that builds one recipe: a task run for each stage, then publishing."""
 
-import logging
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+from prefect import flow
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
 
-from batchmill.errors import BatchmillError
-from batchmill.pipeline.build import Build, Destination, Summary, start_build
+from batchmill.pipeline.build import Build, Summary, start_build
+from batchmill.pipeline.destination import Destination
+from flows import artifacts
+from flows.lineage_events import Emitter
+from flows.run_log import literally
 from flows.watching import WATCHER
 from tasks.cluster import Cluster
 from tasks.stage_task import StageRun
 from tasks.steps import TASK_OF_STEP
 
-CLUSTER: ContextVar[Cluster] = ContextVar("cluster")  # set by the parent flow, whose subflows share it
+
+@dataclass(frozen=True)
+class Shared:
+    """What the parent flow sets up once for all its subflows."""
+
+    cluster: Cluster
+    emitter: Emitter
+
+
+SHARED: ContextVar[Shared] = ContextVar("shared")
 
 
 @flow(name="batchmill-dataset", persist_result=False)
 def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
     """Build one recipe into its cache, reusing every shard that the store has."""
-    with start_build(Path(recipe), Destination.of(out, store), device, WATCHER.get().progress) as build:
-        _run_stages(build, CLUSTER.get())
-        summary = build.publish(prefect_run=flow_run.id)
-    for note in summary.notes:
-        get_run_logger().warning("%s", note)
+
+    def build_and_publish() -> Summary:
+        with start_build(Path(recipe), Destination.of(out, store), device) as build:
+            _run_stages(build, SHARED.get().cluster)
+            return build.publish(prefect_run=flow_run.id)
+
+    summary = SHARED.get().emitter.around(build_and_publish, Path(recipe), flow_run.id)
+    artifacts.post_dataset(summary)
     return summary
 
 
@@ -34,28 +50,13 @@ def _run_stages(build: Build, cluster: Cluster) -> None:
     try:
         for stage in build.plan.stages:
             task = TASK_OF_STEP[stage.step].with_options(task_run_name=literally(stage.name))
-            needs = [futures[name] for name in stage.needs]
-            futures[stage.name] = task.submit(StageRun(build, stage, cluster), return_state=False, wait_for=needs)
+            run = StageRun(build, stage, cluster, partial(WATCHER.get().progress, build.title_of(stage)))
+            futures[stage.name] = task.submit(run, return_state=False, wait_for=[futures[n] for n in stage.needs])
         for future in futures.values():
             future.wait()
     except BaseException:  # a signal or a cancellation
-        cluster.stopping.set()
+        cluster.stop.set()
         raise
     # In the plan's order, the first stage that did not complete is one that failed, not one that waited for it.
     for future in futures.values():
         future.result()
-
-
-def literally(name: str) -> str:
-    """Prefect takes a run's name for a format string."""
-    return name.replace("{", "{{").replace("}", "}}")
-
-
-def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], BatchmillError):
-        record.msg, record.args, record.exc_info = "%s", (record.exc_info[1],), None
-    return True
-
-
-for _logger in ("prefect.flow_runs", "prefect.task_runs"):
-    logging.getLogger(_logger).addFilter(_without_traceback)

@@ -21,7 +21,7 @@ Outcome = Summary | Failure
 
 
 def build_each(
-    paths: Sequence[str], build: Callable[[Path], Summary], report: Callable[[Outcome], None]
+    paths: Sequence[str | Path], build: Callable[[Path], Summary], report: Callable[[Outcome], None]
 ) -> list[Outcome]:
     outcomes: list[Outcome] = []
     first_with_name: dict[str, Path] = {}

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import filelock
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from batchmill.errors import BatchmillError
+from batchmill.errors import BatchmillError, InputError
+from batchmill.locks import locked
 
 HOST = "127.0.0.1"
 START_SECONDS = 120  # the first start makes the database
@@ -27,7 +27,7 @@ STOP_SECONDS = 5
 
 
 @contextmanager
-def any_server() -> Iterator[None]:
+def any_server(ui_port: int | None = None) -> Iterator[None]:
     """Flows that run inside report to the configured server, or else to a temporary one."""
     if url := get_current_settings().api.url:
         with get_client(sync_client=True) as client:
@@ -38,7 +38,7 @@ def any_server() -> Iterator[None]:
                 )
         yield
         return
-    with temporary_server() as url, temporary_settings({PREFECT_API_URL: url}):
+    with temporary_server(ui_port) as url, temporary_settings({PREFECT_API_URL: url}):
         try:
             yield
         finally:
@@ -47,18 +47,24 @@ def any_server() -> Iterator[None]:
 
 
 @contextmanager
-def temporary_server() -> Iterator[str]:
-    """Gives its API's address. It keeps its runs in Prefect's usual database, where a later UI shows them."""
+def temporary_server(ui_port: int | None = None) -> Iterator[str]:
+    """Gives its API's address. It keeps its runs in Prefect's usual database, where a later UI shows them.
+
+    With a port, it also has the UI and runs the schedules.
+    """
     settings = get_current_settings()
     settings.home.mkdir(parents=True, exist_ok=True)
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = f"{bypassed},{HOST}" if bypassed else HOST
     flags = {"PREFECT_UI_ENABLED": "0", "PREFECT__SERVER_EPHEMERAL": "1", "PREFECT__SERVER_FINAL": "1"}
+    if ui_port is not None:
+        ui_files = str(settings.home / "ui")  # by default they are copied into Prefect's own package
+        flags = {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": ui_files, "PREFECT__SERVER_FINAL": "1"}
     with ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile())
         # Two first starts at once would both try to make the database.
-        with filelock.FileLock(settings.home / "batchmill-server.lock"):
-            with socket.create_server((HOST, 0)) as listener:
+        with locked(settings.home / "batchmill-server.lock"):
+            with _listen(ui_port or 0) as listener:
                 port = listener.getsockname()[1]
                 process = subprocess.Popen(
                     [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), str(listener.fileno())],
@@ -77,6 +83,16 @@ def temporary_server() -> Iterator[str]:
                     "Point PREFECT_HOME at an empty local folder, or build with --in-process."
                 )
         yield f"http://{HOST}:{port}/api"
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"cannot listen on port {port} ({error}). Choose another with --port; or, if a Prefect server is there, "
+            f"export PREFECT_API_URL=http://{HOST}:{port}/api"
+        ) from None
 
 
 def _healthy(port: int) -> bool:

@@ -6,4 +6,4 @@ from tasks.stage_task import StageRun, step_task
 @step_task("batch")
 def batch(run: StageRun) -> None:
     """Make the cache's final tensors with torch, on the GPU if there is one."""
-    run.finish(on_gpu=run.build.device != "cpu")
+    run.finish(run.cluster.batch_placement)

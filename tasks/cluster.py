@@ -2,126 +2,145 @@
 
 from __future__ import annotations
 
-import logging
-import os
-import signal
 import threading
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from multiprocessing import resource_tracker
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from batchmill.errors import BatchmillError, InputError
-from batchmill.pipeline.worker import has_gpu
+from batchmill.errors import BatchmillError, InputError, bullets, log
+from batchmill.pipeline import worker
+from tasks.cluster_choice import ClusterChoice, connect
+from tasks.stopping import POLL_SECONDS, Stop, Stopped
 
 if TYPE_CHECKING:
     from distributed import Client
 
-MAX_DEFAULT_WORKERS = 8  # each one may load torch, which takes half a gigabyte
-POLL_SECONDS = 0.2
-CONNECT_SECONDS = 15
-WORKER_WAIT_SECONDS = 300
+GPU = "GPU"
+GPU_WAIT_SECONDS = 10  # workers that were started together join within moments of each other
+CHECK_SECONDS = 120
+CLOSE_SECONDS = 5
 
 
-class Stopped(BatchmillError):
-    """The run was cancelled or interrupted."""
+@dataclass(frozen=True)
+class Placement:
+    """Where a stage's shards go, and the device that they use there."""
+
+    device: str = "cpu"
+    workers: Sequence[int] | None = None
+    resources: dict[str, int] | None = None
 
 
 class Cluster:
-    """Local workers, or those of the scheduler at `address`, which is left running."""
-
-    def __init__(self, workers: int | None, address: str | None) -> None:
-        self._workers = workers
-        self._address = address
+    def __init__(self, choice: ClusterChoice, device: str) -> None:
+        self.choice = choice
+        self.stop = Stop()
+        self._device = device
         self._lock = threading.Lock()
         self._open = ExitStack()
         self._client: Client | None = None
         self._failure: BatchmillError | None = None
-        self.stopping = threading.Event()
 
     def client(self) -> Client:
         with self._lock:
             if self._failure:  # every stage asks, and one time-out is enough
                 raise self._failure
             if self._client is None:
-                _silence_dask()
-                self._client = self._attach(self._address) if self._address else self._start_local()
+                try:
+                    self._client = self._connect()
+                except BatchmillError as error:
+                    self._failure = error
+                    raise
             return self._client
 
-    def gpu_worker(self) -> list[int] | None:
-        """The name of the one local worker that may use the GPU, since each user costs memory on it; else None."""
-        if self._address:
-            return None
-        # Worker 0 keeps its name when it is restarted.
-        answer = self.client().submit(has_gpu, workers=[0], pure=False)
-        while not answer.done():
-            self.pause(POLL_SECONDS / 10)
-        return [0] if answer.result() else None
+    def batch_placement(self) -> Placement:
+        return self._batch_placement(self.client())
 
-    def pause(self, seconds: float = 0) -> None:
-        """Every wait goes through here, since Prefect cannot end a run before its stages' threads have ended."""
-        if self.stopping.wait(seconds):
-            raise Stopped("the run was stopped")
+    def check(self, setup: worker.Setup, files: Sequence[Path]) -> None:
+        """That every worker has this setup, and sees these files."""
+        if self.choice.is_local:
+            return
+        sizes = [(file, file.stat().st_size) for file in files if file.exists()]
+        answers = self.client().run(worker.differences, setup, sizes, on_error="return", callback_timeout=CHECK_SECONDS)
+        faults = [
+            f"the worker at {address} {fault}"
+            for address, answer in answers.items()
+            if not isinstance(answer, OSError)  # it has just left
+            for fault in (answer if isinstance(answer, list) else [f"has no batchmill, or another ({answer!r})"])
+        ]
+        if faults:
+            raise InputError(f"{self.choice} cannot run this build:{bullets(faults)}\n{worker.ADVICE}")
+
+    def wait_for_workers(self) -> None:
+        """After some were lost."""
+        try:
+            self._wait_for_workers(self.client())
+        except InputError as error:
+            self._failure = error
+            raise
 
     def close(self) -> None:
-        self.stopping.set()
-        with self._lock:
-            self._failure = Stopped("the run has ended")
-            self._open.close()
+        self.stop.set()
+        self._failure = Stopped("the run has ended")
+        # A cluster that is still starting is waited for, but not an address that never answers.
+        is_held = self._lock.acquire(timeout=0.5 if self.choice.scheduler else CLOSE_SECONDS)
+        self._open.close()
+        if is_held:
+            self._lock.release()
 
-    def _attach(self, address: str) -> Client:
-        from distributed import Client
-
-        try:
-            client: Client = self._open.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
-        except (OSError, ValueError) as error:
-            self._failure = InputError(f"no Dask scheduler answers at {address}: {error}. Check `--scheduler`.")
-            raise self._failure from None
-        if not client.nthreads():
-            logging.getLogger("batchmill").warning("waiting for a worker to join the scheduler at %s", address)
-        for _ in range(WORKER_WAIT_SECONDS):
-            if client.nthreads():
-                return client
-            self.pause(1)
-        self._failure = InputError(f"the Dask scheduler at {address} has no workers. Start some with `dask worker`.")
-        raise self._failure
-
-    def _start_local(self) -> Client:
-        from distributed import Client, LocalCluster
-
-        self._open.callback(_restore_thread_settings, dict(os.environ))
-        # Workers inherit this thread's mask, so Ctrl-C reaches the flow alone, which stops them in good order.
-        resource_tracker.ensure_running()  # its own start would undo the mask
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        local = LocalCluster(
-            n_workers=self._workers or min(_usable_cores(), MAX_DEFAULT_WORKERS),
-            threads_per_worker=1,
-            memory_limit=None,  # Dask would kill the worker that reads one big file for exceeding an even share
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL,
-            env={"TOKENIZERS_PARALLELISM": "false"},
-        )
-        client: Client = self._open.enter_context(Client(self._open.enter_context(local), set_as_default=False))
+    def _connect(self) -> Client:
+        client = connect(self.choice, self._open)
+        if self.choice.scheduler:
+            _check_scheduler(client, self.choice)
+        self._wait_for_workers(client)
+        if self._device.startswith("cuda"):
+            self._batch_placement(client)  # to fail now, and not after hours of other steps
         return client
 
+    def _wait_for_workers(self, client: Client) -> None:
+        if not self._within(min(1, self.choice.wait), client.nthreads):
+            log.warning("waiting up to %g s for a worker to join %s", self.choice.wait, self.choice)
+            if not self._within(self.choice.wait, client.nthreads):
+                raise InputError(f"{self.choice} has no workers. Start some, or give them longer with --wait.")
 
-def _silence_dask() -> None:
-    """Its log is full of harmless tracebacks; what matters reaches the stage as an error."""
-    import distributed  # noqa: F401 (the import sets the level)
+    def _batch_placement(self, client: Client) -> Placement:
+        must_have = self._device.startswith("cuda")
+        if self._device == "cpu":
+            return Placement()
+        if self.choice.is_local:
+            # One worker alone uses the GPU, since each user costs memory on it. It keeps its name when restarted.
+            if client.submit(worker.has_gpu, workers=[0], pure=False).result():
+                return Placement(self._device, workers=[0])
+            fault = "torch sees no GPUs here"
+        elif self._within(min(GPU_WAIT_SECONDS, self.choice.wait) * must_have, lambda: gpu_workers(client)):
+            return Placement(self._device, resources={GPU: 1})
+        else:
+            fault = f"no worker of {self.choice} was started with `--resources {GPU}=1`"
+        if must_have:
+            raise InputError(f"`device` is {self._device}, but {fault}. Use auto or cpu.")
+        return Placement()
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    def _within(self, seconds: float, condition: Callable[[], Any]) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() >= deadline:
+                return False
+            self.stop.pause(POLL_SECONDS)
+        return True
 
 
-def _usable_cores() -> int:
-    from dask.system import CPU_COUNT  # knows of affinity and cgroup limits
+def gpu_workers(client: Client) -> list[str]:
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return [address for address, info in workers.items() if info["resources"].get(GPU, 0) >= 1]
 
-    return int(CPU_COUNT)
 
-
-def _restore_thread_settings(before: dict[str, str]) -> None:
-    # Dask sets these for its workers in the parent's environment, where they would slow whatever runs next.
-    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"):
-        os.environ.pop(name, None)
-        if name in before:
-            os.environ[name] = before[name]
+def _check_scheduler(client: Client, choice: ClusterChoice) -> None:
+    """It unpickles each shard on the way to its worker."""
+    try:
+        is_same = client.run_on_scheduler(worker.code_digest) == worker.code_digest()
+    except (ImportError, AttributeError):
+        is_same = False
+    if not is_same:
+        raise InputError(f"{choice} has no batchmill, or another than this one. {worker.ADVICE}")

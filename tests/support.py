@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 import torch
 
-from batchmill.pipeline.build import Destination
+from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.in_process import build_in_process
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -18,7 +18,7 @@ def build(
     recipe: str | Path, out: str | Path = "caches", *, store: str | Path | None = None, device: str = "auto"
 ) -> Cache:
     """Build a recipe into `<out>/<name>` in this process, reusing all that is unchanged, and open the cache."""
-    from batchmill.pipeline.build import Destination
+    from batchmill.pipeline.destination import Destination
     from batchmill.pipeline.in_process import build_in_process
 
     summary = build_in_process(Path(recipe).expanduser(), Destination.of(out, store), str(device))

@@ -33,10 +33,10 @@ def suggest(word: str, allowed: Iterable[str]) -> str:
     return f"did you mean `{nearest[0]}`?" if nearest else f"allowed: {', '.join(choices) or 'none'}"
 
 
-def quoted(value: object) -> str:
+def quoted(value: object, most: int = 60) -> str:
     """A user's value, short and on one line."""
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 60 else text[:57] + "..."
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def bullets(lines: Sequence[str], total: int | None = None, most: int = LISTED) -> str:

@@ -5,19 +5,18 @@ A tokenizer is keyed by its files and saved once, so that only that one shard im
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, ValidationInfo
 
 from batchmill.cache.columns import Ragged
-from batchmill.errors import CacheError, InputError, quoted
-from batchmill.files import digest_bytes
-from batchmill.pipeline.store import Blob, Output
+from batchmill.errors import InputError, quoted
+from batchmill.pipeline.store import Output
 from batchmill.recipe import beside_recipe
 from batchmill.sources.inputs import InputFile, Inputs
 
@@ -28,6 +27,8 @@ FILE_PATTERNS = [
     *("config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab*.json", "vocab*.txt", "merges.txt", "*.model", "*.spm", "*.codes"),
 ]
+
+File = TypeVar("File")
 
 _last_backend: dict[tuple[str, bool], Any] = {}
 
@@ -102,19 +103,17 @@ def save(out: Output, tokenizer: Any) -> None:
     _keep(tokenizer.backend_tokenizer, out.blobs[BACKEND_FILE].digest, tokenizer.split_special_tokens)
 
 
-def saved_files(blobs: Mapping[str, Blob]) -> dict[str, Blob]:
-    return {name: blob for name, blob in blobs.items() if name.startswith("tokenizer/")}
+def saved_files(files: Mapping[str, File]) -> dict[str, File]:
+    return {name: file for name, file in files.items() if name.startswith("tokenizer/")}
 
 
-def backend(path: Path, digest: str, split_special_tokens: bool) -> Any:
+def backend(read: Callable[[], bytes], digest: str, split_special_tokens: bool) -> Any:
     """A saved tokenizer.json, set to neither pad nor cut. It loads slowly, so the last one is kept."""
     from tokenizers import Tokenizer
 
     if (kept := _last_backend.get((digest, split_special_tokens))) is not None:
         return kept
-    if digest_bytes(data := path.read_bytes()) != digest:
-        raise CacheError(f"{path} does not match its digest. Build again, and it will be written anew.")
-    return _keep(Tokenizer.from_buffer(data), digest, split_special_tokens)
+    return _keep(Tokenizer.from_buffer(read()), digest, split_special_tokens)
 
 
 def _keep(tokenizer: Any, digest: str, split_special_tokens: bool) -> Any:

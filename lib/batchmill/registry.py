@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
     from batchmill.cache.columns import Array
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
     from batchmill.loading.request import Batch, Request
     from batchmill.pipeline.stage import Plan
     from batchmill.recipe import Recipe

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 import batchmill
-from batchmill.pipeline.keys import shard_key
+from batchmill.pipeline.keys import key_and_reads
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Store
 from batchmill.sources import inputs
@@ -46,7 +46,7 @@ def test_a_file_that_changes_during_the_build_is_refused(tmp_path):
 def test_a_key_covers_content_settings_and_versions_but_no_location(tmp_path):
     def key(folder="a", content=b"x", setting=1, **options):
         blob = Store(tmp_path / folder).put([content], 0)
-        return shard_key(Stage("name", "index", list, **options), partial(print, blob=blob, setting=setting))
+        return key_and_reads(Stage("name", "index", list, **options), partial(print, blob=blob, setting=setting))[0]
 
     assert key() == key(folder="b")
     assert len({key(), key(content=b"y"), key(setting=2), key(version=2), key(libraries=["numpy"])}) == 5

@@ -109,12 +109,12 @@ def test_verify_finds_what_the_quick_check_is_too_short_for(own, monkeypatch):
     assert own.open().digest == own.summary.digest
     with pytest.raises(batchmill.CacheError, match=part.name):
         own.open(verify=True)
-    _, (fault,) = checks.verify(own.path, find_manifest(own.path))
+    _, (fault,) = checks.audit(own.path)
     assert part.name in fault
     with pytest.raises(batchmill.CacheError, match=part.name):
         own.open()
     assert sum(built_by_step(own.rebuild()).values()) == 1
-    assert checks.verify(own.path, find_manifest(own.path))[1] == []
+    assert checks.audit(own.path)[1] == []
     assert not checks.marked_damaged(own.path)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, read_manifest, version_files
+from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, find_manifest, read_manifest, version_files
 from batchmill.errors import CacheError, bullets
 from batchmill.files import digest_file, write_atomically
 
@@ -52,8 +52,17 @@ def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
         raise CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
 
 
-def verify(folder: Path, current: Manifest) -> tuple[int, list[str]]:
+def verify(folder: Path) -> int:
+    """The bytes checked, if all are sound."""
+    size, faults = audit(folder)
+    if faults:
+        raise CacheError(f"{folder} is damaged:{bullets(faults)}")
+    return size
+
+
+def audit(folder: Path) -> tuple[int, list[str]]:
     """Hash every file of every version, and mark the damaged ones. Gives the bytes checked, and each fault's cure."""
+    current = find_manifest(folder)
     faults, versions = [], {}
     for version in version_files(folder):
         try:

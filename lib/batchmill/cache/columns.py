@@ -144,9 +144,9 @@ def _utf8(texts: list[str] | Strings) -> Ragged:
     return whole.between(texts.offset, texts.offset + len(texts))
 
 
-def view_part(path: Path) -> dict[str, Any]:
+def view_part(file: Path | Array) -> dict[str, Any]:
     """A part's columns as read-only views of the file, with strings as `Strings`."""
-    tensors, columns = map_part(path), {}
+    tensors, columns = map_part(file), {}
     for tensor, array in tensors.items():
         name, _, form = tensor.rpartition(".")
         if form == "utf8":
@@ -158,11 +158,16 @@ def view_part(path: Path) -> dict[str, Any]:
     return columns
 
 
-def map_part(path: Path) -> dict[str, Array]:
-    """A part's tensors as read-only views of the file."""
+def map_file(path: Path) -> Array:
+    """Its bytes, read-only. They stay readable if the file is removed."""
     # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
     with pyarrow.memory_map(os.fsencode(path)) as file:
-        data = np.frombuffer(file.read_buffer(), np.uint8)
+        return np.frombuffer(file.read_buffer(), np.uint8)
+
+
+def map_part(file: Path | Array) -> dict[str, Array]:
+    """A part's tensors as read-only views of the file, which may be mapped already."""
+    data = map_file(file) if isinstance(file, Path) else file
     start = 8 + int(data[:8].view("<u8")[0])
     return {
         name: np.frombuffer(

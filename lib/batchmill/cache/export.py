@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from batchmill.cache.checks import check
+from batchmill.cache.contents import Contents
 from batchmill.cache.manifest import find_manifest
-from batchmill.cache.reader import Contents
 from batchmill.errors import InputError, bullets
 from batchmill.files import replacing
 

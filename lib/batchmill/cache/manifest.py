@@ -83,6 +83,7 @@ class StageRecord(Entry):
     step: str
     version: int
     needs: list[str]
+    reads: list[str] = []  # the inputs that its own shards read
     shard_keys: list[str]
     built: int
     reused: int
@@ -160,6 +161,16 @@ def read_manifest(file: Path) -> Manifest:
         cause = explain(error, Manifest)[0] if isinstance(error, ValidationError) else str(error).splitlines()[0]
         advice = "Build the cache again." if file.name == CURRENT else "Delete it to give up that version."
         raise CacheError(f"{file} is damaged ({cause}). {advice}") from None
+
+
+def readable_manifest(file: Path) -> Manifest | None:
+    """None if it is missing or damaged, and so may be replaced."""
+    try:
+        return read_manifest(file)
+    except NewerFormat:
+        raise
+    except CacheError:
+        return None
 
 
 class NewerFormat(CacheError):

@@ -1,6 +1,6 @@
 """From relative positions back to files and lines: the origins of samples, and the rows left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from batchmill.cache.columns import Array, Columns, Ragged, view_part
-from batchmill.cache.manifest import Located, Source
+from batchmill.cache.manifest import Located, Source, Stored
 from batchmill.cache.table import Table
+
+DataOf = Callable[[Stored], Array]
 
 FOLDER = "folder"  # the unit of a source whose number n means the file in the part's column `name n`
 
@@ -48,17 +50,13 @@ def read_rejects(columns: Columns, sources: Sequence[Source]) -> Iterator[Reject
         yield Reject(source.file, source.unit, source.offset + number, row_id, cause)
 
 
-def table_of(folder: Path, located: Located) -> Table:
-    return Table([(folder / located.part.path, located.part.rows)])
-
-
-def trace(folder: Path, origins: Sequence[Located], position: int) -> list[dict[str, Any]]:
+def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[dict[str, Any]]:
     """The origins of one sample: `source` and `number` have a row for each sample, ragged if it can have several."""
     for located in origins:
         if position < located.part.rows:
             break
         position -= located.part.rows
-    row = table_of(folder, located).take(np.array([position]))
+    row = Table([(data_of(located.part), located.part.rows)]).take(np.array([position]))
     indices, numbers = (
         row[name].values if isinstance(row[name], Ragged) else row[name] for name in ("source", "number")
     )
@@ -71,11 +69,11 @@ def trace(folder: Path, origins: Sequence[Located], position: int) -> list[dict[
     ]
 
 
-def source_rows(folder: Path, origins: Sequence[Located]) -> Array | None:
+def source_rows(data_of: DataOf, origins: Sequence[Located]) -> Array | None:
     """Each sample's row in its split's files, from 0; None unless a sample is one row."""
     pieces = []
     for located in origins:
-        if "row" not in (columns := view_part(folder / located.part.path)):
+        if "row" not in (columns := view_part(data_of(located.part))):
             return None
         pieces.append(np.array([source.first_row for source in located.sources])[columns["source"]] + columns["row"])
     return np.concatenate(pieces)

@@ -8,19 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import orjson
-from pydantic import ValidationError
-
-from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.cache import origins
-from batchmill.cache.checks import check
-from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Manifest, Split, Stored, find_manifest
-from batchmill.cache.table import Table
-from batchmill.errors import CacheError, InputError, bullets, quoted
+from batchmill.cache.contents import open_contents
+from batchmill.cache.manifest import EMBEDDINGS_TABLE
+from batchmill.errors import InputError
 from batchmill.loading.arguments import sample_positions
-from batchmill.recipe import Recipe
-from batchmill.recipe_errors import explain
-from batchmill.registry import Kind, find_kind
 
 if TYPE_CHECKING:
     import pandas
@@ -32,81 +24,11 @@ if TYPE_CHECKING:
     from batchmill.loading.request import Batch, Collator
 
 
-class Contents:
-    """One version's manifest, recipe and tables, as the loader and the kinds see them."""
-
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder = folder
-        self.manifest = manifest
-        self._tables: dict[str, Table] = {}
-
-    def __reduce__(self) -> tuple[Any, tuple[Path, str]]:
-        """Another process opens this version anew, and is not sent its data."""
-        return _opened, (self.folder, self.manifest.digest)
-
-    def path_of(self, file: Stored) -> Path:
-        return self.folder / file.path
-
-    @cached_property
-    def kind(self) -> Kind:
-        try:
-            return find_kind(self.manifest.kind)
-        except InputError:
-            raise CacheError(
-                f"{self.folder} is of kind {quoted(self.manifest.kind)}, which is not installed. "
-                "Upgrade batchmill, or install the package that adds that kind."
-            ) from None
-
-    @cached_property
-    def recipe(self) -> Recipe:
-        try:
-            return self.kind.recipe.model_validate(self.manifest.recipe)
-        except ValidationError as error:
-            faults = bullets(explain(error, self.kind.recipe))
-            raise CacheError(f"{self.folder} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        """Not the one that callers get, since they may change theirs."""
-        return self.load_tokenizer()
-
-    def load_tokenizer(self) -> Any:
-        if model := self.manifest.files.get(piece_tokenizer.MODEL_FILE):
-            return piece_tokenizer.PieceTokenizer((self.folder / model.path).read_bytes())
-        config = self.manifest.files.get(hub_tokenizer.CONFIG_FILE)
-        return hub_tokenizer.load_folder((self.folder / config.path).parent) if config else None
-
-    @cached_property
-    def vocab(self) -> dict[str, list[str]]:
-        """Not the one that callers get, either."""
-        return self.load_vocab() or {}
-
-    def load_vocab(self) -> dict[str, list[str]] | None:
-        saved = self.manifest.files.get(VOCAB_FILE)
-        return orjson.loads((self.folder / saved.path).read_bytes()) if saved else None
-
-    def split(self, name: str) -> Split:
-        if not isinstance(name, str) or name not in self.manifest.splits:
-            raise InputError(f"{self.folder} has no split {quoted(name)}; it has {', '.join(self.manifest.splits)}")
-        return self.manifest.splits[name]
-
-    def table(self, name: str) -> Table:
-        if name not in self._tables:
-            self._tables[name] = Table([(self.path_of(part), part.rows) for part in self.manifest.tables[name]])
-        return self._tables[name]
-
-
-def _opened(folder: Path, digest: str | None, verify: bool = False) -> Contents:
-    manifest = find_manifest(folder, digest)
-    check(folder, manifest, everything=verify)
-    return Contents(folder, manifest)
-
-
 class Cache:
     """One version of a cache, from `batchmill.open` or `batchmill.build`. Later builds do not change it."""
 
     def __init__(self, path: Path, digest: str | None, verify: bool) -> None:
-        self._contents = _opened(path.absolute(), digest, verify)
+        self._contents = open_contents(path.absolute(), digest, verify)
 
     def __reduce__(self) -> tuple[type[Cache], tuple[Path, str, bool]]:
         return Cache, (self.path, self.digest, False)
@@ -156,22 +78,18 @@ class Cache:
         """The rows left out: split, file, line (the record's number, in a file without lines) and cause."""
         import pandas
 
-        rows = [
-            (name, reject.file, reject.number, reject.explanation)
-            for name, split in self._contents.manifest.splits.items()
-            for located in split.rejects
-            for reject in origins.read_rejects(origins.table_of(self.path, located).read(), located.sources)
-        ]
+        rows = [(name, reject.file, reject.number, reject.explanation) for name, reject in self._contents.rejects()]
         return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
 
     def trace(self, split: str, position: int) -> list[dict[str, Any]]:
         """Where a sample came from: dicts of a `file` with a `line` or a `record`, both counted from 1."""
         entry = self._contents.split(split)
-        return origins.trace(self.path, entry.origins, int(sample_positions([position], split, entry.samples)[0]))
+        (checked,) = sample_positions([position], split, entry.samples).tolist()
+        return origins.trace(self._contents.data_of, entry.origins, checked)
 
     def source_rows(self, split: str) -> Array:
         """Each sample's row in the split's files, from 0, to match predictions to a table that had bad rows."""
-        rows = origins.source_rows(self.path, self._contents.split(split).origins)
+        rows = origins.source_rows(self._contents.data_of, self._contents.split(split).origins)
         if rows is None:
             raise InputError(f"a sample of split `{split}` is not one row of a table; use `cache.trace`")
         return rows

@@ -17,9 +17,9 @@ MOST_PADDING = 32  # times the values themselves; one very long row should not w
 class Table:
     """Parts with the same columns, one after another. What it hands out is a copy, as narrow as it is stored."""
 
-    def __init__(self, parts: Sequence[tuple[Path, int]]) -> None:
+    def __init__(self, parts: Sequence[tuple[Path | Array, int]]) -> None:
         """Each part comes with its number of rows."""
-        mapped = [map_part(path) for path, _ in parts]
+        mapped = [map_part(file) for file, _ in parts]
         self._starts = np.cumsum([0, *(rows for _, rows in parts)])
         self._tensors = {name: [part[name] for part in mapped] for name in mapped[0]}
         self._dtypes = {name: np.result_type(*{a.dtype for a in arrays}) for name, arrays in self._tensors.items()}

@@ -16,7 +16,7 @@ from batchmill.ops import heavy
 from batchmill.ops.devices import send, to_device
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
 
 
 class Feed:

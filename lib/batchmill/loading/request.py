@@ -18,7 +18,7 @@ from batchmill.ops.devices import find_device, send, to_device
 from batchmill.ops.draws import Draws
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
 
 Batch = dict[str, Any]
 READ_AHEAD_BYTES = 1 << 20  # small rows are gathered for several batches at once, which spreads the cost of a gather

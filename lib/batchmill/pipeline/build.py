@@ -1,47 +1,36 @@
 """One build of one recipe. A runner decides where and in what order its stages run; all else is here."""
 
+import errno
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-
-import filelock
 
 from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
-from batchmill.errors import InputError, log, quoted
+from batchmill.errors import BatchmillError, InputError, log, quoted
+from batchmill.locks import locked
+from batchmill.pipeline import provenance
+from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.freezing import with_frozen_epochs
-from batchmill.pipeline.keys import library_version, shard_key
+from batchmill.pipeline.keys import Read, key_and_reads, library_version
 from batchmill.pipeline.publish import check_target, publish
 from batchmill.pipeline.room import check_room
-from batchmill.pipeline.stage import Stage
+from batchmill.pipeline.stage import Shard, Stage
 from batchmill.pipeline.store import Job, Receipt, Store
 from batchmill.recipe import Recipe, load_recipe
 from batchmill.registry import find_kind
 from batchmill.sources.inputs import Inputs
 
 RECORDED_LIBRARIES = ("batchmill", "numpy", "torch")
+DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
 Execute = Callable[[Sequence[Job]], Iterable[tuple[Job, Receipt]]]  # in any order, each as it finishes
-Progress = Callable[[str, int, int], None]  # a stage's title, its finished shards, and all its shards
-
-
-def no_progress(title: str, done: int, total: int) -> None:
-    """For callers that show none."""
-
-
-@dataclass(frozen=True)
-class Destination:
-    out: Path
-    store: Path
-
-    @classmethod
-    def of(cls, out: str | Path, store: str | Path | None) -> "Destination":
-        folder = Path(out).expanduser().resolve()
-        return cls(folder, Path(store).expanduser().resolve() if store else folder / ".store")
+Progress = Callable[[int, int], None]  # a stage's finished shards, and all its shards
 
 
 @dataclass(frozen=True)
@@ -58,99 +47,151 @@ class Summary:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """A stage's shards, as the store knows them."""
+
+    keys: list[str]  # in shard order; equal shards repeat a key
+    receipts: dict[str, Receipt]
+    missing: dict[str, Shard]
+
+
 def check_device_name(device: str) -> None:
     """Catch a misspelling before any work, and without importing torch."""
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+    if not re.fullmatch(DEVICE_PATTERN, device):
         raise InputError(f"`device` should be auto, cpu, cuda or cuda:N, not {quoted(device)}")
 
 
 @contextmanager
-def start_build(recipe_file: Path, destination: Destination, device: str, progress: Progress) -> Iterator["Build"]:
-    """Be the only build of this recipe's cache. The lock dies with its holder."""
+def start_build(recipe_file: Path, destination: Destination, device: str) -> Iterator["Build"]:
+    """Be the only build of this recipe's cache, and keep `clean` away from the store."""
     check_device_name(device)
-    recipe, locks = load_recipe(recipe_file), destination.out / ".locks"
+    recipe = load_recipe(recipe_file)
+    waiting = partial(log.warning, "%s: waiting for %s of %s", recipe.name)
+    with _explaining_a_full_disk(destination), ExitStack() as locks:
+        try:
+            other_build = partial(waiting, "another build", destination.out / recipe.name)
+            locks.enter_context(locked(destination.cache_lock(recipe.name), when_busy=other_build))
+            cleaning = partial(waiting, "the cleaning", destination.store)
+            locks.enter_context(locked(destination.store_lock, shared=True, when_busy=cleaning))
+        except OSError as error:
+            place = error.filename or destination.out
+            raise InputError(f"cannot write to {place}: {error.strerror}. Choose another folder.") from None
+        yield Build(recipe, destination, device)
+
+
+@contextmanager
+def _explaining_a_full_disk(destination: Destination) -> Iterator[None]:
     try:
-        locks.mkdir(parents=True, exist_ok=True)
-        destination.store.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(locks / f"{recipe.name}.lock")
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        log.warning("%s: waiting for another build of %s", recipe.name, destination.out / recipe.name)
-        lock.acquire()
+        yield
     except OSError as error:
-        raise InputError(f"cannot write to {error.filename}: {error.strerror}. Choose another folder.") from None
-    try:
-        yield Build(recipe, destination, device, progress)
-    finally:
-        lock.release()
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise BatchmillError(
+            f"no room is left for {error.filename or destination.store}: {error.strerror}. "
+            "Make some, with `batchmill clean` for one, and build again; the finished shards are kept."
+        ) from None
 
 
 class Build:
     """Stages may run at the same time, each once those that it needs are done, and again after a failure."""
 
-    def __init__(self, recipe: Recipe, destination: Destination, device: str, progress: Progress) -> None:
+    def __init__(self, recipe: Recipe, destination: Destination, device: str, scratch: Store | None = None) -> None:
+        """With a `scratch`, what is noted while listing shards goes there, and not into the store."""
         self.recipe = recipe
         self.device = device
-        self._folder = destination.out / recipe.name
-        self._store = Store(destination.store)
-        self._inputs = Inputs(self._store.input_memory)
-        self._progress = progress
+        self.folder = destination.out / recipe.name
+        self.store = Store(destination.store)
+        self.inputs = Inputs((scratch or self.store).input_memory)
         self._started = time.monotonic()
         self._results: dict[str, list[Receipt]] = {}
         self._records: dict[str, StageRecord] = {}
         self._found_missing: dict[str, set[str]] = {}
-        check_target(self._folder)
-        self.plan = with_frozen_epochs(find_kind(recipe.kind).plan(recipe, self._inputs), recipe, self._store)
+        self._reads: dict[str, list[Read]] = {}  # by key
+        self._behind: dict[str, list[Read]] = {}  # by the digest of a result
+        check_target(self.folder)
+        self.plan = with_frozen_epochs(find_kind(recipe.kind).plan(recipe, self.inputs), recipe, scratch or self.store)
 
-    def run_stage(self, stage: Stage, execute: Execute) -> StageRecord:
-        """Hand the shards that the store lacks to `execute`."""
-        started, title = time.monotonic(), f"{self.recipe.name}: {stage.name}"
-        needed = {name: self._results[name] for name in stage.needs}
-        shards = list(stage.shards(needed))
-        keys = [shard_key(stage, shard) for shard in shards]
-        distinct = dict(zip(keys, shards, strict=True))
-        receipts = self._store.find(distinct, marked_damaged(self._folder))
-        jobs = [Job(key, shard, self._store, self.device) for key, shard in distinct.items() if key not in receipts]
-        missing = self._found_missing.setdefault(stage.name, set())  # kept, so that a retry counts the same
-        missing.update(job.key for job in jobs)
-        if stage.expected_bytes and jobs:
-            check_room(title, sum(stage.expected_bytes(job.shard) for job in jobs), self._store.folder, self._folder)
+    def title_of(self, stage: Stage) -> str:
+        return f"{self.recipe.name}: {stage.name}"
 
-        self._progress(title, len(receipts), len(distinct))
-        for job, receipt in execute(jobs) if jobs else ():
-            receipts[job.key] = receipt
-            self._progress(title, len(receipts), len(distinct))
-        self._results[stage.name] = [receipts[key] for key in keys]
+    def look_up(self, stage: Stage) -> Lookup:
+        keys, distinct = [], {}
+        for shard in stage.shards({name: self._results[name] for name in stage.needs}):
+            key, reads = key_and_reads(stage, shard)
+            keys.append(key)
+            distinct[key] = shard
+            self._reads[key] = reads
+        receipts = self.store.find(distinct, marked_damaged(self.folder))
+        return Lookup(keys, receipts, {key: shard for key, shard in distinct.items() if key not in receipts})
+
+    def accept(self, stage: Stage, found: Lookup) -> None:
+        """Once every shard has its receipt."""
+        self._results[stage.name] = [found.receipts[key] for key in found.keys]
+        for key, receipt in found.receipts.items():
+            self._behind.update({blob.digest: self._reads[key] for blob in receipt.blobs.values()})
         if stage.check:
-            stage.check(needed | {stage.name: self._results[stage.name]})
+            stage.check({name: self._results[name] for name in (*stage.needs, stage.name)})
+
+    def files_read(self, keys: Iterable[str]) -> list[Path]:
+        return provenance.files_read(read for key in keys for read in self._reads[key])
+
+    def inputs_read(self, keys: Iterable[str]) -> list[str]:
+        """The same as the lineage has them, where a folder stands for its images."""
+        return provenance.as_recorded(self.files_read(keys), {file.path for file in self.inputs.used()})
+
+    def places_behind(self, key: str) -> list[str]:
+        """The files and lines that a shard works on."""
+        return provenance.places(self._reads[key], self._behind)
+
+    def run_stage(self, stage: Stage, execute: Execute, progress: Progress) -> StageRecord:
+        """Hand the shards that the store lacks to `execute`."""
+        started, found = time.monotonic(), self.look_up(stage)
+        jobs = [Job(key, shard, self.store, self.device) for key, shard in found.missing.items()]
+        missing = self._found_missing.setdefault(stage.name, set())  # kept, so that a retry counts the same
+        missing.update(found.missing)
+        if stage.expected_bytes and jobs:
+            expected = sum(map(stage.expected_bytes, found.missing.values()))
+            check_room(self.title_of(stage), expected, self.store.folder, self.folder)
+
+        total = len(found.receipts) + len(jobs)
+        progress(len(found.receipts), total)
+        for job, receipt in execute(jobs) if jobs else ():
+            found.receipts[job.key] = receipt
+            progress(len(found.receipts), total)
+        self.accept(stage, found)
 
         self._records[stage.name] = StageRecord(
             name=stage.name,
             step=stage.step,
             version=stage.version,
             needs=list(stage.needs),
-            shard_keys=keys,
+            reads=self.inputs_read(found.keys),
+            shard_keys=found.keys,
             built=len(missing),
-            reused=len(distinct) - len(missing),
+            reused=total - len(missing),
             seconds=round(time.monotonic() - started, 3),
         )
         return self._records[stage.name]
 
     def publish(self, prefect_run: str | None = None) -> Summary:
+        draft = self.plan.draft(self._results)
+        self.inputs.check_unchanged()
         libraries = {*RECORDED_LIBRARIES, *(name for stage in self.plan.stages for name in stage.libraries)}
         lineage = Lineage(
             built_at=datetime.now(UTC).isoformat(timespec="seconds"),
             prefect_run=prefect_run,
-            inputs=[InputRecord(path=str(f.path), digest=f.digest, size=f.size) for f in self._inputs.used()],
+            inputs=[InputRecord(path=str(f.path), digest=f.digest, size=f.size) for f in self.inputs.used()],
             stages=[self._records[stage.name] for stage in self.plan.stages],
             libraries={name: library_version(name) for name in sorted(libraries)},
         )
-        manifest = publish(self._folder, self.recipe, self.plan.draft(self._results), lineage)
+        self.store.note_user(self.folder, lineage)
+        manifest = publish(self.folder, self.recipe, draft, lineage)
         for note in manifest.notes:
             log.warning("%s: %s", manifest.name, note)
         return Summary(
             name=manifest.name,
-            path=self._folder,
+            path=self.folder,
             digest=manifest.digest,
             samples={name: split.samples for name, split in manifest.splits.items()},
             size=sum(file.size for file in manifest.stored()),

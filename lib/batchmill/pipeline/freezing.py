@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from batchmill.cache.columns import serialize_tensors
-from batchmill.cache.manifest import Lineage, Manifest, Stored
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
+from batchmill.cache.manifest import Lineage, Manifest
 from batchmill.errors import InputError, suggest
 from batchmill.loading.state import STREAMS_VERSION
 from batchmill.pipeline.publish import describe
@@ -61,20 +60,14 @@ def _expected_bytes(shard: Shard) -> int:
     return int((shard.keywords["stop"] - shard.keywords["first"]) * shard.keywords["batch_bytes"])
 
 
-class _Unpublished(Contents):
-    """Its files still lie in the store."""
-
-    def path_of(self, file: Stored) -> Path:
-        return Store(self.folder).path_of(file.digest)
-
-
 def _loader(out: Output, snapshot: Snapshot, settings: Mapping[str, Any]) -> Any:
     # Imported here, as planning a build must not load torch.
     from batchmill.loading.loader import Loader
     from batchmill.loading.request import Collator
 
-    manifest = Manifest.model_validate_json(snapshot.manifest.checked_path().read_bytes())
-    collator = Collator(_Unpublished(out.store.folder, manifest), settings["split"], True, settings["seed"], out.device)
+    manifest = Manifest.model_validate_json(snapshot.manifest.read_bytes())
+    unpublished = Contents(out.store.folder, manifest, lambda file: out.store.path_of(file.digest))
+    collator = Collator(unpublished, settings["split"], True, settings["seed"], out.device)
     return Loader(collator, settings["batch_size"], shuffle=True, world_size=1, threads=0)
 
 

@@ -1,32 +1,37 @@
 """Running a build in the calling process, one shard after another."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from batchmill.errors import log
-from batchmill.pipeline.build import Build, Destination, Progress, Summary, no_progress, start_build
+from batchmill.pipeline.build import Build, Progress, Summary, start_build
+from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Job, Receipt, run_job
 
 
-def build_in_process(recipe: Path, destination: Destination, device: str, progress: Progress = no_progress) -> Summary:
-    with start_build(recipe, destination, device, progress) as build:
+def build_in_process(
+    recipe: Path, destination: Destination, device: str, progress: Callable[[str, int, int], None] = lambda *_: None
+) -> Summary:
+    """`progress` hears a stage's title, its finished shards, and all its shards."""
+    with start_build(recipe, destination, device) as build:
         for stage in build.plan.stages:
-            _run_with_retries(build, stage)
+            _run_with_retries(build, stage, partial(progress, build.title_of(stage)))
         return build.publish()
 
 
-def _run_with_retries(build: Build, stage: Stage) -> None:
+def _run_with_retries(build: Build, stage: Stage, progress: Progress) -> None:
     for delay in [*RETRY_DELAYS, None]:
         try:
-            build.run_stage(stage, _execute)
+            build.run_stage(stage, _execute, progress)
             return
         except OSError as error:
             if delay is None or not may_pass(error):
                 raise
-            log.warning("%s: %s failed (%s); trying again in %g s", build.recipe.name, stage.name, error, delay)
+            log.warning("%s failed (%s); trying again in %g s", build.title_of(stage), error, delay)
             time.sleep(delay)
 
 

@@ -13,10 +13,20 @@ from batchmill.pipeline.store import STORE_VERSION, Blob, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
 
+Read = Blob | InputFile | Span | Excerpt
+
 library_version = functools.cache(importlib.metadata.version)
 
 
-def shard_key(stage: Stage, shard: Shard) -> str:
+def key_and_reads(stage: Stage, shard: Shard) -> tuple[str, list[Read]]:
+    """With the key come the files and earlier results among the shard's arguments."""
+    reads: list[Read] = []
+
+    def content(value: object) -> object:
+        if isinstance(value, Read):
+            reads.append(value)
+        return _content(value)
+
     identity = [
         STORE_VERSION,
         f"{shard.func.__module__}.{shard.func.__qualname__}",
@@ -26,11 +36,11 @@ def shard_key(stage: Stage, shard: Shard) -> str:
         shard.keywords,
     ]
     options = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
-    return digest_bytes(orjson.dumps(identity, default=_content, option=options))
+    return digest_bytes(orjson.dumps(identity, default=content, option=options)), reads
 
 
 def _content(value: object) -> object:
-    if isinstance(value, Blob | InputFile | Span | Excerpt | Snapshot):
+    if isinstance(value, Read | Snapshot):
         return value.digest
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, digest_bytes(value.tobytes())]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from batchmill.cache import manifest as layout
 from batchmill.cache.checks import fault_of, find_damage, marked_damaged
-from batchmill.cache.manifest import Lineage, Located, Manifest, NewerFormat, Split, Stored, read_manifest
-from batchmill.errors import CacheError, InputError
+from batchmill.cache.manifest import Lineage, Located, Manifest, Split, Stored, readable_manifest
+from batchmill.errors import InputError
 from batchmill.files import digest_json, replacing, seal, sync, write_atomically
 from batchmill.pipeline.rejects import reject_note
 from batchmill.pipeline.stage import Draft, LocatedBlob
@@ -19,7 +19,7 @@ _FIRST_WRITTEN = {layout.PARTS, layout.FILES, layout.VERSIONS}  # all that an in
 
 def check_target(folder: Path) -> None:
     """Refuse a folder that holds other things, such as the inputs, or a cache of a later batchmill."""
-    if _readable(folder / layout.CURRENT) or layout.version_files(folder) or not folder.exists():
+    if readable_manifest(folder / layout.CURRENT) or layout.version_files(folder) or not folder.exists():
         return
     if not folder.is_dir() or {entry.name for entry in folder.glob("[!.]*")} - _FIRST_WRITTEN:
         raise InputError(f"{folder} exists and is not a cache. Choose another output folder, or another `name`.")
@@ -30,10 +30,14 @@ def publish(folder: Path, recipe: Recipe, draft: Draft, lineage: Lineage) -> Man
     _bring_files(folder, {folder / path: blob for path, blob in blobs.items()})
 
     versions = layout.version_files(folder)
-    current = _readable(folder / layout.CURRENT)
-    if current and versions and _readable(versions[0]) == current and _substance(current) == _substance(manifest):
+    current = readable_manifest(folder / layout.CURRENT)
+    outgoing = next((file for file in versions if readable_manifest(file) == current), None) if current else None
+    if current and outgoing and outgoing == versions[0] and _substance(current) == _substance(manifest):
         manifest = current  # its lineage names the run that did the work
     else:
+        for file in [outgoing] if outgoing else versions[:1]:
+            # `clean` counts a version's days from this write. Only its owner could touch it in place.
+            write_atomically(file, file.read_bytes())
         _add_version(folder, manifest, int(versions[0].name.partition("-")[0]) + 1 if versions else 1)
     _copy_vocab(folder / layout.VOCAB_FILE, draft.files.get(layout.VOCAB_FILE))
     return manifest
@@ -52,20 +56,13 @@ def _copy_vocab(copy: Path, blob: Blob | None) -> None:
     if blob is None:
         copy.unlink(missing_ok=True)
     elif fault_of(copy, blob.size, blob.digest):
-        write_atomically(copy, blob.checked_path().read_bytes())
-
-
-def _readable(file: Path) -> Manifest | None:
-    try:
-        return read_manifest(file)
-    except NewerFormat:
-        raise
-    except CacheError:
-        return None
+        write_atomically(copy, blob.read_bytes())
 
 
 def _substance(manifest: Manifest) -> object:
-    return manifest.model_dump(mode="json", exclude={"lineage"}), list(manifest.splits), manifest.lineage.inputs
+    """The keys count, since `plan` compares with them and `clean` keeps their results."""
+    keys = [stage.shard_keys for stage in manifest.lineage.stages]
+    return manifest.model_dump(mode="json", exclude={"lineage"}), list(manifest.splits), manifest.lineage.inputs, keys
 
 
 def _bring_files(folder: Path, blobs: dict[Path, Blob]) -> None:

@@ -1,6 +1,7 @@
 """The store: files by digest, and a receipt for each finished shard, by key."""
 
 import gc
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from typing import Any
 
 from batchmill.cache.checks import fault_of, find_damage
 from batchmill.cache.columns import Columns, serialize, view_part
+from batchmill.cache.manifest import Lineage
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError
 from batchmill.files import digest_bytes, recall, remember, write_atomically
 from batchmill.pipeline.stage import Facts, Shard
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
+BLOBS, RECEIPTS, INPUTS, USERS, RUNNING = "blobs", "receipts", "inputs", "users", "running"
 SMALL_BYTES = 64 << 10  # smaller files are cheaper to hash at every reuse than to flush once
 
 
@@ -33,6 +36,9 @@ class Blob:
             self.path.unlink(missing_ok=True)
             raise CacheError(f"{self.path} in the store {fault}. Build again, and it will be written anew.")
         return self.path
+
+    def read_bytes(self) -> bytes:
+        return self.checked_path().read_bytes()
 
     def read(self) -> dict[str, Any]:
         return table_of([self]).read()
@@ -68,10 +74,19 @@ class Store:
 
     @property
     def input_memory(self) -> Path:
-        return self.folder / "inputs"
+        return self.folder / INPUTS
+
+    @property
+    def receipts(self) -> Path:
+        return self.folder / RECEIPTS
+
+    def note_user(self, cache: Path, lineage: Lineage) -> None:
+        """So that whoever cleans a shared store keeps what this cache's next build will reuse."""
+        note = self.folder / USERS / f"{digest_bytes(os.fsencode(cache))}.json"
+        remember(note, {"cache": os.fsencode(cache).hex(), "lineage": lineage.model_dump(mode="json")})
 
     def path_of(self, digest: str) -> Path:
-        return self.folder / "blobs" / digest[:2] / digest
+        return self.folder / BLOBS / digest[:2] / digest
 
     def put(self, pieces: Sequence[bytes | memoryview], rows: int) -> Blob:
         blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
@@ -105,7 +120,7 @@ class Store:
         return Blob(self.path_of(digest), digest, size, rows)
 
     def _receipt_path(self, key: str) -> Path:
-        return self.folder / "receipts" / key[:2] / f"{key}.json"
+        return self.receipts / key[:2] / f"{key}.json"
 
 
 class Output:

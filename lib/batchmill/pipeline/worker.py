@@ -1,15 +1,77 @@
 """What a runner sends to remote workers. They need batchmill alone, and neither Prefect nor the flows."""
 
+import functools
+import os
 import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError
+from pathlib import Path
 
-from batchmill.errors import BatchmillError
+import batchmill
+from batchmill.errors import BatchmillError, InputError, bullets
+from batchmill.files import digest_file, digest_json
+from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.store import Job, Receipt, run_job
 
+ADVICE = "Every node needs the same packages, and the inputs, the tokenizer's files and the store at the same paths."
 
-def attempt(job: Job) -> Receipt | Exception:
+
+@dataclass(frozen=True)
+class Setup:
+    """What the building process has. A worker that differs would file a wrong result under a right key."""
+
+    code: str
+    libraries: Mapping[str, str]
+    marks: Path  # a new folder in the store, in which each running shard leaves a mark
+
+
+@functools.cache
+def code_digest() -> str:
+    """Two checkouts share a version number, so the source itself is compared."""
+    root = Path(batchmill.__file__).parent
+    return digest_json({str(file.relative_to(root)): digest_file(file) for file in root.rglob("*.py")})
+
+
+def differences(setup: Setup, sizes: Sequence[tuple[Path, int]] = ()) -> list[str]:
+    """How this machine differs. `sizes` are those of input files."""
+    return list(_differences(setup, sizes))
+
+
+def _differences(setup: Setup, sizes: Sequence[tuple[Path, int]]) -> Iterator[str]:
+    if code_digest() != setup.code:
+        yield f"has another batchmill, in {Path(batchmill.__file__).parent}"
+    for name, version in setup.libraries.items():
+        try:
+            if library_version(name) != version:
+                yield f"has {name} {library_version(name)}, not {version}"
+        except PackageNotFoundError:
+            yield f"lacks {name} {version}"
+    if not os.access(setup.marks, os.W_OK):
+        yield f"does not see the store {setup.marks.parents[1]}, or may not write to it"
+    for path, size in sizes:
+        if not os.access(path, os.R_OK):
+            yield f"cannot read {path}"
+        elif path.stat().st_size != size:
+            yield f"sees another {path}"
+
+
+def deaths(setup: Setup, job: Job) -> int:
+    """How often this shard was running when its worker died."""
+    mark = setup.marks / job.key
+    return mark.stat().st_size if mark.exists() else 0
+
+
+def attempt(job: Job, setup: Setup) -> Receipt | Exception:
     """Errors are returned: Dask prints a raised one with its traceback, and hangs on one that it cannot pickle."""
     try:
-        return run_job(job)
+        if found := differences(setup):  # a worker may join after the others were checked
+            raise InputError(f"a worker{bullets(found)}\n{ADVICE}")
+        with (setup.marks / job.key).open("ab") as mark:
+            mark.write(b".")
+        receipt = run_job(job)
+        (setup.marks / job.key).unlink(missing_ok=True)
+        return receipt
     except BatchmillError as error:
         return type(error)(str(error))
     except OSError as error:

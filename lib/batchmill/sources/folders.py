@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from batchmill.sources.inputs import SCAN_VERSION, SETTLE_SECONDS, InputFile, In
 
 READERS = 8  # threads; on a network share, waiting is most of the time
 ANNOUNCED_FILES = 20_000
+QUEUED_FILES = 256  # an exit waits for those that are queued
 
 Describe = Callable[[Path], Sequence[Any]]
 
@@ -37,7 +39,9 @@ def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describe: Descr
     with ThreadPoolExecutor(READERS) as pool:
         for folder, indices in by_folder.items():
             own = [names[index][len(folder) :] for index in indices]
-            for index, one in zip(indices, _scan_folder(inputs, root / folder, own, describe, pool), strict=True):
+            scanned, edited = _scan_folder(inputs, root / folder, own, describe, pool)
+            inputs.edited_in.setdefault(root, []).extend(folder + name for name in edited)
+            for index, one in zip(indices, scanned, strict=True):
                 found[index] = one
     read = [(name, one) for name, one in zip(names, found, strict=True) if isinstance(one, Scanned)]
     digest = digest_json([(name, one.digest) for name, one in read])
@@ -47,8 +51,10 @@ def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describe: Descr
 
 def _scan_folder(
     inputs: Inputs, folder: Path, names: Sequence[str], describe: Describe, pool: ThreadPoolExecutor
-) -> list[Scanned | str]:
-    note = inputs.memory / f"{digest_json([SCAN_VERSION, describe.__qualname__, os.fsencode(folder).hex()])}.json"
+) -> tuple[list[Scanned | str], list[str]]:
+    """Also gives the names whose content is not as it was remembered."""
+    place = os.fsencode(folder).hex()
+    note = inputs.memory / f"{digest_json([SCAN_VERSION, describe.__qualname__, place])}.json"
     known, learnt, started = (recall(note) or {}).get("files", {}), {}, time.time()
 
     def scan(name: str, may_read: bool) -> Scanned | str | None:
@@ -73,10 +79,13 @@ def _scan_folder(
 
     found = {name: scan(name, False) for name in names}
     new = [name for name, one in found.items() if one is None]
-    found.update(zip(new, pool.map(scan, new, [True] * len(new)), strict=True))
+    for start in range(0, len(new), QUEUED_FILES):
+        queued = new[start : start + QUEUED_FILES]
+        found.update(zip(queued, pool.map(scan, queued, repeat(True)), strict=True))
     if learnt:
-        remember(note, {"files": known | learnt})
-    return [found[name] or "" for name in names]
+        remember(note, {"folder": place, "files": known | learnt})
+    edited = [n for n in new if n in known and isinstance(one := found[n], Scanned) and one.digest != known[n][1]]
+    return [found[name] or "" for name in names], edited
 
 
 def entries(folder: Path) -> tuple[list[str], list[str]]:

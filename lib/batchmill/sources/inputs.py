@@ -20,6 +20,7 @@ from batchmill.sources.csv_records import records
 from batchmill.sources.lines import lf_lines, raw_lines
 
 SCAN_VERSION = 1
+WHOLE = "whole"
 # A file written this recently could change again within one tick of the file system's clock, unseen.
 SETTLE_SECONDS = 2
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -90,11 +91,12 @@ class Inputs:
 
     def __init__(self, memory: Path) -> None:
         self.memory = memory
+        self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
         self._scans: dict[tuple[Path, str], Scan] = {}
         self._locks: dict[Path, threading.Lock] = {}
 
     def file(self, path: Path) -> InputFile:
-        scan = self.scan(path, "whole", lambda: {"digest": digest_file(path), "size": path.stat().st_size})
+        scan = self.scan(path, WHOLE, lambda: {"digest": digest_file(path), "size": path.stat().st_size})
         return InputFile(path, scan["digest"], scan["size"], scan["times"])
 
     def spans(
@@ -115,8 +117,18 @@ class Inputs:
         self._scans[folder.path, "folder"] = {"digest": folder.digest, "size": folder.size}
 
     def used(self) -> list[InputFile]:
-        files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in self._scans.items()}
+        scans = self._scans.copy()  # other stages may be adding to it
+        files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in scans.items()}
         return [files[path] for path in sorted(files)]
+
+    def check_unchanged(self) -> None:
+        """A file may change after its last shard has read it. One that was only touched is hashed, and passes."""
+        now = Inputs(self.memory)
+        for (path, _), scan in self._scans.items():
+            if "times" not in scan or (path.exists() and _stamp(path)[2:] == [scan["size"], *scan["times"]]):
+                continue
+            if not path.exists() or now.file(path).digest != scan["digest"]:
+                raise _changed(path)
 
     def scan(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool] = bool) -> Scan:
         """What `read` finds, which includes the file's `digest` and `size`. A remembered result must be sound."""
@@ -127,7 +139,7 @@ class Inputs:
 
     def _recall_or_read(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool]) -> Scan:
         started, stamp = time.time(), _stamp(path)
-        note = self.memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
+        note, whole = (self.memory / f"{digest_json([SCAN_VERSION, way, stamp])}.json" for way in (how, WHOLE))
         if (known := recall(note)) and is_sound(known):
             return known | {"times": stamp[3:]}
         refuse_lfs_pointer(path)
@@ -137,6 +149,7 @@ class Inputs:
         if _stamp(path) != stamp:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
+            remember(whole, {"digest": found["digest"], "size": found["size"]})
             remember(note, found)
         return found | {"times": stamp[3:]}
 

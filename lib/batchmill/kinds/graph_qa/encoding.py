@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from batchmill import hub_tokenizer
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.errors import InputError, counted
 from batchmill.kinds.graph_qa.adjacency import GraphRules, prune
 from batchmill.kinds.graph_qa.collation import plain_batch
@@ -37,10 +36,8 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
         index, choice = places[min(faults)]
         raise InputError(f"rows[{index}], graphs[{choice}]: {faults[min(faults)]}")
 
-    saved = contents.manifest.files[hub_tokenizer.BACKEND_FILE]
-    backend = hub_tokenizer.backend(contents.folder / saved.path, saved.digest, contents.tokenizer.split_special_tokens)
     layout, texts = Layout.of(contents.tokenizer), text_columns(questions)
-    tokens = tokenize(texts["stems"], texts["choices"], backend, layout.family, choices)
+    tokens = tokenize(texts["stems"], texts["choices"], contents.tokenizer_backend(), layout.family, choices)
     real_choices = torch.tensor([question.choice_count for question in questions], device=device)
     packed = {
         "qids": [question.id for question in questions],

@@ -103,7 +103,7 @@ def _word_flags(vocab: Mapping[str, int], layout: Layout) -> Array:
 def tokenize_shard(
     out: Output, *, stems: Blob, choices: Blob, tokenizer: Blob, split_special_tokens: bool, family: str, pad_to: int
 ) -> Facts:
-    backend = hub_tokenizer.backend(tokenizer.path, tokenizer.digest, split_special_tokens)
+    backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens)
     out.part("tokens", tokenize(stems.read(), choices.read(), backend, family, pad_to))
     return {}
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
 from batchmill.ops.outputs import chosen_ids, named
 

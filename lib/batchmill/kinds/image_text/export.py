@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from batchmill.cache.columns import Ragged
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
 from batchmill.kinds.image_text.answers import SCORES
 from batchmill.kinds.image_text.recipe import TRAIN, ImageTextRecipe

@@ -150,5 +150,5 @@ def _info(recipe: ImageTextRecipe, results: Results, vocab: Blob | None) -> dict
     if recipe.tokenizer:
         info |= {"max_length": recipe.max_length} | {key: results[TOKENIZER][0].facts[key] for key in tokenizing.IDS}
     if vocab:
-        (info["labels"],) = orjson.loads(vocab.checked_path().read_bytes()).values()
+        (info["labels"],) = orjson.loads(vocab.read_bytes()).values()
     return info | ({"labels": nlvr2.LABELS} if recipe.task == "nlvr2" else {})

@@ -55,7 +55,7 @@ def save_hub(out: Output, *, files: Mapping[str, InputFile], needs_mask: bool) -
 
 @lru_cache(1)
 def _loaded(model: Blob) -> PieceTokenizer:
-    return PieceTokenizer(model.checked_path().read_bytes())
+    return PieceTokenizer(model.read_bytes())
 
 
 def tokenize_shard(results: Results, texts: Blob) -> Shard:
@@ -72,6 +72,6 @@ def by_model(out: Output, *, texts: Blob, model: Blob) -> Facts:
 
 
 def by_hub(out: Output, *, texts: Blob, backend: Blob, splits_special_tokens: bool) -> Facts:
-    tokenizer = hub_tokenizer.backend(backend.path, backend.digest, splits_special_tokens)
+    tokenizer = hub_tokenizer.backend(backend.read_bytes, backend.digest, splits_special_tokens)
     out.part("tokens", {"tokens": hub_tokenizer.token_ids(tokenizer, texts.view()["text"].to_pylist())})
     return {}

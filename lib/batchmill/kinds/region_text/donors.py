@@ -16,7 +16,7 @@ from batchmill.loading.request import Request
 from batchmill.ops.draws import Draws
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
 
 ANY_TEXT, _, ANSWERS = range(3)  # the values of `textb_sample_mode`
 

@@ -10,7 +10,7 @@ from batchmill.kinds.region_text.stages import plan
 from batchmill.registry import Kind
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
     from batchmill.loading.request import Batch, Request
 
 

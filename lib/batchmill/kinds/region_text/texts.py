@@ -24,7 +24,7 @@ def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
 
 
 def tokenize_shard(out: Output, *, texts: Blob, tokenizer: Blob) -> Facts:
-    backend = hub_tokenizer.backend(tokenizer.path, tokenizer.digest, split_special_tokens=False)
+    backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens=False)
     out.part("tokens", {"tokens": hub_tokenizer.token_ids(backend, texts.view()["text"].to_pylist())})
     return {}
 

@@ -36,7 +36,7 @@ def batch_shard(out: Output, *, pieces: Sequence[Piece], framing: Framing, vocab
     origins: dict[str, Any] = {"source": np.arange(len(pieces)).repeat([piece.stop - piece.start for piece in pieces])}
     for name, column in (("number", "line"), ("row", "row")):
         origins[name] = np.concatenate([piece.places.view()[column][piece.start : piece.stop] for piece in pieces])
-    vocabularies = orjson.loads(vocab.checked_path().read_bytes()) if vocab else {}
+    vocabularies = orjson.loads(vocab.read_bytes()) if vocab else {}
     try:
         rows, counts = frame(samples, framing, vocabularies, find_device(out.device))
     except UnknownLabel as unknown:  # reported by the stage, which knows the files

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
 from batchmill.kinds.text.counting import PAD
 from batchmill.kinds.text.description import target_keys

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchmill import hub_tokenizer
 from batchmill.cache.columns import Ragged
+from batchmill.cache.contents import Contents
 from batchmill.cache.padding import Padded
-from batchmill.cache.reader import Contents
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.kinds.text import lexicon, tokenized
 from batchmill.kinds.text.collation import collate
@@ -28,18 +27,15 @@ from batchmill.tabular.cells import Cell, cells_of, listed
 
 def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
     """Rows have the columns of the recipe. The batch has targets if any row has one."""
-    recipe, files = contents.recipe, contents.manifest.files
+    recipe = contents.recipe
     assert isinstance(recipe, TextRecipe)
     roles, samples = _samples(recipe, rows)
     traits = Traits.of(contents.tokenizer) if recipe.from_hub else None
     if traits:
-        saved = files[hub_tokenizer.BACKEND_FILE]
-        backend = hub_tokenizer.backend(contents.folder / saved.path, saved.digest, traits.split_special_tokens)
+        backend = contents.tokenizer_backend()
         found, faults = by_hub(samples, roles, backend, HubUse.of(recipe.task, traits, HubFrame.of(recipe, traits)))
     else:
-        found, faults = by_words(
-            samples, roles, lexicon.load((contents.folder / files[lexicon.FILE].path).read_bytes())
-        )
+        found, faults = by_words(samples, roles, lexicon.load(contents.read(lexicon.FILE)))
     if recipe.task == "lm":
         faults = dict.fromkeys(np.flatnonzero(found.columns["piece 0"].lengths == 0).tolist(), "has no token")
     if faults:

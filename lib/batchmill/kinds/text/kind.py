@@ -16,7 +16,7 @@ from batchmill.registry import Kind
 if TYPE_CHECKING:
     import torch
 
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
     from batchmill.loading.request import Batch, Request
 
 

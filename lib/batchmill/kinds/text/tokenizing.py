@@ -57,10 +57,10 @@ def tokenize_shard(
             faults[index] = str(error)
 
     if hub_use:
-        backend = hub_tokenizer.backend(tokenizer.path, tokenizer.digest, hub_use.split_special_tokens)
+        backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, hub_use.split_special_tokens)
         tokenized, late_faults = by_hub(samples, roles, backend, hub_use)
     else:
-        tokenized, late_faults = by_words(samples, roles, lexicon.load(tokenizer.checked_path().read_bytes()))
+        tokenized, late_faults = by_words(samples, roles, lexicon.load(tokenizer.read_bytes()))
     faults |= {indices[sample]: fault for sample, fault in late_faults.items()}
     keep = np.ones(len(samples), bool)
     keep[list(late_faults)] = False

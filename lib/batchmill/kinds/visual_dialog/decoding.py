@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
 from batchmill.ops.outputs import as_tensor, named
 

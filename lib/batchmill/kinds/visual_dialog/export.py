@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from batchmill.cache.columns import Array, Columns
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.cache.table import Table
 from batchmill.kinds.visual_dialog.tables import TEXTS, Side, side_table
 from batchmill.registry import Exported

@@ -13,7 +13,7 @@ from batchmill.registry import Kind
 
 if TYPE_CHECKING:
     from batchmill.cache.columns import Array
-    from batchmill.cache.reader import Contents
+    from batchmill.cache.contents import Contents
     from batchmill.loading.request import Batch, Request
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Literal
 
 from batchmill.cache.columns import Array
-from batchmill.cache.reader import Contents
+from batchmill.cache.contents import Contents
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
 
 ROUNDS = 10

@@ -1,0 +1,77 @@
+"""What a run shows in the Prefect UI. Users' text goes into table cells and escaped labels, never into Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
+from rich import filesize
+
+from batchmill.cache.contents import Contents
+from batchmill.cache.lineage_graph import Node, lineage_graph
+from batchmill.cache.manifest import find_manifest
+from batchmill.errors import log
+from batchmill.pipeline.build import Summary
+from flows.outcomes import Failure, Outcome
+
+SHOWN_REJECTS = 200
+SHAPES = {"input": '[/"{}"/]', "stage": '["{}"]', "cache": '[("{}")]'}
+
+
+def post_summary(outcomes: Sequence[Outcome]) -> None:
+    with _never_failing():
+        create_table_artifact(list(map(_summary_row, outcomes)), "summary", "Each dataset of this run")
+
+
+def post_dataset(summary: Summary) -> None:
+    prefix = re.sub("[^a-z0-9]+", "-", summary.name.lower()).strip("-") or "dataset"
+    with _never_failing():
+        manifest = find_manifest(summary.path, summary.digest)
+        stages = [stage.model_dump(include={"name", "step", "built", "reused", "seconds"}) for stage in summary.stages]
+        create_table_artifact(stages, f"{prefix}-stages", "Shards built and reused, by stage")
+        diagram = f"```mermaid\n{mermaid(lineage_graph(manifest))}\n```"
+        create_markdown_artifact(diagram, f"{prefix}-lineage", "From the input files to the cache")
+        if total := sum(located.part.rows for split in manifest.splits.values() for located in split.rejects):
+            rejects = [
+                {"split": split, "file": reject.file, "line": reject.number, "cause": reject.explanation}
+                for split, reject in islice(Contents(summary.path, manifest).rejects(), SHOWN_REJECTS)
+            ]
+            create_table_artifact(rejects, f"{prefix}-rejects", f"{len(rejects):,} of the {total:,} rows left out")
+
+
+def _summary_row(outcome: Outcome) -> dict[str, object]:
+    row: dict[str, object] = dict.fromkeys(("dataset", "result", "samples", "size", "built", "reused", "seconds"), "")
+    if isinstance(outcome, Failure):
+        return row | {"dataset": outcome.name, "result": f"failed: {outcome.message}"}
+    return {
+        "dataset": outcome.name,
+        "result": outcome.digest,
+        "samples": ", ".join(f"{name} {count:,}" for name, count in outcome.samples.items()),
+        "size": filesize.decimal(outcome.size),
+        "built": sum(stage.built for stage in outcome.stages),
+        "reused": sum(stage.reused for stage in outcome.stages),
+        "seconds": round(outcome.seconds, 1),
+    }
+
+
+def mermaid(nodes: Sequence[Node]) -> str:
+    lines = ["flowchart LR"]
+    for number, node in enumerate(nodes):
+        lines.append(f"  n{number}" + SHAPES[node.sort].format("<br/>".join(map(_escaped, node.lines))))
+        lines += [f"  n{parent} --> n{number}" for parent in node.parents]
+    return "\n".join(lines)
+
+
+def _escaped(text: str) -> str:
+    """As Mermaid's entity codes."""
+    return re.sub(r"[^A-Za-z0-9 ]", lambda found: f"#{ord(found[0])};", text)
+
+
+@contextmanager
+def _never_failing() -> Iterator[None]:
+    """The caches are built by now, whatever the server says."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("the run's artifacts were not saved: %s", error)

@@ -1,0 +1,112 @@
+"""OpenLineage events, sent from a thread of their own so that no endpoint can slow or fail a build."""
+
+import logging
+import os
+import queue
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from batchmill.cache.manifest import Manifest, find_manifest
+from batchmill.errors import log
+from batchmill.pipeline.build import Summary
+from batchmill.pipeline.keys import library_version
+from batchmill.recipe import cache_name
+
+# The client's own variables. Without any, it would print each event.
+SWITCHES = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")
+LAST_WAIT_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class _Event:
+    state: str
+    name: str
+    run_id: str
+    manifest: Manifest | None = None
+    path: Path | None = None
+    error: str | None = None
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+class Emitter:
+    """One for each run. After a first failure it sends no more, and closing it gives the one warning."""
+
+    def __init__(self) -> None:
+        self._events: queue.SimpleQueue[_Event | None] = queue.SimpleQueue()
+        self._sender = threading.Thread(target=self._send_all, daemon=True)
+        self._fault: str | None = None
+        self._is_on = any(name.startswith(SWITCHES) and value for name, value in os.environ.items())
+        if self._is_on:
+            self._sender.start()
+
+    def around(self, build: Callable[[], Summary], recipe: Path, run_id: str | None = None) -> Summary:
+        """Tell of this build's start and end."""
+        if not self._is_on:
+            return build()
+        name, run_id = cache_name(recipe), run_id or str(uuid.uuid4())
+        self._events.put(_Event("START", name, run_id))
+        try:
+            summary = build()
+        except BaseException as error:
+            state = "FAIL" if isinstance(error, Exception) else "ABORT"
+            self._events.put(_Event(state, name, run_id, error=str(error) or repr(error)))
+            raise
+        self._events.put(_Event("COMPLETE", name, run_id, find_manifest(summary.path, summary.digest), summary.path))
+        return summary
+
+    def close(self) -> None:
+        if self._is_on:
+            self._events.put(None)
+            self._sender.join(LAST_WAIT_SECONDS)
+            if self._sender.is_alive() or self._fault:
+                log.warning("OpenLineage events were not sent: %s", self._fault or "the endpoint does not answer")
+
+    def _send_all(self) -> None:
+        for name in ("openlineage", "httpx2", "urllib3.connectionpool"):  # each would log every attempt
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        try:
+            from openlineage.client import OpenLineageClient
+
+            client = OpenLineageClient()
+            while event := self._events.get():
+                client.emit(_run_event(event))
+            client.close()
+        except ImportError:
+            self._fault = "install batchmill with its extra `openlineage`"
+        except Exception as error:  # whatever the configured transport raises
+            self._fault = " ".join(str(error).split())[:300] or repr(error)
+
+
+def _run_event(event: _Event) -> Any:
+    from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
+    from openlineage.client.facet_v2 import dataset_version_dataset, error_message_run, output_statistics_output_dataset
+
+    def version(digest: str) -> dict[str, Any]:
+        return {"version": dataset_version_dataset.DatasetVersionDatasetFacet(digest)}
+
+    inputs, outputs = [], []
+    if manifest := event.manifest:
+        inputs = [InputDataset("file", file.path, facets=version(file.digest)) for file in manifest.lineage.inputs]
+        statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
+            rowCount=sum(split.samples for split in manifest.splits.values()),
+            size=sum(file.size for file in manifest.stored()),
+        )
+        written: dict[str, Any] = {"outputStatistics": statistics}
+        outputs = [OutputDataset("file", str(event.path), facets=version(manifest.digest), outputFacets=written)]
+    facets: dict[str, Any] = {}
+    if event.error:
+        facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(event.error, "python")
+    return RunEvent(
+        eventType=RunState(event.state),
+        eventTime=event.time.isoformat(),
+        producer=f"urn:batchmill:{library_version('batchmill')}",
+        run=Run(event.run_id, facets),
+        job=Job(os.environ.get("OPENLINEAGE_NAMESPACE", "batchmill"), f"build.{event.name}"),
+        inputs=inputs,
+        outputs=outputs,
+    )

@@ -1,0 +1,57 @@
+"""The flow that verifies every cache in a folder, and then cleans it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from prefect import State, flow, get_run_logger, task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Failed
+from pydantic import Field
+from rich import filesize
+
+from batchmill.cache.checks import verify
+from batchmill.cleaning.clean import KEEP_DAYS, caches_in, clean
+from batchmill.errors import CacheError
+from batchmill.pipeline.destination import Destination
+from flows.parameters import Out, StartFolder, StoreFolder, start_folder
+from flows.run_log import literally
+
+
+@flow(name="batchmill-maintain", persist_result=False)
+def maintain(
+    out: Out = "caches",
+    store: StoreFolder = None,
+    folder: StartFolder = None,
+    keep_days: Annotated[float, Field(ge=0)] = KEEP_DAYS,
+    dry_run: bool = False,
+) -> State[None] | None:
+    """Hash every cache, and mark what is damaged. If all are sound, remove old versions and what no cache uses.
+
+    Args:
+        keep_days: How long a replaced version stays, and an unused result in the store.
+        dry_run: Only say what would be removed.
+    """
+    destination = Destination.of(out, store, start_folder(folder, out, store))
+    rows, faults = [], []
+    for cache in caches_in(destination.out):
+        try:
+            result = verify_cache.with_options(task_run_name=literally(f"verify {cache.name}"))(cache)
+        except CacheError as error:
+            faults.append(result := str(error))
+        rows.append({"cache": cache.name, "result": result})
+    create_table_artifact(rows, "verified", "Each cache of this run")
+    if faults:  # an old version may be the only sound one
+        return Failed(message="\n".join([*faults, "Nothing was cleaned."]))
+    clean_folder(str(destination.out), str(destination.store), keep_days, dry_run)
+    return None
+
+
+@task(name="verify", cache_policy=NO_CACHE, persist_result=False)
+def verify_cache(cache: Path) -> str:
+    return f"sound: {filesize.decimal(verify(cache))} checked"
+
+
+@task(name="clean", task_run_name="clean", cache_policy=NO_CACHE, persist_result=False)
+def clean_folder(out: str, store: str, keep_days: float, dry_run: bool) -> None:
+    get_run_logger().info("%s", clean(Destination.of(out, store), keep_days, dry_run))

@@ -1,0 +1,26 @@
+"""What the flows' parameters share. Their types and descriptions make the form in the Prefect UI."""
+
+from pathlib import Path
+from typing import Annotated
+
+from prefect.runtime import deployment
+from pydantic import Field
+
+from batchmill.errors import InputError, quoted
+
+Out = Annotated[str, Field(min_length=1, description="The folder that holds the caches.")]
+StoreFolder = Annotated[
+    str | None, Field(description="The folder that holds the results of shards; by default `.store` in `out`.")
+]
+StartFolder = Annotated[str | None, Field(description="The folder at which relative paths start.")]
+
+
+def start_folder(folder: str | None, *paths: str | None) -> Path:
+    start = Path(folder or "").expanduser()
+    relative = [path for path in paths if path and not (start / Path(path).expanduser()).is_absolute()]
+    if relative and deployment.id:
+        raise InputError(
+            f"{quoted(relative[0])} is a relative path, and a deployed run starts in a temporary folder. "
+            "Set `folder` to the absolute path at which it starts."
+        )
+    return start.absolute()

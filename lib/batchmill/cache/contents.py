@@ -1,0 +1,120 @@
+"""One version of a cache, as the loader and the kinds see it."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from batchmill import hub_tokenizer, piece_tokenizer
+from batchmill.cache.checks import check
+from batchmill.cache.columns import Array, map_file
+from batchmill.cache.manifest import VOCAB_FILE, Manifest, Split, Stored, find_manifest
+from batchmill.cache.origins import Reject, read_rejects
+from batchmill.cache.table import Table
+from batchmill.errors import CacheError, InputError, bullets, quoted
+from batchmill.recipe import Recipe
+from batchmill.recipe_errors import explain
+from batchmill.registry import Kind, find_kind
+
+
+class Contents:
+    """Its files are all mapped from the start, so that `clean` cannot take them from under a reader."""
+
+    def __init__(self, folder: Path, manifest: Manifest, path_of: Callable[[Stored], Path] | None = None) -> None:
+        """`path_of` finds files that are not yet in the folder."""
+        self.folder = folder
+        self.manifest = manifest
+        self._tables: dict[str, Table] = {}
+        frozen = {file for epoch in manifest.frozen for file in epoch}
+        self._mapped = {
+            file.path: map_file(path_of(file) if path_of else folder / file.path)
+            for file in manifest.stored()
+            if file not in frozen
+        }
+
+    def __reduce__(self) -> tuple[Any, tuple[Path, str]]:
+        """Another process opens this version anew, and is not sent its data."""
+        return open_contents, (self.folder, self.manifest.digest)
+
+    def data_of(self, file: Stored) -> Array:
+        return self._mapped[file.path]
+
+    def read(self, name: str) -> bytes:
+        """One of the files that keep their names."""
+        return self.data_of(self.manifest.files[name]).tobytes()
+
+    @cached_property
+    def kind(self) -> Kind:
+        try:
+            return find_kind(self.manifest.kind)
+        except InputError:
+            raise CacheError(
+                f"{self.folder} is of kind {quoted(self.manifest.kind)}, which is not installed. "
+                "Upgrade batchmill, or install the package that adds that kind."
+            ) from None
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        try:
+            return self.kind.recipe.model_validate(self.manifest.recipe)
+        except ValidationError as error:
+            faults = bullets(explain(error, self.kind.recipe))
+            raise CacheError(f"{self.folder} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Not the one that callers get, since they may change theirs."""
+        return self.load_tokenizer()
+
+    def load_tokenizer(self) -> Any:
+        files = self.manifest.files
+        if piece_tokenizer.MODEL_FILE in files:
+            return piece_tokenizer.PieceTokenizer(self.read(piece_tokenizer.MODEL_FILE))
+        if hub_tokenizer.CONFIG_FILE not in files:
+            return None
+        if (config := self.folder / files[hub_tokenizer.CONFIG_FILE].path).exists():
+            return hub_tokenizer.load_folder(config.parent)
+        with tempfile.TemporaryDirectory() as folder:  # this version was cleaned away while it was open
+            for name in hub_tokenizer.saved_files(files):
+                Path(folder, Path(name).name).write_bytes(self.read(name))
+            return hub_tokenizer.load_folder(Path(folder))
+
+    def tokenizer_backend(self) -> Any:
+        """The Hugging Face tokenizer as shards use it."""
+        read, saved = partial(self.read, hub_tokenizer.BACKEND_FILE), self.manifest.files[hub_tokenizer.BACKEND_FILE]
+        return hub_tokenizer.backend(read, saved.digest, self.tokenizer.split_special_tokens)
+
+    @cached_property
+    def vocab(self) -> dict[str, list[str]]:
+        """Not the one that callers get, either."""
+        return self.load_vocab() or {}
+
+    def load_vocab(self) -> dict[str, list[str]] | None:
+        return orjson.loads(self.read(VOCAB_FILE)) if VOCAB_FILE in self.manifest.files else None
+
+    def rejects(self) -> Iterator[tuple[str, Reject]]:
+        """Each with its split's name."""
+        for name, split in self.manifest.splits.items():
+            for located in split.rejects:
+                columns = Table([(self.data_of(located.part), located.part.rows)]).read()
+                yield from ((name, reject) for reject in read_rejects(columns, located.sources))
+
+    def split(self, name: str) -> Split:
+        if not isinstance(name, str) or name not in self.manifest.splits:
+            raise InputError(f"{self.folder} has no split {quoted(name)}; it has {', '.join(self.manifest.splits)}")
+        return self.manifest.splits[name]
+
+    def table(self, name: str) -> Table:
+        if name not in self._tables:
+            self._tables[name] = Table([(self.data_of(part), part.rows) for part in self.manifest.tables[name]])
+        return self._tables[name]
+
+
+def open_contents(folder: Path, digest: str | None, verify: bool = False) -> Contents:
+    manifest = find_manifest(folder, digest)
+    check(folder, manifest, everything=verify)
+    return Contents(folder, manifest)

@@ -1,0 +1,1 @@
+"""Removing old versions, and what no cache uses."""

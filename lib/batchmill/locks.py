@@ -1,0 +1,25 @@
+"""File locks that die with their holder. The filelock package has no shared lock on a plain file."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def locked(path: Path, shared: bool = False, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Waits for the lock, unless `when_busy` raises."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            when_busy()
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may still have the descriptor
+        os.close(descriptor)

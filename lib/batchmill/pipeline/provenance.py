@@ -1,0 +1,36 @@
+"""Which input files a shard reads, itself or through the results of earlier shards."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from batchmill.pipeline.keys import Read
+from batchmill.pipeline.store import Blob
+from batchmill.sources.inputs import Span
+
+
+def files_read(reads: Iterable[Read]) -> list[Path]:
+    return list(dict.fromkeys(read.path for read in reads if not isinstance(read, Blob)))
+
+
+def as_recorded(files: Iterable[Path], recorded: Collection[Path]) -> list[str]:
+    """The lineage's inputs that these files are, or lie in."""
+    wanted = {file if file in recorded else file.parent for file in files}
+    found = {next((place for place in (path, *path.parents) if place in recorded), None) for path in wanted}
+    return sorted(str(path) for path in found if path)
+
+
+def places(reads: Sequence[Read], behind: Mapping[str, Sequence[Read]]) -> list[str]:
+    """Files and lines, in words. `behind` has what was read to make each blob, by its digest."""
+    seen: set[str] = set()
+
+    def walk(reads: Sequence[Read]) -> Iterator[str]:
+        for read in reads:
+            if isinstance(read, Span):
+                yield f"{read.path}, the {read.size:,} bytes from line {read.lines_before + 1}"
+            elif not isinstance(read, Blob):
+                yield str(read.path)
+            elif read.digest not in seen:
+                seen.add(read.digest)
+                yield from walk(behind.get(read.digest, ()))
+
+    return list(dict.fromkeys(walk(reads)))

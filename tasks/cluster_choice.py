@@ -1,0 +1,120 @@
+"""Where shards run: on local workers, through an existing scheduler, or on a cluster that a class starts."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import pkgutil
+import signal
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from multiprocessing import resource_tracker
+from typing import TYPE_CHECKING, Any
+
+from batchmill.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
+
+MAX_DEFAULT_WORKERS = 8  # each one may load torch, which takes half a gigabyte
+WAIT_SECONDS = 600
+CONNECT_SECONDS = 15
+KILL_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class ClusterChoice:
+    workers: int | None = None
+    scheduler: str | None = None
+    cluster: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    wait: float = WAIT_SECONDS  # for a first worker, or for one to come back
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"--workers should be at least 1, not {self.workers}")
+        if not self.wait >= 0:
+            raise InputError(f"--wait should be 0 or more seconds, not {self.wait:g}")
+        if self.scheduler and (self.workers or self.cluster):
+            raise InputError("--scheduler names a cluster that has its workers; drop --workers and --cluster")
+        if self.options and not self.cluster:
+            raise InputError(
+                "--cluster-option needs a class to pass it to, such as --cluster dask_jobqueue.SLURMCluster"
+            )
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.scheduler or self.cluster)
+
+    def __str__(self) -> str:
+        return f"the Dask scheduler at {self.scheduler}" if self.scheduler else self.cluster or "the local cluster"
+
+
+def connect(choice: ClusterChoice, closing: ExitStack) -> Client:
+    """Closing stops what this started. An existing scheduler is left running."""
+    from distributed import Client
+
+    # Dask's log is full of harmless tracebacks; what matters reaches the stage as an error. The import sets a level.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    target = choice.scheduler or (_start_class if choice.cluster else _start_local)(choice, closing)
+    try:
+        client: Client = closing.enter_context(Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
+    except (OSError, ValueError) as error:
+        raise InputError(f"no answer from {choice}: {error}. Check its address, and that it runs.") from None
+    return client
+
+
+def _start_class(choice: ClusterChoice, closing: ExitStack) -> Any:
+    from distributed.deploy.cluster import Cluster
+
+    try:
+        found = pkgutil.resolve_name(choice.cluster or "")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"--cluster {quoted(choice.cluster)} is not found ({error}). Install its package.") from None
+    if not (isinstance(found, type) and issubclass(found, Cluster)):
+        raise InputError(f"--cluster {quoted(choice.cluster)} is no Dask cluster class, as SLURMCluster is")
+    try:
+        cluster = closing.enter_context(found(**choice.options))
+        if choice.workers or not cluster.plan:
+            cluster.scale(choice.workers or 1)
+    except Exception as error:  # another package's, for its own options
+        raise InputError(f"{choice} did not start: {error}. Check each --cluster-option.") from None
+    return cluster
+
+
+def _start_local(choice: ClusterChoice, closing: ExitStack) -> LocalCluster:
+    from dask.system import CPU_COUNT  # knows of affinity and cgroup limits
+    from distributed import LocalCluster
+
+    closing.callback(_restore_thread_settings, dict(os.environ))
+    # Workers inherit this thread's mask, so Ctrl-C reaches the flow alone, which stops them in good order.
+    resource_tracker.ensure_running()  # its own start would undo the mask
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    local = LocalCluster(
+        n_workers=choice.workers or min(CPU_COUNT, MAX_DEFAULT_WORKERS),
+        threads_per_worker=1,
+        memory_limit=None,  # Dask would kill the worker that reads one big file for exceeding an even share
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+        env={"TOKENIZERS_PARALLELISM": "false"},
+    )
+    closing.enter_context(local)
+    closing.callback(local.sync, _stop_workers, local)
+    return local
+
+
+async def _stop_workers(local: LocalCluster) -> None:
+    """Dask would wait four seconds for a busy worker, and a shard that is cut short loses nothing."""
+    await asyncio.gather(*(nanny.close(KILL_SECONDS) for nanny in local.workers.values()), return_exceptions=True)
+
+
+def _restore_thread_settings(before: dict[str, str]) -> None:
+    # Dask sets these for its workers in the parent's environment, where they would slow whatever runs next.
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"):
+        os.environ.pop(name, None)
+        if name in before:
+            os.environ[name] = before[name]

@@ -1,0 +1,39 @@
+"""Waiting so that a stopped run can end. Prefect does not end one before its stages' threads have ended."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from batchmill.errors import BatchmillError
+
+POLL_SECONDS = 0.2
+
+Result = TypeVar("Result")
+
+
+class Stopped(BatchmillError):
+    """The run was cancelled or interrupted."""
+
+
+class Stop(threading.Event):
+    def pause(self, seconds: float = 0) -> None:
+        if self.wait(seconds):
+            raise Stopped("the run was stopped")
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        """For work that cannot be interrupted, such as hashing a terabyte: a stop leaves it behind in its thread."""
+        outcome: Future[Result] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(function())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        self.pause()
+        threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+        while not wait([outcome], POLL_SECONDS).done:
+            self.pause()
+        return outcome.result()
