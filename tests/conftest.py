@@ -2,14 +2,18 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.processes", "tests.support")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """No test sees the developer's Prefect server or a launcher's rank, and none sends analytics."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("PREFECT_") or name in ("RANK", "WORLD_SIZE")]:
+        for name in [
+            name
+            for name in os.environ
+            if name.startswith(("PREFECT_", "OPENLINEAGE")) or name in ("RANK", "WORLD_SIZE")
+        ]:
             patch.delenv(name)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
@@ -36,3 +40,24 @@ def torch_only(monkeypatch):
 
     yield switch
     torch.set_default_device(None)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The `batchmill` command, in this process and in `tmp_path`."""
+    from flows.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def command(line, status=0, err=False):
+        """Standard output; or, with `err` or of a command that fails, all that it said."""
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        out, logged = capsys.readouterr()
+        message = stop.value.code if isinstance(stop.value.code, str) else ""
+        assert (1 if message else stop.value.code) == status, logged + message
+        assert "Traceback" not in logged
+        return out + logged + message if status or err else out
+
+    return command

@@ -1,8 +1,4 @@
-import json
 import os
-import subprocess
-import sys
-import urllib.request
 from collections import Counter
 
 import pytest
@@ -53,26 +49,3 @@ def flip_bit(path):
 
 def snapshot(folder):
     return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
-
-
-def flow_command(*arguments):
-    return [sys.executable, "-m", "flows.build_all", *map(str, arguments)]
-
-
-def run(command, cwd=None, **environment):
-    return subprocess.run(command, env=os.environ | environment, cwd=cwd, capture_output=True, text=True, timeout=300)
-
-
-def run_flow(*arguments, **environment):
-    """The datasets of a successful `--json` run."""
-    result = run(flow_command(*arguments, "--json"), **environment)
-    assert result.returncode == 0, result.stderr
-    assert "Traceback" not in result.stderr
-    return json.loads(result.stdout)["datasets"]
-
-
-def ask(prefect_url, path, body=None):
-    data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(prefect_url + path, data, {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request, timeout=60) as response:
-        return json.load(response)

@@ -1,55 +1,17 @@
 """`python -m flows.build_all`, with a real Prefect server and real Dask workers."""
 
 import json
-import os
 import re
-import signal
-import subprocess
-import sys
-import time
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
-from distributed import LocalCluster
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
 from batchmill.registry import kind_names
 from tests.graph_qa import data
-from tests.support import ask, flow_command, run, run_flow
-
-ROOT = Path(__file__).parents[2]
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return result
-
-
-def processes_marked(mark):
-    """Every descendant inherits the variable, even one in a session of its own."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get("TEST_MARK") == mark:
-                found.append(process)
-    return found
-
-
-def task_runs(prefect_url, flow_run):
-    runs = ask(prefect_url, "/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
-    return {run["name"]: run for run in runs}
-
-
-def worker_preload(tmp_path, code):
-    (tmp_path / "preload.py").write_text(code)
-    return {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(tmp_path / "preload.py")])}
+from tests.processes import ask, eventually, flow_command, processes_marked, run, run_flow, task_runs, worker_preload
 
 
 @pytest.mark.usefixtures("prefect_url")  # which has made the database
@@ -96,72 +58,3 @@ def test_a_subflow_for_each_recipe_a_task_run_for_each_stage_and_no_retry_of_bad
     logs = ask(prefect_url, "/logs/filter", {"logs": {"flow_run_id": {"any_": [bad_run]}}})
     assert any("is not a pickle" in log["message"] for log in logs)
     assert not any("Traceback" in log["message"] for log in logs)
-
-
-@pytest.mark.usefixtures("prefect_url")
-@pytest.mark.parametrize(
-    ("number", "function"),
-    [(signal.SIGINT, "torch.cuda.is_available"), (signal.SIGTERM, "Store.record"), (signal.SIGKILL, "Store.record")],
-    ids=["Ctrl-C while looking for a GPU", "SIGTERM in a shard", "SIGKILL in a shard"],
-)
-def test_a_signal_leaves_no_process_and_no_lock(tmp_path, number, function):
-    mark, busy = uuid.uuid4().hex, tmp_path / "busy"
-    hang = "import time\nfrom batchmill.pipeline.store import Store\n"
-    hang += f"import torch\n{function} = lambda *_: (open({str(busy)!r}, 'w').close(), time.sleep(600))"
-    batchmill.build(data.write(tmp_path / "data"), tmp_path / "out")
-    recipe = data.write(tmp_path / "data", max_length=20)  # so that only `select` and `batch` are left to run
-    environment = os.environ | {"TEST_MARK": mark} | worker_preload(tmp_path, hang)
-    command = flow_command(recipe, "--out", tmp_path / "out", "--workers", 1)
-    with (tmp_path / "log").open("w") as log:
-        process = subprocess.Popen(command, env=environment, stderr=log, start_new_session=True)
-    try:
-        eventually(busy.exists)
-        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # Ctrl-C reaches the whole group
-        assert process.wait(120) != 0
-        eventually(lambda: not processes_marked(mark))
-    finally:
-        for leftover in processes_marked(mark):
-            leftover.kill()
-    assert "Traceback" not in (tmp_path / "log").read_text()
-    assert batchmill.build(recipe, tmp_path / "out").info["max_length"] == 20
-
-
-def test_an_existing_scheduler_is_used_and_left_running(tmp_path, prefect_url):
-    recipe = data.write(tmp_path / "data")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster:
-        arguments = recipe, "--out", tmp_path / "out", "--scheduler", cluster.scheduler_address
-        (dataset,) = run_flow(*arguments, PREFECT_API_URL=prefect_url)
-        assert cluster.scheduler.n_tasks == sum(stage["built"] for stage in dataset["stages"])
-        assert len(cluster.scheduler.workers) == 1
-    assert dataset["digest"] == batchmill.build(recipe, tmp_path / "here").digest
-
-
-def test_prefect_yaml_deploys_a_flow_that_a_worker_runs(tmp_path, prefect_url):
-    def prefect(*arguments, **environment):
-        command = [sys.executable, "-m", "prefect", *arguments]
-        result = run(command, cwd=tmp_path, PREFECT_API_URL=prefect_url, **environment)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    # Through the API, since `prefect work-pool create` asks the internet for templates.
-    template = run([sys.executable, "-c", POOL_TEMPLATE]).stdout
-    ask(
-        prefect_url, "/work_pools/", {"name": "batchmill", "type": "process", "base_job_template": json.loads(template)}
-    )
-    paths = {"BATCHMILL_RECIPES": str(data.write(tmp_path / "data").parent), "BATCHMILL_OUT": str(tmp_path / "out")}
-    prefect("--no-prompt", "deploy", "--all", "--prefect-file", str(ROOT / "deployments/prefect.yaml"), **paths)
-    deployment = ask(prefect_url, "/deployments/name/batchmill-build-all/nightly")
-    assert deployment["schedules"][0]["schedule"]["cron"] == "0 2 * * *"
-    assert "Recipe files" in deployment["parameter_openapi_schema"]["properties"]["recipes"]["description"]
-
-    flow_run = ask(prefect_url, f"/deployments/{deployment['id']}/create_flow_run", {"parameters": {"workers": 1}})
-    prefect("worker", "start", "--pool", "batchmill", "--type", "process", "--run-once")
-    assert ask(prefect_url, f"/flow_runs/{flow_run['id']}")["state_type"] == "COMPLETED"
-    assert batchmill.open(tmp_path / "out/data").splits == ["dev"]
-
-
-POOL_TEMPLATE = """
-import json
-from prefect.workers.process import ProcessWorker
-print(json.dumps(ProcessWorker.get_default_base_job_template()))
-"""

@@ -9,7 +9,8 @@ import batchmill
 from batchmill.cache import checks
 from batchmill.cache.manifest import find_manifest
 from batchmill.pipeline import freezing
-from tests.support import built_by_step, flip_bit, needs_cuda, plain, run_flow
+from tests.processes import run_flow
+from tests.support import built_by_step, flip_bit, needs_cuda, plain
 
 DOC = Path(__file__).parents[2] / "docs" / "training.md"
 

@@ -7,7 +7,8 @@ import pytest
 
 import batchmill
 from batchmill.registry import find_kind, kind_names
-from tests.support import build, built_by_step, epoch, needs_cuda, run, snapshot
+from tests.processes import run
+from tests.support import build, built_by_step, epoch, needs_cuda, snapshot
 
 
 def test_the_data_has_several_tokenize_shards(shared):

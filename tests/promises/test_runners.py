@@ -4,8 +4,10 @@ import errno
 
 import pytest
 
+from batchmill import BatchmillError
 from batchmill.pipeline.store import Store
-from tests.support import build, run_flow
+from tests.processes import run_flow
+from tests.support import build
 
 # Dask runs this in each worker. The first shard to finish, on any worker, fails instead; or takes its worker down.
 SABOTAGE = """
@@ -55,7 +57,7 @@ def test_in_process_only_a_passing_error_is_retried(shared, tmp_path, monkeypatc
 
     monkeypatch.setattr(Store, "record", record_but_once)
     if code == errno.ENOSPC:
-        with pytest.raises(OSError, match="once"):
+        with pytest.raises(BatchmillError, match="no room is left"):
             build(shared.recipe, tmp_path)
     assert build(shared.recipe, tmp_path).digest == shared.summary.digest
     assert not errors

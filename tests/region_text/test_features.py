@@ -10,8 +10,9 @@ import torch
 import batchmill
 from batchmill.cache.manifest import find_manifest
 from batchmill.kinds.region_text import shared_stages
+from tests.processes import run
 from tests.region_text import data
-from tests.support import build, built_by_step, run
+from tests.support import build, built_by_step
 
 WIDE = {"img_feature_dim": 2054, "max_img_seq_length": 50}
 

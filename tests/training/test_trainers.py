@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader
 
 import batchmill
 from batchmill.loading.dataset import Dataset
-from tests.support import plain, run
+from tests.processes import run
+from tests.support import plain
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WORKERS = [

@@ -116,12 +116,13 @@ class Build:
         return f"{self.recipe.name}: {stage.name}"
 
     def look_up(self, stage: Stage) -> Lookup:
-        keys, distinct = [], {}
+        keys, distinct, reads_of = [], {}, dict[str, list[Read]]()
         for shard in stage.shards({name: self._results[name] for name in stage.needs}):
             key, reads = key_and_reads(stage, shard)
             keys.append(key)
             distinct[key] = shard
-            self._reads[key] = reads
+            reads_of.setdefault(key, []).extend(reads)  # equal files share a key
+        self._reads.update(reads_of)
         receipts = self.store.find(distinct, marked_damaged(self.folder))
         return Lookup(keys, receipts, {key: shard for key, shard in distinct.items() if key not in receipts})
 

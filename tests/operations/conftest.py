@@ -1,0 +1,52 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import batchmill
+from tests.support import build, built_by_step
+from tests.text import subject
+
+
+def receipts(out):
+    return set((out / ".store/receipts").glob("*/*.json"))
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A good cache, and data that has changed since, so that several shards of each step are left to build."""
+
+    recipe: Path
+    out: Path
+    last_good: str
+    known: set
+    digest: str  # of a clean build of the changed data
+    to_build: int
+
+    @property
+    def arguments(self):
+        return self.recipe, "--out", self.out
+
+    def opened(self):
+        return batchmill.open(self.out / "train", verify=True).digest
+
+    def finished(self):
+        return len(receipts(self.out) - self.known)
+
+    def recover(self):
+        """The next run reuses every finished shard, and ends with a clean build's digest."""
+        left = self.to_build - self.finished()
+        summary = build(self.recipe, self.out)
+        assert sum(built_by_step(summary).values()) == left
+        assert self.opened() == summary.digest == self.digest
+
+
+@pytest.fixture
+def scene(tmp_path):
+    recipe, out = subject.write_words(tmp_path / "data"), tmp_path / "out"
+    last_good = build(recipe, out).digest
+    table = recipe.with_name("train.tsv")
+    table.write_text(table.read_text().replace("trout", "perch"))
+    digest, known = build(recipe, tmp_path / "clean").digest, receipts(out)
+    to_build = len({file.name for file in receipts(tmp_path / "clean")} - {file.name for file in known})
+    return Scene(recipe, out, last_good, known, digest, to_build)

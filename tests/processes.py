@@ -1,0 +1,145 @@
+"""Real processes, and what Prefect's server knows of them."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+import uuid
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+BATCHMILL = str(Path(sys.executable).with_name("batchmill"))
+
+
+def flow_command(*arguments):
+    return [sys.executable, "-m", "flows.build_all", *map(str, arguments)]
+
+
+def run(command, cwd=None, **environment):
+    return subprocess.run(command, env=os.environ | environment, cwd=cwd, capture_output=True, text=True, timeout=300)
+
+
+def run_flow(*arguments, **environment):
+    """The datasets of a successful `--json` run."""
+    result = run(flow_command(*arguments, "--json"), **environment)
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr
+    return json.loads(result.stdout)["datasets"]
+
+
+def failed_flow(*arguments, **environment):
+    """What a run that fails says."""
+    result = run(flow_command(*arguments), **environment)
+    assert result.returncode == 1, result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def processes_marked(mark):
+    """Every descendant inherits the variable, even one in a session of its own."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TEST_MARK") == mark:
+                found.append(process)
+    return found
+
+
+@dataclass(frozen=True)
+class Started:
+    process: subprocess.Popen
+    log: Path
+    mark: str
+
+    def family(self):
+        return processes_marked(self.mark)
+
+    def said(self):
+        return self.log.read_text()
+
+
+@contextmanager
+def started(command, folder, **environment):
+    """It runs in `folder` and in a process group of its own. Whatever is left of it is killed at the end."""
+    mark = uuid.uuid4().hex
+    with (log := folder / f"{mark}.log").open("w") as file:
+        environment = os.environ | {"TEST_MARK": mark, "PWD": str(folder)} | environment
+        process = subprocess.Popen(
+            list(map(str, command)), cwd=folder, env=environment, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        yield Started(process, log, mark)
+    finally:
+        while leftovers := processes_marked(mark):
+            for leftover in leftovers:
+                with suppress(psutil.Error):
+                    leftover.kill()
+        process.wait()
+        print(log.read_text())  # shown if the test fails
+
+
+def worker_preload(folder, code):
+    """The variable that makes each Dask worker run this."""
+    (script := folder / f"preload_{uuid.uuid4().hex}.py").write_text(code)
+    return {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(script)])}
+
+
+def around_shards(folder, body):
+    """Workers run these lines before each shard, which is `job`."""
+    lines = "".join(f"    {line}\n" for line in body.strip().splitlines())
+    head = "import os, signal, time\nfrom pathlib import Path\nfrom batchmill.pipeline import store, worker\n"
+    return worker_preload(folder, f"{head}def run(job):\n{lines}    return store.run_job(job)\nworker.run_job = run\n")
+
+
+def ask(prefect_url, path, body=None):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(prefect_url + path, data, {"Content-Type": "application/json"})
+    with urllib.request.urlopen(request, timeout=60) as response:
+        return json.load(response)
+
+
+def answers(prefect_url):
+    with suppress(OSError):
+        return ask(prefect_url, "/health")
+
+
+def task_runs(prefect_url, flow_run):
+    runs = ask(prefect_url, "/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
+    return {run["name"]: run for run in runs}
+
+
+def subflows(prefect_url, parent):
+    runs = ask(prefect_url, "/flow_runs/filter", {"flow_runs": {"parent_flow_run_id": {"any_": [parent]}}})
+    return {run["name"]: run for run in runs}
+
+
+def final_state(prefect_url, flow_run):
+    def state():
+        found = ask(prefect_url, f"/flow_runs/{flow_run}")["state"]
+        return found["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and found
+
+    return eventually(state)
+
+
+def artifacts(prefect_url, flow_run):
+    return ask(prefect_url, "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
