@@ -43,6 +43,8 @@ class ClusterChoice:
             raise InputError(
                 "--cluster-option needs a class to pass it to, such as --cluster dask_jobqueue.SLURMCluster"
             )
+        if self.cluster:
+            _find_class(self.cluster)  # here, since some can be imported only in the main thread
 
     @property
     def is_local(self) -> bool:
@@ -66,17 +68,24 @@ def connect(choice: ClusterChoice, closing: ExitStack) -> Client:
     return client
 
 
-def _start_class(choice: ClusterChoice, closing: ExitStack) -> Any:
+def _find_class(name: str) -> Any:
     from distributed.deploy.cluster import Cluster
 
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
-        found = pkgutil.resolve_name(choice.cluster or "")
+        found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"--cluster {quoted(choice.cluster)} is not found ({error}). Install its package.") from None
+        raise InputError(f"--cluster {quoted(name)} is not found ({error}). Install its package.") from None
+    if signal.getsignal(signal.SIGINT) != on_interrupt:  # importing dask-jobqueue makes Ctrl-C exit with status 0
+        signal.signal(signal.SIGINT, on_interrupt)
     if not (isinstance(found, type) and issubclass(found, Cluster)):
-        raise InputError(f"--cluster {quoted(choice.cluster)} is no Dask cluster class, as SLURMCluster is")
+        raise InputError(f"--cluster {quoted(name)} is no Dask cluster class, as dask_jobqueue.SLURMCluster is")
+    return found
+
+
+def _start_class(choice: ClusterChoice, closing: ExitStack) -> Any:
     try:
-        cluster = closing.enter_context(found(**choice.options))
+        cluster = closing.enter_context(_find_class(str(choice.cluster))(**choice.options))
         if choice.workers or not cluster.plan:
             cluster.scale(choice.workers or 1)
     except Exception as error:  # another package's, for its own options
@@ -85,6 +94,7 @@ def _start_class(choice: ClusterChoice, closing: ExitStack) -> Any:
 
 
 def _start_local(choice: ClusterChoice, closing: ExitStack) -> LocalCluster:
+    from dask import config
     from dask.system import CPU_COUNT  # knows of affinity and cgroup limits
     from distributed import LocalCluster
 
@@ -100,6 +110,7 @@ def _start_local(choice: ClusterChoice, closing: ExitStack) -> LocalCluster:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
+        preload=[*config.get("distributed.worker.preload"), "batchmill.pipeline.local_worker"],
         env={"TOKENIZERS_PARALLELISM": "false"},
     )
     closing.enter_context(local)

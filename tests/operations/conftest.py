@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 import batchmill
-from tests.support import build, built_by_step
+from tests.support import build, built_by_step, change_lines
 from tests.text import subject
+
+ROWS = 250
 
 
 def receipts(out):
@@ -44,8 +46,8 @@ class Scene:
 @pytest.fixture
 def scene(tmp_path):
     recipe, out = subject.write_words(tmp_path / "data"), tmp_path / "out"
+    table = change_lines(recipe.with_name("train.tsv"), lambda lines: lines.__delitem__(slice(ROWS, None)))
     last_good = build(recipe, out).digest
-    table = recipe.with_name("train.tsv")
     table.write_text(table.read_text().replace("trout", "perch"))
     digest, known = build(recipe, tmp_path / "clean").digest, receipts(out)
     to_build = len({file.name for file in receipts(tmp_path / "clean")} - {file.name for file in known})

@@ -108,7 +108,7 @@ class Build:
         self._records: dict[str, StageRecord] = {}
         self._found_missing: dict[str, set[str]] = {}
         self._reads: dict[str, list[Read]] = {}  # by key
-        self._behind: dict[str, list[Read]] = {}  # by the digest of a result
+        self._behind: dict[int, list[Read]] = {}  # by a blob's id, since unrelated shards can give equal blobs
         check_target(self.folder)
         self.plan = with_frozen_epochs(find_kind(recipe.kind).plan(recipe, self.inputs), recipe, scratch or self.store)
 
@@ -130,7 +130,7 @@ class Build:
         """Once every shard has its receipt."""
         self._results[stage.name] = [found.receipts[key] for key in found.keys]
         for key, receipt in found.receipts.items():
-            self._behind.update({blob.digest: self._reads[key] for blob in receipt.blobs.values()})
+            self._behind.update({id(blob): self._reads[key] for blob in receipt.blobs.values()})
         if stage.check:
             stage.check({name: self._results[name] for name in (*stage.needs, stage.name)})
 

@@ -19,9 +19,9 @@ def as_recorded(files: Iterable[Path], recorded: Collection[Path]) -> list[str]:
     return sorted(str(path) for path in found if path)
 
 
-def places(reads: Sequence[Read], behind: Mapping[str, Sequence[Read]]) -> list[str]:
-    """Files and lines, in words. `behind` has what was read to make each blob, by its digest."""
-    seen: set[str] = set()
+def places(reads: Sequence[Read], behind: Mapping[int, Sequence[Read]]) -> list[str]:
+    """Files and lines, in words. `behind` has what was read to make each blob, by its `id`."""
+    seen: set[int] = set()
 
     def walk(reads: Sequence[Read]) -> Iterator[str]:
         for read in reads:
@@ -29,8 +29,8 @@ def places(reads: Sequence[Read], behind: Mapping[str, Sequence[Read]]) -> list[
                 yield f"{read.path}, the {read.size:,} bytes from line {read.lines_before + 1}"
             elif not isinstance(read, Blob):
                 yield str(read.path)
-            elif read.digest not in seen:
-                seen.add(read.digest)
-                yield from walk(behind.get(read.digest, ()))
+            elif id(read) not in seen:
+                seen.add(id(read))
+                yield from walk(behind.get(id(read), ()))
 
     return list(dict.fromkeys(walk(reads)))
