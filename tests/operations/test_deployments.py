@@ -41,7 +41,7 @@ print(json.dumps(ProcessWorker.get_default_base_job_template()))
 
 
 @pytest.fixture
-def home(tmp_path, prefect_url):
+def home(tmp_path):
     """A Prefect home of its own, so that schedules stay out of other tests."""
     return {"PREFECT_HOME": str(tmp_path / "prefect home")}
 

@@ -62,7 +62,7 @@ def test_sigkill_at_any_moment_of_building_and_publishing(scene, tmp_path):
             break
         seen.append((scene.to_build - scene.finished(), scene.opened()))
         scene.recover()
-        number += 1 if seen[-1][0] <= 1 else 9  # from the last shard on, at every rename
+        number += max(seen[-1][0], 1)  # by the shards left, so that no rename of publishing is skipped
     assert process.exitcode == 0
     assert {digest for _, digest in seen} == {scene.last_good, scene.digest}
     assert seen[0] == (scene.to_build, scene.last_good)

@@ -49,7 +49,7 @@ def test_frozen_epochs_equal_the_loaders_and_only_new_ones_are_built(own, frozen
     assert_frozen(own, frozen_epoch, 3)
 
     flip_bit(own.path / files[0].path)
-    assert len(checks.verify(own.path, find_manifest(own.path))[1]) == 1
+    assert len(checks.audit(own.path)[1]) == 1
     assert built_by_step(own.rebuild()) == {"batch": 1}
     own.subject.edit(own.folder)
     own.recipe.write_text(own.recipe.read_text() + own.subject.augment)
