@@ -34,7 +34,7 @@ def post_dataset(summary: Summary) -> None:
         create_markdown_artifact(diagram, f"{prefix}-lineage", "From the input files to the cache")
         if total := sum(located.part.rows for split in manifest.splits.values() for located in split.rejects):
             rejects = [
-                {"split": split, "file": reject.file, "line": reject.number, "cause": reject.explanation}
+                {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
                 for split, reject in islice(Contents(summary.path, manifest).rejects(), SHOWN_REJECTS)
             ]
             create_table_artifact(rejects, f"{prefix}-rejects", f"{len(rejects):,} of the {total:,} rows left out")
@@ -56,7 +56,7 @@ def _summary_row(outcome: Outcome) -> dict[str, object]:
 
 
 def mermaid(nodes: Sequence[Node]) -> str:
-    lines = ["flowchart LR"]
+    lines = ["flowchart TD"]
     for number, node in enumerate(nodes):
         lines.append(f"  n{number}" + SHAPES[node.sort].format("<br/>".join(map(_escaped, node.lines))))
         lines += [f"  n{parent} --> n{number}" for parent in node.parents]

@@ -9,7 +9,7 @@ from prefect import State, Task, get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from batchmill.errors import log
+from batchmill.errors import counted, log
 from batchmill.pipeline.build import Build, Progress
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage, Step
@@ -46,7 +46,8 @@ class StageRun:
             self.cluster.stop.pause()  # an error that the stop caused is not retried
             self._last_error = (str(error).strip() or repr(error)).splitlines()[-1]
             raise
-        get_run_logger().info("%d shards built, %d reused, in %.1f s", record.built, record.reused, record.seconds)
+        built = counted(record.built, "shard")
+        get_run_logger().info("%s: %s built, %d reused, in %.1f s", record.name, built, record.reused, record.seconds)
 
     def _report(self, done: int, total: int) -> None:
         """A stage with nothing to do gets no bar in the UI."""
