@@ -1,7 +1,8 @@
 """`batchmill build`: the flow under a server, or the same stages in this process."""
 
+import gc
 import os
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from flows.build_options import BuildOptions
 from flows.console import ConsoleWatcher, print_json, print_outcomes
 from flows.lineage_events import Emitter
 from flows.outcomes import Failure, build_each
+from flows.server_launch import launched
 from flows.watching import WATCHER
 from tasks.cluster_choice import ClusterChoice
 
@@ -42,11 +44,16 @@ def _run_here(recipes: list[str], options: BuildOptions, watcher: ConsoleWatcher
 def _run_flow(recipes: list[str], options: BuildOptions, watcher: ConsoleWatcher) -> None:
     # Prefect's log still goes to the server; the console shows the watcher's.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from flows.build_all import build_all
-    from flows.server import any_server
-
     WATCHER.set(watcher)
-    with any_server():
-        state = build_all(**options.flow_parameters(recipes), return_state=True)
+    # Only Prefect knows whether a profile names a server, and by the time that it is imported, this one is half up.
+    with nullcontext() if os.environ.get("PREFECT_API_URL") else launched() as early:
+        gc.disable()  # the import makes half a million objects that all stay
+        from flows.build_all import build_all
+        from flows.server import any_server
+
+        gc.freeze()
+        gc.enable()
+        with any_server(early):
+            state = build_all(**options.flow_parameters(recipes), return_state=True)
     if not state.is_completed() and not any(isinstance(outcome, Failure) for outcome in watcher.outcomes):
         raise BatchmillError(f"the Prefect run ended as {state.name}: {state.message}")

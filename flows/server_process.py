@@ -1,5 +1,6 @@
 """The temporary server's process. It ends when its standard input closes, so it outlives not even a killed parent."""
 
+import gc
 import os
 import socket
 import sys
@@ -12,17 +13,32 @@ GRACE_SECONDS = 10
 
 
 def serve(descriptor: int) -> None:
-    config = uvicorn.Config("prefect.server.api.server:create_app", factory=True, log_level="error", lifespan="on")
-    server = uvicorn.Server(config)
+    wanted, unwanted = threading.Event(), threading.Event()
 
-    def stop_with_parent() -> None:
-        os.read(0, 1)
-        server.should_exit = True
-        time.sleep(GRACE_SECONDS)
+    def follow_parent() -> None:
+        if os.read(0, 1):
+            wanted.set()
+            os.read(0, 1)
+            unwanted.set()
+            time.sleep(GRACE_SECONDS)
         os._exit(1)
 
-    threading.Thread(target=stop_with_parent, daemon=True).start()
+    threading.Thread(target=follow_parent, daemon=True).start()
+    gc.disable()  # the import makes a million objects that all stay
+    from prefect.server.api.server import create_app
+
+    wanted.wait()  # nothing has touched the database so far
+    server = uvicorn.Server(uvicorn.Config(create_app(), log_level="error", lifespan="on"))
+    gc.freeze()
+    gc.enable()
+
+    def stop_when_unwanted() -> None:
+        unwanted.wait()
+        server.should_exit = True
+
+    threading.Thread(target=stop_when_unwanted, daemon=True).start()
     server.run(sockets=[socket.socket(fileno=descriptor)])
+    os._exit(0)  # all is saved, and freeing those objects takes a second
 
 
 if __name__ == "__main__":

@@ -15,11 +15,11 @@ from tests.support import epoch
 RELEASED = Path(__file__).parent / "released"
 # Of an epoch's plain batches, and of its shuffled, augmented ones.
 FINGERPRINTS = {
-    "graph_qa": ["8d977b32b540671d4fa23c0e60c5b401", "f22a684bc0cf035cefeb46937414a48f"],
+    "graph_qa": ["8d977b32b540671d4fa23c0e60c5b401", "62b20340eebada67157be37a297661a4"],
     "text": ["65b63afb877b06b09be51985da7093cc", "37b6502c8d1fdb604fd11e5003097274"],
-    "region_text": ["429868540327c6087a440d3c1b24c16a", "cc48d1f2478d0d55c7cd87c8ba68dad0"],
+    "region_text": ["429868540327c6087a440d3c1b24c16a", "2b0b20a68542f437ff5b90abc6dafd25"],
     "visual_dialog": ["973774873a9cc5ca7d7181c6d1f8f227", "5e62eb94a321fb26feb3a4052dcd0514"],
-    "image_text": ["7591cca145fd1922affa7b8b708158de", "b454c510bb3908b110aef38d2df6bb60"],
+    "image_text": ["7591cca145fd1922affa7b8b708158de", "d7d7162091efba2a1aca978e59780102"],
 }
 
 

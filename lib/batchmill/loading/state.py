@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from batchmill.errors import InputError, quoted
 
-STREAMS_VERSION = 1  # raise it when the same seed would give another order or other draws
+STREAMS_VERSION = 2  # raise it when the same seed would give another order or other draws
 LARGEST_SEED = 2**64 - 1
 
 

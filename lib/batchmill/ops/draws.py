@@ -11,8 +11,10 @@ from torch import Tensor
 
 from batchmill.ops.devices import send
 from batchmill.ops.mixing import GOLDEN_STEP, key_of, mix
+from batchmill.ops.shortcuts import as_tensor, quickest
 
 RESOLUTION = 1 << 32
+FEW = 256
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,11 @@ class Draws:
 
     @classmethod
     def for_samples(cls, seed: int, epoch: int, positions: Tensor) -> "Draws":
-        return cls(mix(positions * GOLDEN_STEP + key_of("draws", seed, epoch)))
+        return cls(as_tensor(mix(quickest(positions) * GOLDEN_STEP + key_of("draws", seed, epoch))))
 
     def of(self, operation: str) -> "Draws":
         """Streams for one purpose, unrelated to those of any other."""
-        return Draws(mix(self.keys ^ key_of(operation)))
+        return Draws(as_tensor(mix(quickest(self.keys) ^ key_of(operation))))
 
     def split(self, count: int) -> "Draws":
         """`count` rows in place of each one."""
@@ -35,18 +37,33 @@ class Draws:
 
     def at(self, rows: Tensor, elements: Tensor) -> "Draws":
         """A row for each of these elements of these rows."""
-        return Draws(mix(self.keys[rows] + (elements + 1) * GOLDEN_STEP))
+        return Draws(as_tensor(mix(quickest(self.keys)[quickest(rows)] + (quickest(elements) + 1) * GOLDEN_STEP)))
 
     def bits(self, count: int) -> Tensor:
         """[rows, count] uniform int64."""
         steps = torch.arange(1, count + 1, device=self.keys.device) * GOLDEN_STEP
-        return mix(self.keys[:, None] + steps)
+        mix(quickest(bits := self.keys[:, None] + steps))
+        return bits
+
+    def words(self, count: int) -> Tensor:
+        """[rows, count] uniform int32, two from each hash."""
+        return self.bits((count + 1) // 2).view(torch.int32)[:, :count]
 
     def below(self, bound: Tensor | int, count: int) -> Tensor:
         """[rows, count] uniform in 0 .. bound - 1, for bounds up to 2**31 that broadcast to that shape."""
         draws = self._halves(count)
         draws *= bound
         draws >>= 32
+        return draws
+
+    def below_few(self, bound: Tensor, count: int, most: int) -> Tensor:
+        """The same for bounds up to `most`. If that is small, in int32, and uniform to one part in 30,000."""
+        if most > FEW:
+            return self.below(bound, count)
+        draws, bits = self.words(count), 31 - (FEW - 1).bit_length()
+        draws &= (1 << bits) - 1
+        draws *= bound
+        draws >>= bits
         return draws
 
     def choice(self, weights: list[float], count: int) -> Tensor:
@@ -64,5 +81,5 @@ class Draws:
         return normal
 
     def _halves(self, count: int) -> Tensor:
-        """Uniform below 2**32, two from each hash."""
-        return self.bits((count + 1) // 2).view(torch.uint32)[:, :count].long()
+        """Uniform below 2**32."""
+        return self.words(count).view(torch.uint32).long()

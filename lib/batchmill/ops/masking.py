@@ -1,14 +1,19 @@
 """Choosing tokens to predict, by whole words or by spans, and hiding them. All rows at once, each on its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.ops import shortcuts
 from batchmill.ops.draws import Draws
 
 IGNORED = -100
 MAX_PREDICTIONS = 512
+_LOW_HALF = 2**32 - 1
 SPAN_WEIGHTS = [0.8**extra for extra in range(10)]  # of the lengths 1 to 10
 
 
@@ -55,15 +60,25 @@ def choose_words(words: Words, share: float, draws: Draws) -> Tensor:
     return words.tokens_of(torch.zeros_like(taken).scatter_(1, order, taken))
 
 
-def choose_each(unit_of_token: Tensor, share: float, draws: Draws) -> Tensor:
-    """Take each unit with the chance `share`, and in any case the one with a row's lowest draw.
+def choose_each(allowed: Tensor, starts: Tensor | None, share: float, draws: Draws) -> Tensor:
+    """Take each of the [rows, L] allowed tokens with the chance `share`, and in any case a row's lowest draw.
 
-    `unit_of_token` is [rows, L]: the token's unit, such as its word, from 1; or 0 if it is in none.
+    With `starts`, a token goes with the last one that starts a unit, such as a word.
     """
-    limit = 1 << 31
-    drawn = draws.of("unit").below(limit, unit_of_token.shape[1] + 1).gather(1, unit_of_token)
-    drawn.masked_fill_(unit_of_token == 0, limit)
-    return drawn <= drawn.amin(1, keepdim=True).clamp_(round(share * limit) - 1, limit - 1)
+    width, least = allowed.shape[1], round(share * 2**32) - 2**31 - 1
+    drawn = draws.of("unit").words(width)
+    if starts is not None:
+        drawn = drawn.gather(1, (starts * torch.arange(width, device=starts.device)).cummax(1).values)
+    if not shortcuts.numpy_serves(allowed.device):
+        drawn = drawn.masked_fill(~allowed, 2**31 - 1)
+        return allowed & (drawn <= drawn.amin(1, keepdim=True).clamp_(min=max(least, -(2**31))))
+    # Few rows need their lowest draw.
+    values, is_allowed = drawn.numpy(), allowed.numpy()
+    chosen = (values <= least) & is_allowed
+    if len(rows := (~chosen.any(1)).nonzero()[0]):
+        own = np.where(is_allowed[rows], values[rows], 2**31 - 1)
+        chosen[rows] = (own == own.min(1, keepdims=True)) & is_allowed[rows]
+    return torch.from_numpy(chosen)
 
 
 def choose_spans(words: Words, share: float, draws: Draws) -> Tensor:
@@ -101,7 +116,22 @@ def hide(
     ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
 ) -> tuple[Tensor, Tensor]:
     """Inputs and labels for [rows, L] ids: a chosen token is masked (0.8), replaced at random (0.1) or kept (0.1)."""
-    width = ids.shape[1]
-    tenth = draws.of("fate").below(10, width)
-    replacement = torch.where(tenth == 8, lowest + draws.of("replacement").below(vocab_size - lowest, width), mask_id)
-    return torch.where(chosen & (tenth < 9), replacement, ids), torch.where(chosen, ids, IGNORED)
+    width, draws = ids.shape[1], draws.of("fate")
+    if not shortcuts.numpy_serves(ids.device):
+        hidden = _hidden(ids, draws.bits(width), mask_id, vocab_size, lowest, torch.where)
+        return hidden.where(chosen, ids), ids.where(chosen, IGNORED)
+    # Most tokens are not chosen, and need no draw.
+    places = np.flatnonzero(chosen.numpy())
+    rows = places // width
+    bits = draws.at(torch.from_numpy(rows), torch.from_numpy(places - rows * width)).keys.numpy()
+    inputs, labels = ids.numpy().copy(), np.full(ids.shape, IGNORED)
+    labels.put(places, originals := inputs.take(places))
+    inputs.put(places, _hidden(originals, bits, mask_id, vocab_size, lowest, np.where))
+    return torch.from_numpy(inputs), torch.from_numpy(labels)
+
+
+def _hidden(ids: Any, bits: Any, mask_id: int, vocab_size: int, lowest: int, where: Callable[..., Any]) -> Any:
+    """One half of a token's 64 bits gives its fate, and the other its replacement."""
+    tenth = (bits & _LOW_HALF) * 10 >> 32
+    replacement = ((bits >> 32 & _LOW_HALF) * (vocab_size - lowest) >> 32) + lowest
+    return where(tenth < 8, mask_id, where(tenth == 8, replacement, ids))

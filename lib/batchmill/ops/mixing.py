@@ -2,21 +2,37 @@
 
 from typing import Any, TypeVar
 
+import numpy as np
 import xxhash
 
 Integers = TypeVar("Integers", bound=Any)  # an int64 array or tensor
 
 GOLDEN_STEP = 0x9E3779B97F4A7C15 - 2**64
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_LAST_SHIFT = 31
+# NumPy takes longer to convert a Python integer than to multiply a batch's keys by it.
+_UNSIGNED_ROUNDS = [[np.array(number, np.uint64) for number in numbers] for numbers in _ROUNDS]
+_UNSIGNED_LAST_SHIFT = np.array(_LAST_SHIFT, np.uint64)
 
 
 def mix(values: Integers) -> Integers:
     """Scramble in place, one to one."""
+    if isinstance(values, np.ndarray):
+        _mix_unsigned(values.view(np.uint64))
+        return values
     for shift, factor in _ROUNDS:
         values ^= _shifted(values, shift)
-        values *= factor
-    values ^= _shifted(values, 31)
+        values *= factor - 2**64
+    values ^= _shifted(values, _LAST_SHIFT)
     return values
+
+
+def _mix_unsigned(values: Any) -> None:
+    shifted = np.empty_like(values)
+    for shift, factor in _UNSIGNED_ROUNDS:
+        values ^= np.right_shift(values, shift, shifted)
+        values *= factor
+    values ^= np.right_shift(values, _UNSIGNED_LAST_SHIFT, shifted)
 
 
 def _shifted(values: Any, bits: int) -> Any:

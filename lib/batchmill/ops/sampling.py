@@ -5,6 +5,7 @@ from torch import Tensor
 
 from batchmill.ops.draws import Draws
 from batchmill.ops.ragged import offsets_of
+from batchmill.ops.shortcuts import quickest
 
 
 def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
@@ -21,9 +22,10 @@ def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
     there = here + draws.below((sizes[:, None] - steps).clamp(min=1), most)
     # Rows that are done work on a spare slot.
     here, there = (torch.where(active, slots, spare).T.contiguous() for slots in (here, there))
-    deck = torch.arange(spare + 1, device=sizes.device)
-    picked = torch.empty_like(here)
-    for top, swapped, out in zip(here, there, picked, strict=True):
-        torch.index_select(deck, 0, swapped, out=out)
-        deck.index_copy_(0, swapped, deck.index_select(0, top))
+    deck = torch.arange(spare + 1, dtype=torch.int32 if spare < 2**31 - 1 else None, device=sizes.device)
+    picked = deck.new_empty(here.shape)
+    cards = quickest(deck)
+    for top, swapped, out in zip(quickest(here), quickest(there), quickest(picked), strict=True):
+        out[:] = cards[swapped]
+        cards[swapped] = cards[top]
     return (picked.T - starts) * active

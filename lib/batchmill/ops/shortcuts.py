@@ -1,12 +1,40 @@
 """Operations that NumPy does clearly faster than torch on a CPU. Each has the same result either way."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.cache.padding import windows_at
+
 
 def numpy_serves(device: torch.device) -> bool:
     return device.type == "cpu"
+
+
+def quickest(tensor: Tensor) -> Any:
+    """The same memory, for arithmetic that is written alike in both. NumPy's calls cost a third, on small integers."""
+    return tensor.numpy() if numpy_serves(tensor.device) else tensor
+
+
+def as_tensor(values: Any) -> Tensor:
+    """The reverse of `quickest`."""
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
+
+
+def as_long(values: Tensor, width: int | None = None) -> Tensor:
+    """A contiguous int64 copy, up to this width in the last dimension."""
+    if numpy_serves(values.device):
+        return torch.from_numpy(values.numpy()[..., :width].astype(np.int64, order="C"))
+    return values[..., :width].to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+
+
+def before(lengths: Tensor, width: int) -> Tensor:
+    """[rows, width]: whether each place lies within its row's length."""
+    if numpy_serves(lengths.device):
+        return torch.from_numpy(windows_at(np.arange(2 * width) < width, width - lengths.numpy(), width))
+    return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 
 def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:

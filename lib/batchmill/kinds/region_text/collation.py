@@ -14,6 +14,7 @@ from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import send
 from batchmill.ops.masking import hide
 from batchmill.ops.pairs import cut_by_popping
+from batchmill.ops.shortcuts import as_long
 
 NO_LABEL = -1
 TRUE_PAIR, WRONG_B, WRONG_A = range(3)
@@ -70,8 +71,8 @@ def collate(request: Request) -> Batch:
         "is_next": pair.is_next,
         "is_img_match": pair.is_mismatch,
         "index": send(request.positions, device),
-        "height": labels["size"][count:, 0].to(torch.int64, memory_format=torch.contiguous_format, copy=True),
-        "width": labels["size"][count:, 1].to(torch.int64, memory_format=torch.contiguous_format, copy=True),
+        "height": as_long(labels["size"][count:, 0]),
+        "width": as_long(labels["size"][count:, 1]),
         "img_id": request.rows["img_id"],
     }
 

@@ -13,6 +13,7 @@ from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import IGNORED, choose_each, hide
+from batchmill.ops.shortcuts import as_tensor, before, quickest
 
 Rows = Mapping[str, Any]
 
@@ -22,7 +23,8 @@ def collate(request: Request) -> Batch:
     if "ids" not in rows:
         return _word_batch(rows, info)
     width = info["max_length"] if info["fixed_length"] else rows["ids"].shape[1]
-    batch = _hub_batch(rows, info, width)
+    any_split = next(iter(request.contents.manifest.splits.values()))
+    batch = _hub_batch(rows, info, width, "token_type_ids" in any_split.batch_keys)
     if info["objective"] == "masked":
         batch |= _masked(batch["input_ids"], request)
     batch |= _targets(rows, info, width) | _passage(rows, width)
@@ -30,12 +32,14 @@ def collate(request: Request) -> Batch:
 
 
 def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:
-    values: Tensor = rows[name].long()
-    if values.shape[1] < width:
-        values = torch.nn.functional.pad(values, (0, width - values.shape[1]))
+    values = _padded_to(rows[name], width).long()
     if fill:
-        values.masked_fill_(torch.arange(width, device=values.device) >= rows[f"{name}.lengths"][:, None], fill)
+        values.masked_fill_(~before(rows[f"{name}.lengths"], width), fill)
     return values
+
+
+def _padded_to(values: Tensor, width: int) -> Tensor:
+    return torch.nn.functional.pad(values, (0, width - values.shape[1])) if values.shape[1] < width else values
 
 
 def _word_batch(rows: Rows, info: Rows) -> Batch:
@@ -87,9 +91,9 @@ def _passage(rows: Rows, width: int) -> Batch:
     return {"passage.text": rows["passage"], "passage.offsets": offsets}
 
 
-def _hub_batch(rows: Rows, info: Rows, width: int) -> Batch:
+def _hub_batch(rows: Rows, info: Rows, width: int, has_types: bool) -> Batch:
     ids, lengths = _column(rows, "ids", width, info["pad_token_id"]), rows["ids.lengths"]
-    real = torch.arange(width, device=ids.device) < lengths[:, None]
+    real = before(lengths, width)
     if info["pack"]:
         positions = _position_ids(rows["documents"].long(), width)
         return {
@@ -100,6 +104,8 @@ def _hub_batch(rows: Rows, info: Rows, width: int) -> Batch:
     batch = {"input_ids": ids, "attention_mask": real.long()}
     if "types" in rows:
         batch["token_type_ids"] = _column(rows, "types", width, info["pad_token_type_id"])
+    elif has_types:
+        batch["token_type_ids"] = ~real * pad_type if (pad_type := info["pad_token_type_id"]) else torch.zeros_like(ids)
     return batch | ({"labels": torch.where(real, ids, IGNORED)} if info["objective"] == "causal" else {})
 
 
@@ -118,11 +124,11 @@ def _masked(ids: Tensor, request: Request) -> Batch:
         draws = request.draws()
     else:
         draws = Draws.for_samples(0, 0, send(request.positions, ids.device)).of("fixed masks")
-    flags = _column(request.rows, "word_flags", ids.shape[1])
-    in_text = flags > 0
+    flags = _padded_to(request.rows["word_flags"], ids.shape[1])
+    in_text = as_tensor(quickest(flags) > 0)
     # Where the start of a text was cut off, its first piece begins a word too.
-    starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1)) if masking.whole_word else in_text
-    chosen = choose_each(starts.cumsum(1) * in_text, masking.mask_prob, draws)
+    starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1)) if masking.whole_word else None
+    chosen = choose_each(in_text, starts, masking.mask_prob, draws)
     inputs, labels = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
     return {"input_ids": inputs, "labels": labels}
 

@@ -147,6 +147,7 @@ def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, 
     offsets = offsets_of(lengths)
     ids, types = offsets.new_zeros(2, int(offsets[-1]))
     places, before = [], torch.zeros_like(lengths)
+    has_types = frame.gives_types and any(type_id for _, _, type_id in frame.template)  # else they are all 0
     for index, special, type_id in frame.template:
         if index is None:
             ids[offsets[:-1] + before], types[offsets[:-1] + before] = special, type_id
@@ -154,10 +155,10 @@ def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, 
             skipped = (sizes[index] - kept[index]) * frame.cut_left
             places.append(_Place(sizes[index], skipped, kept[index], before, lengths))
             places[-1].put(pieces := given[f"piece {index}"], ids)
-            if frame.gives_types:
+            if has_types:
                 places[-1].put(torch.full_like(pieces, type_id, dtype=torch.int64), types)
         before = before + (1 if index is None else kept[index])
-    rows = _ragged("ids", ids, lengths) | (_ragged("types", types, lengths) if frame.gives_types else {})
+    rows = _ragged("ids", ids, lengths) | (_ragged("types", types, lengths) if has_types else {})
     if "word_number" in given:
         flags = IN_WORD + (given["word_number"] >= 0).long()
         rows |= _ragged("word_flags", places[0].framed(flags), lengths)

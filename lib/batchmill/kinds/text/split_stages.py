@@ -47,7 +47,7 @@ class SplitStages:
 
     def batch_stage(self) -> Stage:
         needs = [TOKENIZER, self.index.stage.name, self.tokenize, *filter(None, [self._vocab_stage])]
-        return Stage(self.batch, "batch", self._batch_shards, needs, check=self._check_labels)
+        return Stage(self.batch, "batch", self._batch_shards, needs, version=2, check=self._check_labels)
 
     def rejects(self, results: Results) -> list[LocatedBlob]:
         shards = zip(results[self.tokenize], self.index.chunks(results, self.name), strict=True)

@@ -1,11 +1,11 @@
 """Stored rows to a batch, as wide as its longest texts need. The options come from the pool."""
 
 import numpy as np
-import torch
 
 from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, side_table, whole_column
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.heavy import widened
+from batchmill.ops.shortcuts import as_long
 
 SPARE_OPTION_COLUMNS = 2  # the original's
 
@@ -16,13 +16,11 @@ def collate(request: Request) -> Batch:
     links = {name: table.mapped(name)[0][request.positions] for name in table.numeric()}
     batch = {"index": widened(request.positions, device), "image_id": widened(links["image_id"], device)}
     batch |= {
-        key: rows[key].long() for key in ("num_rounds", "ques_len", "ans_len", "cap_len", "ans_id") if key in keys
+        key: as_long(rows[key]) for key in ("num_rounds", "ques_len", "ans_len", "cap_len", "ans_id") if key in keys
     }
     for name, longest in zip(TEXTS, links["longest"].max(0).tolist(), strict=True):
         if name in keys:
-            batch[name] = rows[name][..., : longest + 2].to(
-                torch.int64, copy=True, memory_format=torch.contiguous_format
-            )
+            batch[name] = as_long(rows[name], longest + 2)
     if "opt" in keys:
         options = contents.table(side_table("options", split)).views("opt", links["options"])
         chosen = np.concatenate(options, dtype=np.intp).reshape(len(options), ROUNDS, -1)

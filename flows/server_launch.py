@@ -1,0 +1,72 @@
+"""Starting and stopping the temporary server's process. Nothing here imports Prefect, so both can load it at once."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from batchmill.errors import InputError
+
+HOST = "127.0.0.1"
+STOP_SECONDS = 5
+WITHOUT_SERVICES = {"PREFECT_UI_ENABLED": "0", "PREFECT__SERVER_EPHEMERAL": "1"}
+# By default each change of a task's state is a transaction, and the next subflow waits seconds for them.
+_IN_BATCHES = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
+}
+
+
+@dataclass(frozen=True)
+class Launched:
+    """It loads Prefect, and then waits for a byte on its input."""
+
+    process: subprocess.Popen[bytes]
+    port: int
+    log: IO[bytes]
+
+
+@contextmanager
+def launched(settings: Mapping[str, str] = WITHOUT_SERVICES, port: int = 0) -> Iterator[Launched]:
+    with tempfile.TemporaryFile() as log:
+        with _listen(port) as listener:
+            port = listener.getsockname()[1]
+            process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), str(listener.fileno())],
+                env={**_IN_BATCHES, **os.environ, **settings, "PREFECT__SERVER_FINAL": "1"},
+                pass_fds=[listener.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                bufsize=0,
+                start_new_session=True,
+            )
+        try:
+            yield Launched(process, port, log)
+        finally:
+            _stop(process)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"cannot listen on port {port} ({error}). Choose another with --port; or, if a Prefect server is there, "
+            f"export PREFECT_API_URL=http://{HOST}:{port}/api"
+        ) from None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        process.communicate(timeout=STOP_SECONDS)  # closing its input is the signal
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
