@@ -1,19 +1,16 @@
 """What graph_qa's fast paths are worth, on generated data shaped like CommonsenseQA's.
 
-    python benchmarks/graph_qa.py [QUESTIONS]
+    python -m benchmarks.graph_qa [QUESTIONS]
 
 The two sides take turns on one thread, and each build has a fresh process. Times are medians of CPU seconds.
 """
 
-import json
 import multiprocessing
-import pickle
 import resource
 import statistics
 import sys
 import tempfile
 import time
-from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -21,45 +18,15 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
-from scipy.sparse import coo_matrix
-
 import batchmill
-from batchmill.registry import find_kind
+from benchmarks.generated import write_graph_qa
 
-CHOICES, RELATIONS, BATCH_SIZE, BUILDS, EPOCHS = 5, 17, 128, 3, 15
-TOKENIZER = find_kind("graph_qa").example / "tokenizer"
+BATCH_SIZE, BUILDS, EPOCHS = 128, 3, 15
 WITHOUT_FAST_PATHS = {
     "batchmill.sources.pickle_runs._run_pattern": lambda _: mock.Mock(finditer=lambda _: ()),
     "batchmill.ops.shortcuts.numpy_serves": lambda _: False,
     "batchmill.ops.buffers.SMALLEST": sys.maxsize,
 }
-
-
-def random_graph(rng: np.random.Generator) -> dict[str, Any]:
-    nodes = 10 + int(rng.exponential(110))
-    links, order = 6 * nodes, np.arange(nodes)
-    concepts = rng.choice(800_000, nodes, replace=False).astype(np.int32)
-    coordinates = rng.integers([[RELATIONS * nodes], [nodes]], size=(2, links), dtype=np.int32)
-    return {
-        "adj": coo_matrix((np.ones(links, bool), tuple(coordinates)), (RELATIONS * nodes, nodes)),
-        "concepts": concepts,
-        "qmask": order < 7,
-        "amask": (order == 7) | (order == 8),
-        "cid2score": OrderedDict(zip(concepts.tolist(), rng.random(nodes, np.float32), strict=True)),
-    }
-
-
-def write_inputs(folder: Path, questions: int) -> None:
-    rng, words = np.random.default_rng(0), (TOKENIZER / "vocab.txt").read_text().split()[5:70]
-    with (folder / "statements.jsonl").open("w") as file:
-        for number in range(questions):
-            choices = [{"text": " ".join(rng.choice(words, 2))} for _ in range(CHOICES)]
-            question = {"stem": " ".join(rng.choice(words, rng.integers(6, 25))), "choices": choices}
-            print(json.dumps({"id": number, "question": question, "answerKey": "A"}), file=file)
-    (folder / "graphs.pk").write_bytes(pickle.dumps([random_graph(rng) for _ in range(questions * CHOICES)], 4))
-    split = '[splits.train]\nstatements = "statements.jsonl"\ngraphs = "graphs.pk"\n'
-    (folder / "recipe.toml").write_text(f'kind = "graph_qa"\ntokenizer = {json.dumps(str(TOKENIZER))}\n{split}')
 
 
 @contextmanager
@@ -106,7 +73,7 @@ def main(questions: int) -> None:
     print(f"{'':20}{'without':>10}{'with':>10}{'ratio':>8}")
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         folder = Path(name)
-        pool.submit(write_inputs, folder, questions).result()
+        pool.submit(write_graph_qa, folder, questions).result()
         report([pool.submit(measure_build, folder, fast).result() for fast in (False, True) * BUILDS])
         cache = batchmill.build(folder, folder / "caches")
         report([measure_epochs(cache, fast) for fast in (False, True) * EPOCHS])

@@ -1,6 +1,6 @@
 """Disk against speed for image_text's two stores, in images for each CPU second on one thread.
 
-python benchmarks/image_stores.py
+python -m benchmarks.image_stores
 """
 
 import statistics
@@ -11,10 +11,9 @@ from typing import Any
 
 import cv2
 import torch
-from generated import write_image_text
-from scaling import size_of
 
 import batchmill
+from benchmarks.generated import size_of, write_image_text
 
 PHOTOS, TURNS = 256, 3
 AUGMENTS = {"evaluation": False, "cropped": {"randaug": False, "erase_prob": 0}, "with RandAugment and erasing": True}

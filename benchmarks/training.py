@@ -1,6 +1,6 @@
 """The padding that bucketing saves; and on a large table, the time to a first batch and the memory over ten epochs.
 
-python benchmarks/training.py [ROWS]
+python -m benchmarks.training [ROWS]
 """
 
 import multiprocessing
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from generated import sentences, write_text
 
 import batchmill
+from benchmarks.generated import sentences, write_text
 
 
 def report_padding(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""batchmill against its peers, on generated inputs. Run `python -m benchmarks --help`."""

@@ -1,0 +1,79 @@
+"""Cropped and flipped photos."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import batchmill
+from benchmarks.generated import write_image_text
+from benchmarks.loaders import batchmill_epochs, build_cache
+from benchmarks.processes import call_apart
+from benchmarks.results import Result, Target, ratio, require, require_same
+from benchmarks.settings import Settings
+from benchmarks.turns import Batch, Epochs, race_loaders
+
+PHOTOS, SIDE, BATCH_SIZE, CROP_SCALE, COMPARED = 512, 224, 32, (0.08, 1.0), 32
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+AUGMENT = {"crop_scale": list(CROP_SCALE), "flip_prob": 0.5, "randaug": False, "erase_prob": 0}
+TOLERANCE = 0.5  # the mean difference, in levels of 255
+
+
+def image_folder(folder: Path, augment: bool) -> Any:
+    """As torchvision advises for speed: its own decoder, v2 transforms, and uint8 until the last step."""
+    import torch
+    from torchvision.datasets import ImageFolder
+    from torchvision.io import decode_image
+    from torchvision.transforms import v2
+
+    bicubic = v2.InterpolationMode.BICUBIC
+    if augment:
+        steps = [v2.RandomResizedCrop(SIDE, CROP_SCALE, interpolation=bicubic), v2.RandomHorizontalFlip()]
+    else:
+        steps = [v2.Resize(SIDE, bicubic), v2.CenterCrop(SIDE)]
+    normalise = v2.Normalize([255 * mean for mean in MEAN], [255 * std for std in STD], inplace=True)
+    transform = v2.Compose([*steps, v2.ToDtype(torch.float32), normalise])
+    return ImageFolder(folder / "train", transform, loader=partial(decode_image, mode="RGB"))
+
+
+def image_folder_epochs(folder: Path) -> Epochs:
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(image_folder(folder, augment=True), BATCH_SIZE, shuffle=True)
+    return lambda _: ({"image": image, "label": label} for image, label in loader)
+
+
+def prepare(folder: Path, photos: int) -> tuple[Path, float]:
+    """The cache, and how far the worst of its first evaluation images is from ImageFolder's."""
+    import torch
+
+    write_image_text(folder, photos, SIDE)
+    path, theirs = build_cache(folder), image_folder(folder, augment=False)
+    ours = batchmill.open(path).batch("train", list(range(COMPARED)))["image"]
+    levels = (ours - torch.stack([theirs[row][0] for row in range(COMPARED)])) * 255 * torch.tensor(STD)[:, None, None]
+    return path, float(levels.abs().mean((1, 2, 3)).max())
+
+
+def summarise(batches: Iterable[Batch]) -> tuple[Any, ...]:
+    forms, labels = set(), []
+    for batch in batches:
+        forms.add((str(batch["image"].dtype), *batch["image"].shape[1:]))
+        labels += batch["label"].tolist()
+    return *forms, hash(tuple(sorted(labels)))
+
+
+def run(settings: Settings) -> list[Result]:
+    photos = settings.sized(PHOTOS, COMPARED)
+    path, difference = call_apart(prepare, settings.folder, photos)
+    require(difference < TOLERANCE, f"evaluation images differ by {difference:.2f} levels")
+    openers = {
+        "batchmill": partial(batchmill_epochs, path, BATCH_SIZE, AUGMENT),
+        "ImageFolder": partial(image_folder_epochs, settings.folder),
+    }
+    figures, summaries = race_loaders(openers, summarise, photos, "photos/s", settings)
+    require_same("shapes or labels", summaries)
+    work = (
+        f"{photos:,} JPEG photos of 640 x 480, to {SIDE} pixels (bicubic), in batches of {BATCH_SIZE}. "
+        f"Evaluation images differ by {difference:.2f} of a level on average; {TOLERANCE} is allowed."
+    )
+    return [Result(work, figures, [ratio("photos: speed against ImageFolder", *figures, Target("at least", 3))])]

@@ -1,0 +1,38 @@
+"""What a second Dask worker gains."""
+
+import os
+import shutil
+from functools import partial
+
+import batchmill
+from benchmarks.processes import call_apart, time_python
+from benchmarks.results import Result, Target, Turn, ratio, require_same
+from benchmarks.settings import Settings
+from benchmarks.turns import take_turns
+from benchmarks.tweets import write_tweets
+
+ROWS, BUDGET_SECONDS, LONG_SECONDS = 1_500_000, 280, 60
+
+
+def run(settings: Settings) -> list[Result]:
+    from flows.server import temporary_server  # Prefect reads the environment on import
+
+    rows, folder, out = settings.sized(ROWS, 1000), settings.folder / "tweets", settings.folder / "out"
+    call_apart(write_tweets, folder, rows, "classification")
+    digests: dict[str, object] = {}
+
+    def build(workers: str, url: str) -> Turn:
+        command = ["-m", "flows.build_all", str(folder), "--out", str(out), "--workers", workers, "--device", "cpu"]
+        turn = time_python(command, settings.folder, os.environ | {"PREFECT_API_URL": url})
+        digests[workers] = batchmill.open(out / folder.name).digest
+        shutil.rmtree(out)
+        return turn
+
+    with temporary_server() as url:
+        sides = {"one worker": partial(build, "1", url), "two workers": partial(build, "2", url)}
+        one, two = take_turns(sides, "wall s", settings.turns, settings.budget(BUDGET_SECONDS))
+    require_same("caches", digests)
+    work = f"A first build of {rows:,} rows with BERT's tokenizer, start-up included. The caches are equal."
+    if min(one.values) < LONG_SECONDS:
+        work += " The target is for builds of a minute or more, and this one was shorter: raise --scale."
+    return [Result(work, [one, two], [ratio("two workers: speed against one", one, two, Target("at least", 1.6))])]

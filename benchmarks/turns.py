@@ -1,0 +1,67 @@
+"""Letting sides take turns: A B C, A B C, A B C."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from typing import Any
+
+from benchmarks.processes import cpu_seconds, new_side
+from benchmarks.results import Figure, Turn
+from benchmarks.settings import Settings
+
+Batch = Mapping[str, Any]
+Epochs = Callable[[int], Iterable[Batch]]
+Opener = Callable[[], Epochs]
+
+_opened: list[Epochs] = []  # in a side's process, its loader
+_epoch_numbers = count()
+
+
+def take_turns(
+    sides: Mapping[str, Callable[[], Turn]], unit: str, turns: int, budget: float = math.inf
+) -> list[Figure]:
+    """A round that would end after `budget` seconds is not begun."""
+    taken: dict[str, list[Turn]] = {name: [] for name in sides}
+    start = time.monotonic()
+    for done in range(1, turns + 1):
+        for name, side in sides.items():
+            taken[name].append(side())
+        if (time.monotonic() - start) / done * (done + 1) > budget:
+            break
+    return [Figure(name, unit, own) for name, own in taken.items()]
+
+
+def race_loaders(
+    openers: Mapping[str, Opener],
+    summarise: Callable[[Iterable[Batch]], Any],
+    work: float,
+    unit: str,
+    settings: Settings,
+) -> tuple[list[Figure], dict[str, Any]]:
+    """Each side's rate, where an epoch is `work`; and the summary of its first epoch, which is the untimed warm-up."""
+    with ExitStack() as stack:
+        sides = {name: stack.enter_context(new_side()) for name in openers}
+        summaries = {name: side.call(_warm_up, openers[name], summarise) for name, side in sides.items()}
+        timed = {name: partial(side.measure, _rate, work, settings.turn_seconds) for name, side in sides.items()}
+        return take_turns(timed, unit, settings.turns), summaries
+
+
+def _warm_up(opener: Opener, summarise: Callable[[Iterable[Batch]], Any]) -> Any:
+    _opened.append(epochs := opener())
+    return summarise(epochs(next(_epoch_numbers)))
+
+
+def _rate(work: float, least_seconds: float) -> float:
+    start, done = cpu_seconds(), 0.0
+    while (seconds := cpu_seconds() - start) < least_seconds:
+        drain(_opened[0](next(_epoch_numbers)))
+        done += work
+    return done / seconds
+
+
+def drain(batches: Iterable[Batch]) -> None:
+    for _ in batches:
+        pass

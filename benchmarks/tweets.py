@@ -1,0 +1,37 @@
+"""A seeded table of tweet-like texts in BERT's own words, with a copy of its tokenizer."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+TOKENIZER, MAX_LENGTH = "google-bert/bert-base-uncased", 128
+MEDIAN_WORDS, SPREAD, BLOCK = 20.5, 0.5, 50_000  # log-normal: 26 tokens on average, and about 90 in a batch's longest
+
+
+def load_tokenizer(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder / "tokenizer")
+
+
+def write_tweets(folder: Path, rows: int, task: str) -> None:
+    """Every side reads the tokenizer from the folder, so that none waits for the Hub."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
+    folder.mkdir(exist_ok=True)
+    tokenizer.save_pretrained(folder / "tokenizer")
+    ids = tokenizer.get_vocab()
+    # BERT's whole words are numbered by their frequency.
+    words = np.array(sorted((w for w in ids if w.isascii() and w.isalpha() and len(w) > 1), key=ids.get), object)
+    shares, rng = np.cumsum(1 / np.arange(1, len(words) + 1)), np.random.default_rng(0)
+    with (folder / "train.csv").open("w") as file:
+        file.write("text,label\n")
+        for start in range(0, rows, BLOCK):
+            lengths = np.ceil(rng.lognormal(np.log(MEDIAN_WORDS), SPREAD, min(BLOCK, rows - start))).astype(int)
+            drawn = words[shares.searchsorted(rng.random(lengths.sum()) * shares[-1])].tolist()
+            for end, length in zip(lengths.cumsum().tolist(), lengths.tolist(), strict=True):
+                file.write(f"{' '.join(drawn[end - length : end]).capitalize()}.,{length % 3}\n")
+    keys = f'kind = "text"\ntask = "{task}"\ntokenizer = "tokenizer"\nmax_length = {MAX_LENGTH}\n'
+    (folder / "recipe.toml").write_text(f'{keys}[splits.train]\nfiles = "train.csv"\n')
