@@ -80,11 +80,13 @@ def time_python(arguments: list[str], folder: Path, environment: Mapping[str, st
     command, peak = [sys.executable, *arguments], 0.0
     with tempfile.TemporaryFile() as log:
         start = time.monotonic()
-        with psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as process:
+        with subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as process:
             while process.poll() is None:
                 with suppress(psutil.Error):
-                    peak = max(peak, *map(private_mb, [process, *process.children(recursive=True)]))
-                time.sleep(0.1)
+                    root = psutil.Process(process.pid)
+                    peak = max(peak, *map(private_mb, [root, *root.children(recursive=True)]))
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.5)  # listing processes more often would take time from the workers
             seconds = time.monotonic() - start
         if process.returncode:
             log.seek(0)

@@ -23,13 +23,13 @@ _epoch_numbers = count()
 def take_turns(
     sides: Mapping[str, Callable[[], Turn]], unit: str, turns: int, budget: float = math.inf
 ) -> list[Figure]:
-    """A round that would end after `budget` seconds is not begun."""
+    """After two rounds, one that would end after `budget` seconds is not begun."""
     taken: dict[str, list[Turn]] = {name: [] for name in sides}
     start = time.monotonic()
     for done in range(1, turns + 1):
         for name, side in sides.items():
             taken[name].append(side())
-        if (time.monotonic() - start) / done * (done + 1) > budget:
+        if done >= 2 and (time.monotonic() - start) / done * (done + 1) > budget:
             break
     return [Figure(name, unit, own) for name, own in taken.items()]
 

@@ -30,7 +30,7 @@ class Kind:
 KINDS = (
     Kind("text", generated.write_text, "rows", 25_000, 256, augments=False),
     Kind("graph_qa", partial(generated.write_graph_qa, per_pickle=200), "questions", 200, 128),
-    Kind("region_text", generated.write_region_text, "pictures", 200, 32),
+    Kind("region_text", generated.write_region_text, "pictures", 400, 32),
     Kind("visual_dialog", generated.write_visual_dialog, "dialogs", 1000, 20, augments=False),
     Kind("image_text", partial(generated.write_image_text, side=224), "photos", 40, 32),
 )

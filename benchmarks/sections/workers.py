@@ -11,7 +11,7 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BUDGET_SECONDS, LONG_SECONDS = 1_500_000, 280, 60
+ROWS, BUDGET_SECONDS, LONG_SECONDS = 1_200_000, 280, 60
 
 
 def run(settings: Settings) -> list[Result]:
