@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -45,6 +45,8 @@ class Kind:
     padded: bool = False  # collation gets ragged columns as matrices, padded with zeros
     check_augment: Callable[[Contents, str, Any], None] | None = None  # refuses settings that a split cannot serve
     lengths: Callable[[Contents, str, Array], Array | None] | None = None  # of these samples, to bucket by
+    # A CPU's shortcut for many batches of this size at once: a job for each, or None. The request has no `rows`.
+    in_bulk: Callable[[Request, int], Iterator[Callable[[], Batch]] | None] | None = None
     export: Callable[[Contents], Exported] | None = None
 
 

@@ -59,3 +59,11 @@ def test_a_huge_order_is_global_and_costs_nothing_up_front():
     count = 10**12
     tenths = shuffled(np.arange(20_001), count, 0, 0) * 10 // count
     assert uniform(np.bincount(tenths[:-1] * 10 + tenths[1:], minlength=100))
+
+
+@pytest.mark.parametrize(("bound", "most"), [(3, 256), (200, 256), (256, 256), (300, 300)])
+def test_draws_below_small_bounds_are_uniform(bound, most):
+    drawn = Draws.for_samples(0, 0, torch.arange(9_000)).below_few(torch.tensor([[bound]], dtype=torch.int32), 7, most)
+    assert len(counts := torch.bincount(drawn.flatten())) == bound
+    assert uniform(counts)
+    assert uniform(torch.bincount(drawn[:, 0] * 3 // bound * 3 + drawn[:, 1] * 3 // bound))

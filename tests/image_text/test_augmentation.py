@@ -13,6 +13,7 @@ import batchmill
 from batchmill.ops.draws import Draws
 from batchmill.ops.images import choices, on_cpu, on_device
 from batchmill.ops.images.choices import FIXED, IMAGENET
+from batchmill.registry import find_kind
 from tests.image_text import data
 from tests.support import needs_cuda
 
@@ -208,3 +209,9 @@ def test_the_gpus_code_stays_within_its_stated_tolerance(request, torch_only, na
     cropped, augmented = ((ours.cpu() - theirs).abs() * step for ours, theirs in zip(found, expected, strict=True))
     assert cropped.mean() < 0.3 and cropped.max() < 2.001
     assert augmented.mean() < 1
+
+
+def test_an_override_may_be_a_tuple(tmp_path):
+    cache = batchmill.build(find_kind("image_text").example, tmp_path)
+    as_list, as_tuple = (cache.batch("train", [0], augment={"crop_scale": form([0.2, 0.3])}) for form in (list, tuple))
+    assert torch.equal(as_list["image"], as_tuple["image"])

@@ -146,3 +146,20 @@ def test_a_masked_batch_goes_straight_into_a_model(masked):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=cache.info["vocab_size"], **sizes))
     assert all(torch.isfinite(model(**cache.batch("train", [at])).loss) for at in range(20))
+
+
+@pytest.mark.parametrize("tokenizer", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
+def test_masking_in_bulk_equals_masking_each_batch(tmp_path, monkeypatch, torch_only, tokenizer):
+    """RoBERTa pads with 1, and has no token types."""
+    lines = "".join(f"{'word ' * (number % 23)}[SEP] end{number}\n" for number in range(300))
+    cache = build(tmp_path, {"train.txt": lines}, task="lm", tokenizer=tokenizer, max_length=21)
+    augments = [False, True, *({"mask_prob": share} for share in (0.001, 1.0))]
+
+    def epochs():
+        return [epoch(cache, batch_size=size, shuffle=True, augment=one) for one in augments for size in (1, 7, 300)]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("batchmill.kinds.text.collation.collate", lambda _: pytest.fail("not in bulk"))
+        in_bulk = epochs()
+    torch_only()
+    assert epochs() == in_bulk

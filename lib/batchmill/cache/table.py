@@ -23,6 +23,7 @@ class Table:
         self._starts = np.cumsum([0, *(rows for _, rows in parts)])
         self._tensors = {name: [part[name] for part in mapped] for name in mapped[0]}
         self._dtypes = {name: np.result_type(*{a.dtype for a in arrays}) for name, arrays in self._tensors.items()}
+        self._firsts: dict[str, Array] = {}  # by ragged column, where each part's values start
         self.nbytes = sum(array.nbytes for part in mapped for array in part.values())
         self.ragged = [name.removesuffix(".values") for name in self._tensors if name.endswith(".values")]
 
@@ -48,8 +49,9 @@ class Table:
         """Where these rows of a ragged column start among the values of all parts, and their lengths."""
         picks = _Picks(rows, self._starts)
         starts, stops = self._bounds(name, picks)[picks.rank].T
-        firsts = np.cumsum([0, *map(len, self._tensors[f"{name}.values"])])
-        return starts + firsts[picks.part_of_row], stops - starts
+        if name not in self._firsts:
+            self._firsts[name] = np.cumsum([0, *map(len, self._tensors[f"{name}.values"])])
+        return starts + self._firsts[name][picks.part_of_row], stops - starts
 
     def take_strings(self, rows: Array) -> dict[str, Any]:
         names = [tensor.removesuffix(".utf8") for tensor in self._tensors if tensor.endswith(".utf8")]
@@ -59,12 +61,14 @@ class Table:
         """A tensor where it is mapped, part by part and read-only."""
         return self._tensors[name]
 
-    def take(self, rows: Array, padded: bool = False) -> dict[str, Any]:
-        """Every column, at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
+    def take(self, rows: Array, padded: bool = False, only: str | None = None) -> dict[str, Any]:
+        """The columns at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
         picks = _Picks(rows, self._starts)
         columns: dict[str, Any] = {}
         for tensor, arrays in self._tensors.items():
             name, _, form = tensor.rpartition(".")
+            if only and only not in (name, tensor):
+                continue
             if form not in ("offsets", "values", "utf8"):
                 columns[tensor] = self._joined(tensor, picks.entries(arrays, picks.local)).take(picks.rank, axis=0)
             elif form == "utf8":

@@ -45,8 +45,14 @@ def augment_settings(defaults: Settings, augment: object) -> Settings | None:
         return defaults if augment else None
     if not isinstance(augment, Mapping):
         raise InputError(f"`augment` should be True, False or a dict of [augment] keys, not {quoted(augment)}")
-    overrides = {key: value.item() if isinstance(value, np.generic) else value for key, value in augment.items()}
+    overrides = {key: _as_in_toml(value) for key, value in augment.items()}
     try:
         return defaults.model_validate(defaults.model_dump() | overrides)
     except ValidationError as error:
         raise InputError(f"in `augment`: {'; '.join(explain(error, type(defaults)))}") from None
+
+
+def _as_in_toml(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return list(map(_as_in_toml, value)) if isinstance(value, tuple | list) else value

@@ -55,8 +55,8 @@ class Feed:
             return resident.dense(column, send(rows, self.device))
         return heavy.stacked(self.contents.table(table).views(column, rows), self.device)
 
-    def padded_floats(self, table: str, column: str, rows: Array, length: int) -> tuple[Tensor, Tensor]:
-        """Of a heavy ragged column: [B, length, D] float32, and each row's own length."""
+    def padded_floats(self, table: str, column: str, rows: Array, length: int) -> Tensor:
+        """Of a heavy ragged column: [B, length, D] float32."""
         if resident := self.resident(table):
             return heavy.spread_out(*resident.flat(column, rows), length)
         return heavy.padded_floats(self.contents.table(table).views(column, rows), length, self.device)

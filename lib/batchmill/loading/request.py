@@ -14,6 +14,7 @@ from batchmill.cache.padding import in_batches
 from batchmill.loading.arguments import augment_settings, whole_number
 from batchmill.loading.feed import Feed
 from batchmill.loading.state import LARGEST_SEED
+from batchmill.ops import shortcuts
 from batchmill.ops.devices import find_device, send, to_device
 from batchmill.ops.draws import Draws
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from batchmill.cache.contents import Contents
 
 Batch = dict[str, Any]
-READ_AHEAD_BYTES = 1 << 20  # small rows are gathered for several batches at once, which spreads the cost of a gather
+READ_AHEAD_BYTES = 1 << 19  # small rows are gathered for several batches at once, which spreads the cost of a gather
 GPU_BUDGET = 1 << 30
 
 
@@ -82,13 +83,19 @@ class Collator:
 
     def jobs(self, positions: Array, size: int, epoch: int) -> Iterator[Callable[[], Batch]]:
         """Each makes one batch, in any thread."""
-        contents, job = self.feed.contents, partial(self._batch, self.seed, epoch)
+        contents, seed, job = self.feed.contents, self.seed, partial(self._batch, self.seed, epoch)
         if self.feed.resident(self.split):
             yield from (partial(job, positions[at : at + size], None) for at in range(0, len(positions), size))
             return
         table, padded = contents.table(self.split), contents.kind.padded
+        in_bulk = contents.kind.in_bulk if shortcuts.numpy_serves(self.feed.device) else None
         step = size * max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
         for block in (positions[start : start + step] for start in range(0, len(positions), step)):
+            if in_bulk and (
+                jobs := in_bulk(Request(self.feed, self.split, block, {}, self.augment, seed, epoch), size)
+            ):
+                yield from jobs
+                continue
             for number, columns in enumerate(in_batches(table.take(block, padded), len(block), size, padded)):
                 yield partial(job, block[number * size : (number + 1) * size], columns)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.cache.columns import Array
 from batchmill.ops.devices import send
 from batchmill.ops.mixing import GOLDEN_STEP, key_of, mix
 from batchmill.ops.shortcuts import as_tensor, quickest
@@ -48,6 +49,14 @@ class Draws:
     def words(self, count: int) -> Tensor:
         """[rows, count] uniform int32, two from each hash."""
         return self.bits((count + 1) // 2).view(torch.int32)[:, :count]
+
+    def flat_words(self, starts: Array, pairs: Array) -> Array:
+        """On a CPU, the first `2 * pairs` of each row's `words`, one row after another. `starts` counts pairs too."""
+        bits = np.arange(starts[-1] + pairs[-1])
+        bits *= GOLDEN_STEP
+        bits += (self.keys.numpy() + (1 - starts) * GOLDEN_STEP).repeat(pairs)
+        words: Array = mix(bits).view(np.int32)
+        return words
 
     def below(self, bound: Tensor | int, count: int) -> Tensor:
         """[rows, count] uniform in 0 .. bound - 1, for bounds up to 2**31 that broadcast to that shape."""

@@ -14,29 +14,28 @@ from batchmill.ops.devices import send, staging
 from batchmill.ops.ragged import runs
 
 
-def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """[B, length, D] float32 from B views of [n, D] floats, with zeros after each; and each n."""
-    counts, (_, width) = np.fromiter(map(len, rows), np.int64), rows[0].shape
+def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> Tensor:
+    """[B, length, D] float32 from B views of [n, D] floats, with zeros after each."""
+    counts, width, dtype = list(map(len, rows)), rows[0].shape[1], rows[0].dtype
     if not shortcuts.numpy_serves(device):
         # The rows travel as they are stored, and are padded and widened on the device.
-        values = staging((int(counts.sum()), width), rows[0].dtype, device)
+        values = staging((sum(counts), width), dtype, device)
         np.concatenate(rows, out=values.numpy())
-        return spread_out(values.to(device, non_blocking=True), send(counts, device), length)
-    zeros = np.zeros((length - counts.min(), width), rows[0].dtype)
-    padding = map(zeros.__getitem__, map(slice, (length - counts).tolist()))
-    out = staging(shape := (len(rows), length, width), rows[0].dtype, device)
-    np.concatenate(list(chain.from_iterable(zip(rows, padding, strict=True))), out=out.flatten(0, 1).numpy())
-    if out.dtype != torch.float32:
-        out = empty(shape, torch.float32, device).copy_(out)
-    return out, torch.from_numpy(counts)
+        return spread_out(values.to(device, non_blocking=True), send(np.array(counts), device), length)
+    out = staging(shape := (len(rows), length, width), dtype, device)
+    if missing := length - min(counts):
+        padding = map(np.zeros((missing, width), dtype).__getitem__, map(slice, map(length.__sub__, counts)))
+        rows = list(chain.from_iterable(zip(rows, padding, strict=True)))
+    np.concatenate(rows, out=out.numpy().reshape(-1, width))
+    return out if dtype == np.float32 else empty(shape, torch.float32, device).copy_(out)
 
 
-def spread_out(values: Tensor, lengths: Tensor, length: int) -> tuple[Tensor, Tensor]:
+def spread_out(values: Tensor, lengths: Tensor, length: int) -> Tensor:
     """The same from all rows' [n, D] one after another, on their device."""
     places = runs(torch.arange(len(lengths), device=values.device) * length, lengths, len(values))
     out = values.new_zeros(len(lengths), length, values.shape[1], dtype=torch.float32)
     out.flatten(0, 1).index_copy_(0, places, values.float())
-    return out, lengths
+    return out
 
 
 def stacked(rows: Sequence[Array], device: torch.device) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.cache.columns import Array
 from batchmill.ops import shortcuts
 from batchmill.ops.draws import Draws
 
@@ -65,20 +66,36 @@ def choose_each(allowed: Tensor, starts: Tensor | None, share: float, draws: Dra
 
     With `starts`, a token goes with the last one that starts a unit, such as a word.
     """
-    width, least = allowed.shape[1], round(share * 2**32) - 2**31 - 1
+    width = allowed.shape[1]
     drawn = draws.of("unit").words(width)
     if starts is not None:
         drawn = drawn.gather(1, (starts * torch.arange(width, device=starts.device)).cummax(1).values)
-    if not shortcuts.numpy_serves(allowed.device):
-        drawn = drawn.masked_fill(~allowed, 2**31 - 1)
-        return allowed & (drawn <= drawn.amin(1, keepdim=True).clamp_(min=max(least, -(2**31))))
-    # Few rows need their lowest draw.
-    values, is_allowed = drawn.numpy(), allowed.numpy()
-    chosen = (values <= least) & is_allowed
-    if len(rows := (~chosen.any(1)).nonzero()[0]):
-        own = np.where(is_allowed[rows], values[rows], 2**31 - 1)
-        chosen[rows] = (own == own.min(1, keepdims=True)) & is_allowed[rows]
-    return torch.from_numpy(chosen)
+    drawn = drawn.masked_fill(~allowed, 2**31 - 1)
+    return allowed & (drawn <= drawn.amin(1, keepdim=True).clamp_(min=_highest_chosen(share)))
+
+
+def _highest_chosen(share: float) -> int:
+    return max(round(share * 2**32) - 1, 0) - 2**31
+
+
+def choose_in_runs(first: int, stops: Array, share: float, draws: Draws) -> tuple[Array, Array]:
+    """The rows and places, by row, that `choose_each` takes if each row allows the places from `first` to its stop."""
+    pairs = (stops + 1) >> 1
+    row_of_pair, starts = np.arange(len(stops)).repeat(pairs), pairs.cumsum() - pairs
+    drawn = draws.of("unit").flat_words(starts, pairs)
+    found = np.flatnonzero(drawn <= _highest_chosen(share))
+    rows = row_of_pair[found >> 1]
+    places = found - 2 * starts[rows]
+    allowed = np.flatnonzero((places >= first) & (places < stops[rows]))
+    rows, places = rows[allowed], places[allowed]
+
+    if not len(empty := np.flatnonzero(np.bincount(rows, minlength=len(stops)) == 0)):
+        return rows, places
+    allowed_there = shortcuts.before(torch.from_numpy(stops[empty]), int(stops[empty].max()))
+    allowed_there[:, :first] = False
+    more_rows, more_places = choose_each(allowed_there, None, share, Draws(draws.keys[empty])).numpy().nonzero()
+    at = rows.searchsorted(empty[more_rows])
+    return np.insert(rows, at, empty[more_rows]), np.insert(places, at, more_places)
 
 
 def choose_spans(words: Words, share: float, draws: Draws) -> Tensor:
@@ -116,18 +133,26 @@ def hide(
     ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
 ) -> tuple[Tensor, Tensor]:
     """Inputs and labels for [rows, L] ids: a chosen token is masked (0.8), replaced at random (0.1) or kept (0.1)."""
-    width, draws = ids.shape[1], draws.of("fate")
+    width = ids.shape[1]
     if not shortcuts.numpy_serves(ids.device):
-        hidden = _hidden(ids, draws.bits(width), mask_id, vocab_size, lowest, torch.where)
+        hidden = _hidden(ids, draws.of("fate").bits(width), mask_id, vocab_size, lowest, torch.where)
         return hidden.where(chosen, ids), ids.where(chosen, IGNORED)
     # Most tokens are not chosen, and need no draw.
     places = np.flatnonzero(chosen.numpy())
     rows = places // width
-    bits = draws.at(torch.from_numpy(rows), torch.from_numpy(places - rows * width)).keys.numpy()
     inputs, labels = ids.numpy().copy(), np.full(ids.shape, IGNORED)
     labels.put(places, originals := inputs.take(places))
-    inputs.put(places, _hidden(originals, bits, mask_id, vocab_size, lowest, np.where))
+    inputs.put(places, hidden_at(originals, rows, places - rows * width, mask_id, vocab_size, draws, lowest))
     return torch.from_numpy(inputs), torch.from_numpy(labels)
+
+
+def hidden_at(
+    ids: Array, rows: Array, places: Array, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
+) -> Array:
+    """What `hide` makes of these chosen tokens."""
+    bits = draws.of("fate").at(torch.from_numpy(rows), torch.from_numpy(places)).keys.numpy()
+    hidden: Array = _hidden(ids, bits, mask_id, vocab_size, lowest, np.where)
+    return hidden
 
 
 def _hidden(ids: Any, bits: Any, mask_id: int, vocab_size: int, lowest: int, where: Callable[..., Any]) -> Any:

@@ -1,22 +1,26 @@
 """Stored rows to a batch: replace a text, cut the new pair, and mask it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Columns
+from batchmill.cache.columns import Array, Columns
 from batchmill.kinds.region_text.donors import ANY_TEXT, draw_donors
 from batchmill.kinds.region_text.tables import FEATURE_TABLE, LABEL_TABLE, links_table
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import send
+from batchmill.ops.heavy import padded_floats
 from batchmill.ops.masking import hide
 from batchmill.ops.pairs import cut_by_popping
-from batchmill.ops.shortcuts import as_long
+from batchmill.ops.shortcuts import as_long, before
 
 NO_LABEL = -1
+TEXTS_AT_ONCE = 1024
 TRUE_PAIR, WRONG_B, WRONG_A = range(3)
 
 
@@ -42,6 +46,32 @@ class Pair(NamedTuple):
 
 
 def collate(request: Request) -> Batch:
+    texts, pictures = _texts(request)
+    most_boxes = request.contents.manifest.info["max_img_seq_length"]
+    return {"img_feat": request.feed.padded_floats(FEATURE_TABLE, "boxes", pictures, most_boxes)} | texts
+
+
+def in_bulk(request: Request, size: int) -> Iterator[Callable[[], Batch]]:
+    """Copying a batch's features empties the processor's caches, so small work is slow between two such copies."""
+    step, most_boxes = size * max(TEXTS_AT_ONCE // size, 1), request.contents.manifest.info["max_img_seq_length"]
+
+    def finish(texts: Batch, boxes: list[Array]) -> Batch:
+        return {"img_feat": padded_floats(boxes, most_boxes, request.device)} | texts
+
+    for positions in np.split(request.positions, range(step, len(request.positions), step)):
+        rows = request.feed.gather(request.split, positions)
+        texts, pictures = _texts(replace(request, positions=positions, rows=rows))
+        boxes = request.contents.table(FEATURE_TABLE).views("boxes", pictures)
+        cuts = [slice(start, start + size) for start in range(0, len(positions), size)]
+        yield from [partial(finish, {key: _copy(texts[key], cut) for key in texts}, boxes[cut]) for cut in cuts]
+
+
+def _copy(values: Tensor | list[str], rows: slice) -> Tensor | list[str]:
+    return values[rows] if isinstance(values, list) else torch.from_numpy(values.numpy()[rows].copy())
+
+
+def _texts(request: Request) -> tuple[Batch, Array]:
+    """All of a batch but its features, and their rows."""
     contents, device = request.contents, request.device
     info, count = contents.manifest.info, len(request.positions)
     length, most_boxes = info["max_length"], info["max_img_seq_length"]
@@ -61,12 +91,12 @@ def collate(request: Request) -> Batch:
         targets[:, :length] = ids.where(chosen, NO_LABEL)
         ids, _ = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
 
-    features, boxes = request.feed.padded_floats(FEATURE_TABLE, "boxes", links["features"].astype(np.int64), most_boxes)
-    return {
-        "img_feat": features,
+    pictures = links["features"].astype(np.int64)
+    boxes = send(contents.table(FEATURE_TABLE).extents("boxes", pictures)[1], device)
+    batch = {
         "input_ids": ids,
         "segment_ids": segments.long(),
-        "input_mask": torch.cat([real, torch.arange(most_boxes, device=device) < boxes[:, None]], 1).long(),
+        "input_mask": torch.cat([real, before(boxes, most_boxes)], 1).long(),
         "lm_label_ids": targets,
         "is_next": pair.is_next,
         "is_img_match": pair.is_mismatch,
@@ -75,6 +105,7 @@ def collate(request: Request) -> Batch:
         "width": as_long(labels["size"][count:, 1]),
         "img_id": request.rows["img_id"],
     }
+    return batch, pictures
 
 
 def _with_wrong_texts(pair: Pair, request: Request, links: Columns) -> Pair:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,5 +27,11 @@ def _check_augment(contents: Contents, split: str, augment: Augment) -> None:
     check_donors(contents, split, augment)
 
 
+def _in_bulk(request: Request, size: int) -> Iterator[Callable[[], Batch]]:
+    from batchmill.kinds.region_text.collation import in_bulk
+
+    return in_bulk(request, size)
+
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "region_text"
-KIND = Kind(RegionTextRecipe, plan, _collate, EXAMPLE, padded=True, check_augment=_check_augment)
+KIND = Kind(RegionTextRecipe, plan, _collate, EXAMPLE, padded=True, in_bulk=_in_bulk, check_augment=_check_augment)

@@ -23,8 +23,7 @@ def collate(request: Request) -> Batch:
     if "ids" not in rows:
         return _word_batch(rows, info)
     width = info["max_length"] if info["fixed_length"] else rows["ids"].shape[1]
-    any_split = next(iter(request.contents.manifest.splits.values()))
-    batch = _hub_batch(rows, info, width, "token_type_ids" in any_split.batch_keys)
+    batch = _hub_batch(rows, info, width, gives_types(request))
     if info["objective"] == "masked":
         batch |= _masked(batch["input_ids"], request)
     batch |= _targets(rows, info, width) | _passage(rows, width)
@@ -116,14 +115,21 @@ def _position_ids(documents: Tensor, width: int) -> Tensor:
     return torch.arange(width, device=ends.device) - starts
 
 
-def _masked(ids: Tensor, request: Request) -> Batch:
+def gives_types(request: Request) -> bool:
+    return "token_type_ids" in next(iter(request.contents.manifest.splits.values())).batch_keys
+
+
+def masking_of(request: Request) -> tuple[Masking, Draws]:
     """Without augmentation there are masks too, the same for every seed and epoch."""
-    info, masking = request.contents.manifest.info, request.augment or request.contents.recipe.augment
+    masking = request.augment or request.contents.recipe.augment
     assert isinstance(masking, Masking)
     if request.augment:
-        draws = request.draws()
-    else:
-        draws = Draws.for_samples(0, 0, send(request.positions, ids.device)).of("fixed masks")
+        return masking, request.draws()
+    return masking, Draws.for_samples(0, 0, send(request.positions, request.device)).of("fixed masks")
+
+
+def _masked(ids: Tensor, request: Request) -> Batch:
+    info, (masking, draws) = request.contents.manifest.info, masking_of(request)
     flags = _padded_to(request.rows["word_flags"], ids.shape[1])
     in_text = as_tensor(quickest(flags) > 0)
     # Where the start of a text was cut off, its first piece begins a word too.

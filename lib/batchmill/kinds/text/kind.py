@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,12 @@ def _collate(request: Request) -> Batch:
     from batchmill.kinds.text.collation import collate
 
     return collate(request)
+
+
+def _in_bulk(request: Request, size: int) -> Iterator[Callable[[], Batch]] | None:
+    from batchmill.kinds.text.bulk_masking import masked_jobs
+
+    return masked_jobs(request, size)
 
 
 def _encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
@@ -49,4 +55,4 @@ def _lengths(contents: Contents, split: str, positions: Array) -> Array | None:
 
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "text"
-KIND = Kind(TextRecipe, plan, _collate, EXAMPLE, _encode, _decode, padded=True, lengths=_lengths)
+KIND = Kind(TextRecipe, plan, _collate, EXAMPLE, _encode, _decode, padded=True, lengths=_lengths, in_bulk=_in_bulk)
