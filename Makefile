@@ -16,7 +16,7 @@ lint: install
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --json bench.json --chart bench.png
 
 install: .venv/installed
 
