@@ -32,7 +32,7 @@ def post_dataset(summary: Summary) -> None:
         create_table_artifact(stages, f"{prefix}-stages", "Shards built and reused, by stage")
         diagram = f"```mermaid\n{mermaid(lineage_graph(manifest))}\n```"
         create_markdown_artifact(diagram, f"{prefix}-lineage", "From the input files to the cache")
-        if total := sum(located.part.rows for split in manifest.splits.values() for located in split.rejects):
+        if total := sum(split.rejected for split in manifest.splits.values()):
             rejects = [
                 {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
                 for split, reject in islice(Contents(summary.path, manifest).rejects(), SHOWN_REJECTS)

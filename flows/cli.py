@@ -1,5 +1,6 @@
 """The `batchmill` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import os
 import shlex
 import shutil
 import signal
@@ -11,13 +12,13 @@ from typing import Annotated, NoReturn
 
 from cyclopts import App, Parameter
 
-from batchmill.errors import BatchmillError, InputError
+from batchmill.errors import BatchmillError, InputError, printable
 from batchmill.pipeline.destination import Destination
 from flows.build_options import BuildOptions
 
 app = App(
     name="batchmill",
-    help="Build tensor caches from recipes, and inspect them.",
+    help="Build tensor caches from recipes, and inspect them. Example: `batchmill init text my-data`",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
@@ -89,7 +90,6 @@ def clean(*, out: Out = "caches", store: Store = None, keep_days: float = 7, dry
         dry_run: Only say what would be removed.
     """
     from batchmill.cleaning.clean import clean
-    from flows.console import printable
 
     print(printable(str(clean(Destination.of(out, store), keep_days, dry_run))))
 
@@ -115,15 +115,40 @@ def init(kind: str, folder: Path | None = None, /) -> None:
 
 
 @app.command
-def show(cache: Path, /, *, digest: Digest = None) -> None:
-    """Describe a cache: its splits, batch keys and lineage. Example: `batchmill show caches/csqa`
+def show(
+    cache: Path,
+    /,
+    *,
+    sample: int | None = None,
+    split: str | None = None,
+    augment: bool = False,
+    digest: Digest = None,
+    json: Json = False,
+) -> None:
+    """Describe a cache, or decode one sample. Example: `batchmill show caches/csqa --sample 17`
 
     Args:
         cache: The cache's folder.
+        sample: Print the sample at this position, from 0, as a model sees it.
+        split: The sample's split; by default the first.
+        augment: Augment the sample, as in epoch 0 with seed 0.
+    """
+    from flows import show_command
+
+    show_command.show(cache, digest, sample, split, augment, json)
+
+
+@app.command
+def report(cache: Path, page: Path | None = None, /, *, digest: Digest = None) -> None:
+    """Write one HTML page of statistics, plots and samples. Example: `batchmill report caches/csqa`
+
+    Args:
+        cache: The cache's folder.
+        page: The file to write; by default the cache's name with .html, in the current folder.
     """
     from flows import cache_commands
 
-    cache_commands.show(cache, digest)
+    cache_commands.report(cache, page, digest)
 
 
 @app.command
@@ -171,9 +196,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, _unwind)
     try:
         succeeded = app(arguments) is not False
+    except BrokenPipeError:  # as after `| head`
+        os._exit(128 + signal.SIGPIPE)
     except (BatchmillError, OSError) as error:
-        from flows.console import printable
-
         sys.exit(printable(f"error: {error}"))
     sys.exit(0 if succeeded else 1)
 

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from batchmill.errors import printable
 from batchmill.pipeline.build import Summary
 from flows.outcomes import Failure, Outcome
 from flows.watching import Watcher
@@ -24,11 +25,6 @@ def plain_console(stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = PIPED_WIDTH
     return console
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a file's content cannot steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:

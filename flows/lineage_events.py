@@ -94,7 +94,7 @@ def _run_event(event: _Event) -> Any:
         inputs = [InputDataset("file", file.path, facets=version(file.digest)) for file in manifest.lineage.inputs]
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
             rowCount=sum(split.samples for split in manifest.splits.values()),
-            size=sum(file.size for file in manifest.stored()),
+            size=manifest.size,
         )
         written: dict[str, Any] = {"outputStatistics": statistics}
         outputs = [OutputDataset("file", str(event.path), facets=version(manifest.digest), outputFacets=written)]

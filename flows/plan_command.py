@@ -4,11 +4,11 @@ import sys
 from dataclasses import asdict
 
 from batchmill.discovery import find_recipes
-from batchmill.errors import BatchmillError
+from batchmill.errors import BatchmillError, printable
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.forecast import Forecast, StageForecast, forecast
 from batchmill.recipe import cache_name
-from flows.console import print_as_json, print_table, printable
+from flows.console import print_as_json, print_table
 
 
 def run_plan(recipes: list[str], destination: Destination, as_json: bool) -> bool:

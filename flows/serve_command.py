@@ -15,12 +15,11 @@ from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
 from batchmill.discovery import find_recipes
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError, printable, quoted
 from batchmill.pipeline.build import check_device_name
 from batchmill.recipe import read_toml
 from flows.build_all import build_all
 from flows.build_options import BuildOptions
-from flows.console import printable
 from flows.maintain import maintain
 from flows.server import any_server
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from batchmill.registry import kind_names
 from tests.graph_qa import subject as graph_qa
 from tests.image_text import subject as image_text
+from tests.outside import subject as audio
 from tests.region_text import subject as region_text
 from tests.text import subject as text
 from tests.visual_dialog import subject as visual_dialog
@@ -20,6 +22,7 @@ class Subject:
     untouched_by_edit: tuple[str, ...]  # steps
     sample_of: Callable  # (batch, index) -> that sample's values, whatever else is in the batch
     inexact: tuple[str, ...] = ()  # augmented keys that differ by device, within a tolerance that the kind tests
+    sharded_step: str = "tokenize"  # it has several shards, of which an edit redoes one or two
 
 
 # By kind, with a word after it where a kind has several.
@@ -66,3 +69,14 @@ SUBJECTS = {
         ("image",),
     ),
 }
+if "audio" in kind_names():  # tests/outside installs it
+    SUBJECTS["audio"] = Subject(
+        audio.write,
+        audio.edit,
+        audio.insert,
+        audio.spoil,
+        "[augment]\nmax_gain = 0.9\n",
+        (),
+        audio.sample_of,
+        sharded_step="features",
+    )

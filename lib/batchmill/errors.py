@@ -48,3 +48,8 @@ def bullets(lines: Sequence[str], total: int | None = None, most: int = LISTED) 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a file's content cannot steer a terminal or spoil a page."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -90,8 +90,8 @@ class Freeze(Settings):
 class Recipe(Settings):
     """A kind adds its own keys and `splits`, and narrows `augment`."""
 
-    kind: str
-    name: Name = Field(description="The cache's folder name.")
+    kind: str = Field(description="The kind of dataset.")
+    name: Name = Field(description="The cache's folder name; by default the recipe's stem, or its folder's name.")
     max_bad_rows: Share = Field(0.0, description="The share of a split that may be left out.")
     augment: Settings = Settings()
     freeze: Freeze | None = Field(None, description="Also write finished, shuffled, augmented batches.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
@@ -18,9 +19,12 @@ if TYPE_CHECKING:
     from batchmill.loading.request import Batch, Request
     from batchmill.pipeline.stage import Plan
     from batchmill.recipe import Recipe
+    from batchmill.report.measures import Measures
+    from batchmill.report.samples import Shown
     from batchmill.sources.inputs import Inputs
 
 ENTRY_POINT_GROUP = "batchmill.kinds"
+EXAMPLES = Path(__file__).parent / "examples"
 BUNDLED = {
     "text": "batchmill.kinds.text.kind:KIND",
     "graph_qa": "batchmill.kinds.graph_qa.kind:KIND",
@@ -48,6 +52,13 @@ class Kind:
     # A CPU's shortcut for many batches of this size at once: a job for each, or None. The request has no `rows`.
     in_bulk: Callable[[Request, int], Iterator[Callable[[], Batch]] | None] | None = None
     export: Callable[[Contents], Exported] | None = None
+    measure: Callable[[Contents, str, Array], Measures] | None = None  # these samples, for a report
+    show: Callable[[Contents, Batch], Shown] | None = None  # a batch of one sample, for people
+
+
+def lazy(package: str | None, target: str) -> Callable[..., Any]:
+    """The function `module:name` of a kind's package. It may need torch, so it is imported at the first call."""
+    return lambda *arguments: pkgutil.resolve_name(f"{package}.{target}")(*arguments)
 
 
 def _entries() -> dict[str, EntryPoint]:

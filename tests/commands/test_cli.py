@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from flows.cli import app
 from tests.graph_qa import data
 from tests.processes import run
 from tests.support import flip_bit
@@ -94,3 +95,30 @@ def test_the_command_line_imports_nothing_heavy_until_it_must():
     modules = set(run([sys.executable, "-c", "import sys, flows.cli; print(*sys.modules)"]).stdout.split())
     assert "cyclopts" in modules
     assert not modules & {"torch", "prefect", "distributed", "numpy"}
+
+
+def test_show_and_verify_speak_json(cli, tmp_path):
+    cli("init text mine")
+    (dataset,) = json.loads(cli("build mine --in-process --json"))["datasets"]
+    shown = json.loads(cli("show caches/mine --json"))
+    assert (shown["digest"], shown["path"], shown["splits"]["val"]["samples"]) == (
+        dataset["digest"],
+        dataset["path"],
+        4,
+    )
+    assert json.loads(cli("verify caches/mine --json")) | {"path": ""} == {
+        "path": "",
+        "sound": True,
+        "bytes": shown["bytes"],
+        "faults": [],
+    }
+    assert "go with --sample" in cli("show caches/mine --augment", 1)
+    flip_bit(next((tmp_path / "caches/mine/parts").iterdir()))
+    assert len(json.loads(cli("verify caches/mine --json", 1))["faults"]) == 1
+
+
+@pytest.mark.parametrize("command", ["", *(name for name in app if not name.startswith("-"))])
+def test_every_help_has_an_example_and_no_colour_when_piped(cli, command):
+    said = " ".join(cli(f"{command} --help").split())
+    assert f"Example: batchmill {command}" in said
+    assert "\x1b" not in said

@@ -11,8 +11,8 @@ from tests.processes import run
 from tests.support import build, built_by_step, epoch, needs_cuda, snapshot
 
 
-def test_the_data_has_several_tokenize_shards(shared):
-    assert max(stage.built for stage in shared.summary.stages if stage.step == "tokenize") >= 4
+def test_the_data_has_several_shards(shared):
+    assert max(stage.built for stage in shared.summary.stages if stage.step == shared.subject.sharded_step) >= 4
 
 
 def test_a_second_run_builds_and_writes_nothing(own):
@@ -39,7 +39,7 @@ def test_an_edit_redoes_one_or_two_shards_and_equals_a_clean_build(own, tmp_path
     own.subject.edit(own.folder)
     again = own.rebuild()
     built = built_by_step(again)
-    assert built["tokenize"] in (1, 2)
+    assert built[own.subject.sharded_step] in (1, 2)
     assert all(stage.built <= 2 for stage in again.stages)
     assert not any(built[step] for step in own.subject.untouched_by_edit)
     assert own.summary.digest != again.digest == build(own.recipe, tmp_path / "clean").digest

@@ -13,9 +13,10 @@ from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.cache.checks import check
 from batchmill.cache.columns import Array, map_file
 from batchmill.cache.manifest import VOCAB_FILE, Manifest, Split, Stored, find_manifest
-from batchmill.cache.origins import Reject, read_rejects
+from batchmill.cache.origins import Reject, read_rejects, trace
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError, InputError, bullets, quoted
+from batchmill.loading.arguments import sample_positions
 from batchmill.recipe import Recipe
 from batchmill.recipe_errors import explain
 from batchmill.registry import Kind, find_kind
@@ -95,6 +96,10 @@ class Contents:
 
     def load_vocab(self) -> dict[str, list[str]] | None:
         return orjson.loads(self.read(VOCAB_FILE)) if VOCAB_FILE in self.manifest.files else None
+
+    def trace(self, split: str, position: int) -> list[dict[str, Any]]:
+        (checked,) = sample_positions([position], split, self.split(split).samples).tolist()
+        return trace(self.data_of, self.split(split).origins, checked)
 
     def rejects(self) -> Iterator[tuple[str, Reject]]:
         """Each with its split's name."""

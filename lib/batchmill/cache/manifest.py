@@ -70,6 +70,11 @@ class Split(Entry):
     batch_keys: dict[str, str]
     origins: list[Located]
     rejects: list[Located]
+    cut: int | None = None  # samples that lost tokens, where the kind counts them
+
+    @property
+    def rejected(self) -> int:
+        return sum(located.part.rows for located in self.rejects)
 
 
 class InputRecord(Entry):
@@ -97,6 +102,10 @@ class Lineage(Entry):
     stages: list[StageRecord]
     libraries: dict[str, str]
 
+    @property
+    def when_and_how(self) -> str:
+        return f"{self.built_at}, " + (f"by Prefect run {self.prefect_run}" if self.prefect_run else "in process")
+
 
 class Manifest(Entry):
     format_version: int
@@ -111,6 +120,10 @@ class Manifest(Entry):
     frozen: list[list[Stored]] = []  # by epoch; `rows` counts a file's batches
     notes: list[str]
     lineage: Lineage
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.stored())
 
     def stored(self) -> list[Stored]:
         """Every file that this version needs, once."""

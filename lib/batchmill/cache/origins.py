@@ -69,6 +69,10 @@ def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[di
     ]
 
 
+def in_words(origin: dict[str, Any]) -> str:
+    return ", ".join([origin["file"], *(f"{unit} {number}" for unit, number in origin.items() if unit != "file")])
+
+
 def source_rows(data_of: DataOf, origins: Sequence[Located]) -> Array | None:
     """Each sample's row in its split's files, from 0; None unless a sample is one row."""
     pieces = []

@@ -83,9 +83,7 @@ class Cache:
 
     def trace(self, split: str, position: int) -> list[dict[str, Any]]:
         """Where a sample came from: dicts of a `file` with a `line` or a `record`, both counted from 1."""
-        entry = self._contents.split(split)
-        (checked,) = sample_positions([position], split, entry.samples).tolist()
-        return origins.trace(self._contents.data_of, entry.origins, checked)
+        return self._contents.trace(split, position)
 
     def source_rows(self, split: str) -> Array:
         """Each sample's row in the split's files, from 0, to match predictions to a table that had bad rows."""

@@ -195,7 +195,7 @@ class Build:
             path=self.folder,
             digest=manifest.digest,
             samples={name: split.samples for name, split in manifest.splits.items()},
-            size=sum(file.size for file in manifest.stored()),
+            size=manifest.size,
             stages=lineage.stages,
             notes=manifest.notes,
             seconds=time.monotonic() - self._started,

@@ -107,6 +107,7 @@ def describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest, 
             batch_keys=dict(split.batch_keys),
             origins=located(split.origins),
             rejects=located(split.rejects),
+            cut=split.cut,
         )
         for name, split in draft.splits.items()
     }

@@ -48,6 +48,7 @@ class SplitDraft:
     batch_keys: Mapping[str, str]  # each key's dtype and shape without augmentation, such as "int64 [B, 5]"
     origins: Sequence[LocatedBlob]
     rejects: Sequence[LocatedBlob]
+    cut: int | None = None  # samples that lost tokens
 
 
 @dataclass(frozen=True)

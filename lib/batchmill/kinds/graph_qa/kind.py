@@ -1,32 +1,15 @@
-"""The registry's entry. Functions that need torch import it when they are called."""
-
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+"""The registry's entry."""
 
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.kinds.graph_qa.stages import plan
-from batchmill.registry import Kind
+from batchmill.registry import EXAMPLES, Kind, lazy
 
-if TYPE_CHECKING:
-    import torch
-
-    from batchmill.cache.contents import Contents
-    from batchmill.loading.request import Batch, Request
-
-
-def _collate(request: Request) -> Batch:
-    from batchmill.kinds.graph_qa.collation import collate
-
-    return collate(request)
-
-
-def _encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
-    from batchmill.kinds.graph_qa.encoding import encode
-
-    return encode(contents, rows, device)
-
-
-KIND = Kind(GraphQARecipe, plan, _collate, Path(__file__).parents[2] / "examples" / "graph_qa", _encode)
+KIND = Kind(
+    GraphQARecipe,
+    plan,
+    lazy(__package__, "collation:collate"),
+    EXAMPLES / "graph_qa",
+    encode=lazy(__package__, "encoding:encode"),
+    measure=lazy(__package__, "inspection:measure"),
+    show=lazy(__package__, "inspection:show"),
+)

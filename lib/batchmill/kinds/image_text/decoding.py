@@ -7,7 +7,7 @@ from batchmill.errors import InputError
 from batchmill.ops.outputs import chosen_ids, named
 
 
-def decode(contents: Contents, output: Any) -> list[str]:
+def decode(contents: Contents, output: Any, _batch: object) -> list[str]:
     info = contents.manifest.info
     if labels := info.get("labels"):
         return named(chosen_ids(output, "[B]", len(labels)), labels)

@@ -1,31 +1,11 @@
-"""The registry's entry. Modules that need torch are imported when they are first used."""
+"""The registry's entry."""
 
-from __future__ import annotations
-
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
+from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
 from batchmill.kinds.image_text.export import export_files
 from batchmill.kinds.image_text.recipe import Augment, ImageTextRecipe, misplaced
 from batchmill.kinds.image_text.stages import plan
-from batchmill.registry import Kind
-
-if TYPE_CHECKING:
-    from batchmill.cache.contents import Contents
-    from batchmill.loading.request import Batch, Request
-
-
-def _collate(request: Request) -> Batch:
-    from batchmill.kinds.image_text.collation import collate
-
-    return collate(request)
-
-
-def _decode(contents: Contents, output: Any, _: Batch | None) -> list[str]:
-    from batchmill.kinds.image_text.decoding import decode
-
-    return decode(contents, output)
+from batchmill.registry import EXAMPLES, Kind, lazy
 
 
 def _check_augment(contents: Contents, _: str, augment: Augment) -> None:
@@ -36,14 +16,15 @@ def _check_augment(contents: Contents, _: str, augment: Augment) -> None:
             raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
 
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "image_text"
 KIND = Kind(
     ImageTextRecipe,
     plan,
-    _collate,
-    EXAMPLE,
-    decode=_decode,
+    lazy(__package__, "collation:collate"),
+    EXAMPLES / "image_text",
+    decode=lazy(__package__, "decoding:decode"),
     padded=True,
     check_augment=_check_augment,
     export=export_files,
+    measure=lazy(__package__, "inspection:measure"),
+    show=lazy(__package__, "inspection:show"),
 )

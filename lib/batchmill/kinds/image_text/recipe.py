@@ -75,7 +75,7 @@ class Augment(Settings):
 
 
 class ImageTextRecipe(Recipe):
-    task: Task
+    task: Task = Field(description="What the model predicts, and how the annotations are read.")
     tokenizer: Annotated[str, AfterValidator(_tokenizer)] | None = Field(None, description="A file, folder or name.")
     input_size: int = Field(224, ge=1, le=MAX_SIDE, description="The side of the square image.")
     max_length: int = Field(64, ge=3, le=4096, description="Tokens, with BOS and EOS.")
@@ -87,7 +87,9 @@ class ImageTextRecipe(Recipe):
     allow_truncated: bool = Field(False, description="Decode files that are cut short, as far as they go.")
     image_store: Literal["pixels", "jpeg"] = Field("pixels", description="Fast, or small.")
     mean: list[Share] = Field([0.5] * 3, min_length=3, max_length=3, description="Of red, green and blue, from 0 to 1.")
-    std: list[Annotated[float, Field(ge=1e-3, le=1)]] = Field([0.5] * 3, min_length=3, max_length=3)
+    std: list[Annotated[float, Field(ge=1e-3, le=1)]] = Field(
+        [0.5] * 3, min_length=3, max_length=3, description="Likewise."
+    )
     exif: bool = Field(False, description="Turn photos upright by their EXIF orientation.")
     max_side: int | None = Field(None, ge=1, lt=2**31, description="Shrink larger photos to this before storing them.")
     splits: dict[Name, Split] = Field(min_length=1)

@@ -1,47 +1,12 @@
-"""The registry's entry. Modules that need torch are imported when they are first used."""
-
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+"""The registry's entry."""
 
 import numpy as np
 
 from batchmill.cache.columns import Array
+from batchmill.cache.contents import Contents
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.stages import plan
-from batchmill.registry import Kind
-
-if TYPE_CHECKING:
-    import torch
-
-    from batchmill.cache.contents import Contents
-    from batchmill.loading.request import Batch, Request
-
-
-def _collate(request: Request) -> Batch:
-    from batchmill.kinds.text.collation import collate
-
-    return collate(request)
-
-
-def _in_bulk(request: Request, size: int) -> Iterator[Callable[[], Batch]] | None:
-    from batchmill.kinds.text.bulk_masking import masked_jobs
-
-    return masked_jobs(request, size)
-
-
-def _encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
-    from batchmill.kinds.text.encoding import encode
-
-    return encode(contents, rows, device)
-
-
-def _decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
-    from batchmill.kinds.text.decoding import decode
-
-    return decode(contents, output, batch)
+from batchmill.registry import EXAMPLES, Kind, lazy
 
 
 def _lengths(contents: Contents, split: str, positions: Array) -> Array | None:
@@ -54,5 +19,16 @@ def _lengths(contents: Contents, split: str, positions: Array) -> Array | None:
     return lengths
 
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "text"
-KIND = Kind(TextRecipe, plan, _collate, EXAMPLE, _encode, _decode, padded=True, lengths=_lengths, in_bulk=_in_bulk)
+KIND = Kind(
+    TextRecipe,
+    plan,
+    lazy(__package__, "collation:collate"),
+    EXAMPLES / "text",
+    encode=lazy(__package__, "encoding:encode"),
+    decode=lazy(__package__, "decoding:decode"),
+    padded=True,
+    lengths=_lengths,
+    in_bulk=lazy(__package__, "bulk_masking:masked_jobs"),
+    measure=lazy(__package__, "inspection:measure"),
+    show=lazy(__package__, "inspection:show"),
+)

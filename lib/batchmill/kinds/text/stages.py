@@ -147,7 +147,7 @@ class _Planner:
         for name, split in self.splits.items():
             samples = sum(part.rows for part in tables[name])
             keys = description.batch_keys(recipe, info, frame, split.index.has_optional(results))
-            drafts[name] = SplitDraft(samples, keys, split.origins(results), split.rejects(results))
             counts = sum((Counter(r.facts) for r in (*results[split.tokenize], *results[split.batch])), Counter[str]())
+            drafts[name] = SplitDraft(samples, keys, split.origins(results), split.rejects(results), counts["cut"])
             said += (f"split `{name}`: {n}" for n in notes.split_notes(recipe, counts, samples, info.get("max_length")))
         return Draft(info, drafts, tables, files, list(dict.fromkeys(said)))

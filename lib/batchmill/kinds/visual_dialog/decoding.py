@@ -9,7 +9,7 @@ from batchmill.errors import InputError
 from batchmill.ops.outputs import as_tensor, named
 
 
-def decode(contents: Contents, output: Any) -> Any:
+def decode(contents: Contents, output: Any, _batch: object = None) -> Any:
     """A text for each row of ids, in lists nested like the leading dimensions. It ends at the first END."""
     ids, words = as_tensor(output), contents.vocab["word"]
     if ids.is_floating_point() and ids.ndim > 1 and ids.shape[-1] == len(words):

@@ -1,0 +1,51 @@
+"""What a kind counts in a block of samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from batchmill.cache.columns import Array, Ragged, run_indices
+from batchmill.cache.contents import Contents
+from batchmill.ops.mixing import GOLDEN_STEP, key_of, mix
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Whole numbers, such as the lengths of texts. What was larger than the limit was cut to it."""
+
+    values: Array
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Measures:
+    inputs: Sequence[Array | Ragged]  # samples that agree in all of these are identical to a model
+    sizes: Mapping[str, Sizes] = field(default_factory=dict)  # by a title, such as "nodes in a graph"
+    labels: Array | None = None  # ids into `label_names`; negative for none
+    label_names: Sequence[str] = ()
+    tokens: Array | None = None  # without padding
+    unknown_id: int | None = None
+
+
+def measure_any(contents: Contents, split: str, positions: Array) -> Measures:
+    """For a kind that measures nothing itself."""
+    rows = contents.table(split).take(positions)
+    sizes = {f"values in {name}": Sizes(column.lengths) for name, column in rows.items() if isinstance(column, Ragged)}
+    names = contents.manifest.info.get("labels") or ()
+    labels = rows.pop("label") if names and "label" in rows else None
+    return Measures([column for column in rows.values() if not isinstance(column, list)], sizes, labels, names)
+
+
+def fingerprints(inputs: Sequence[Array | Ragged], count: int) -> Array:
+    """An int64 for each sample. It does not depend on how narrow the integers are."""
+    total = np.zeros(count, np.int64)
+    for column in inputs:
+        rows = column if isinstance(column, Ragged) else Ragged.from_lengths(column, np.ones(count, np.int64))
+        width = int(np.prod(rows.values.shape[1:]))
+        values, lengths = rows.values.ravel(), rows.lengths * width
+        numbers = values.astype(np.float64).view(np.int64) if values.dtype.kind == "f" else values.astype(np.int64)
+        places = run_indices(np.ones(count, np.int64), lengths)
+        sums = np.append(0, mix(mix(numbers ^ key_of("value")) + places * GOLDEN_STEP).cumsum())
+        total = mix(total + np.diff(sums[rows.offsets * width]))
+    return total

@@ -1,0 +1,79 @@
+"""What the report counts and shows, without a browser."""
+
+import json
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import batchmill
+from batchmill.cache.columns import Ragged
+from batchmill.cache.contents import open_contents
+from batchmill.registry import find_kind
+from batchmill.report.measures import fingerprints
+from batchmill.report.survey import survey
+from tests.text import data
+
+
+def test_fingerprints_follow_values_and_their_order_and_not_their_type():
+    rows = [[1, 2], [2, 1], [1, 2, 0], [], [0], [1, 2]]
+    narrow, wide = (fingerprints([Ragged.from_rows(rows, dtype)], 6).tolist() for dtype in (np.uint8, np.int64))
+    assert narrow == wide
+    assert (len(set(narrow)), narrow[0]) == (5, narrow[5])
+    assert len(set(fingerprints([np.array([1, 2]), np.array([2, 1])], 2).tolist())) == 2
+
+
+def test_small_blocks_and_piles_count_the_same_in_little_memory(tmp_path, monkeypatch):
+    rng = random.Random(0)
+    texts = {
+        split: [f"a {rng.randrange(300)} {rng.randrange(300)}" for _ in range(30_000)] for split in ("train", "dev")
+    }
+    files = {f"{split}.tsv": data.tsv(("text", "label"), *((text, 0) for text in own)) for split, own in texts.items()}
+    contents = open_contents(data.build(tmp_path, files, tokenizer="space").path, None)
+
+    def surveyed():
+        tracemalloc.start()
+        try:
+            return survey(contents), tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    survey(contents)  # the imports
+    (tallies, (overlap,)), usual_peak = surveyed()
+    monkeypatch.setattr("batchmill.report.survey.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("batchmill.report.overlap.PILE_SAMPLES", 2_000)
+    again, peak = surveyed()
+    assert again == (tallies, [overlap])
+    assert peak < usual_peak / 10
+    known = set(texts["train"])
+    assert overlap.count == sum(text in known for text in texts["dev"])
+    assert texts["train"][overlap.example[0]] == texts["dev"][overlap.example[1]]
+
+
+@pytest.mark.parametrize(
+    ("files", "keys", "fields"),
+    [
+        ([("text", "label"), ("a b", 0.5)], {"task": "regression"}, {"text": "<start> a b <eos>", "label": "0.5"}),
+        ([("text", "label"), ("a b", "X O")], {"task": "tagging"}, {"text": "{a -> X} {b -> O}"}),
+        (
+            [("text", "label"), ("a goat", "X O")],
+            {"task": "tagging", "tokenizer": data.TINY_BERT},
+            {"text": "[CLS] {a -> X} {goat -> O} [SEP]"},
+        ),
+        ([("text",), ("goat",)], {"task": "lm", "tokenizer": data.TINY_BERT}, {"text": "[CLS] {[MASK] -> goat} [SEP]"}),
+    ],
+)
+def test_show_decodes_a_sample(cli, tmp_path, files, keys, fields):
+    data.build(tmp_path, files, **keys)
+    assert json.loads(cli("show out/data --sample 0 --json"))["fields"] == fields
+    assert cli("show out/data --sample 0").endswith("train.tsv, line 2\n")
+    assert cli("report out/data") == "Wrote data.html\n"
+
+
+def test_a_report_replaces_only_a_report(cli, tmp_path):
+    batchmill.build(find_kind("text").example, tmp_path)
+    assert cli("report text") == cli("report text")
+    (tmp_path / "text.html").write_text("mine")
+    assert "is no report" in cli("report text", 1)
+    assert (tmp_path / "text.html").read_text() == "mine"
