@@ -1,18 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench install
+.PHONY: run test lint wheel bench install
 
 run: install
 	$(BIN)/python -m flows.build_all
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+wheel: install
+	scripts/check_install.sh
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -15,13 +15,13 @@ def load_tokenizer(folder: Path) -> Any:
     return AutoTokenizer.from_pretrained(folder / "tokenizer")
 
 
-def write_tweets(folder: Path, rows: int, task: str) -> None:
+def write_tweets(folder: Path, rows: int, task: str, reader: str = TOKENIZER) -> None:
     """Every side reads the tokenizer from the folder, so that none waits for the Hub."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
     folder.mkdir(exist_ok=True)
-    tokenizer.save_pretrained(folder / "tokenizer")
+    AutoTokenizer.from_pretrained(reader).save_pretrained(folder / "tokenizer")
     ids = tokenizer.get_vocab()
     # BERT's whole words are numbered by their frequency.
     words = np.array(sorted((w for w in ids if w.isascii() and w.isalpha() and len(w) > 1), key=ids.get), object)

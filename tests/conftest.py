@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 
@@ -18,6 +19,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
         patch.setenv("DO_NOT_TRACK", "1")
+        patch.setenv("OMP_NUM_THREADS", "1")  # the data is tiny, and other tests want the other cores
         yield
 
 
@@ -25,7 +27,8 @@ def private_environment(tmp_path_factory):
 def prefect_url(private_environment):
     from flows.server import temporary_server
 
-    with temporary_server() as url:
+    # tests/outside runs tests in a second process, and lends them its server.
+    with nullcontext(lent) if (lent := os.environ.get("TEST_PREFECT_URL")) else temporary_server() as url:
         yield url
 
 

@@ -17,7 +17,7 @@ from benchmarks.text_peers import tokenized_dataset
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BUDGET_SECONDS = 1_000_000, 340
+ROWS, BUDGET_SECONDS = 1_000_000, 300
 Columns = Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]  # flat ids, lengths and labels, some rows at a time
 
 

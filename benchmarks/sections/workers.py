@@ -11,14 +11,15 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BUDGET_SECONDS, LONG_SECONDS = 1_200_000, 280, 60
+ROWS, BUDGET_SECONDS, LONG_SECONDS = 900_000, 240, 60
+SLOWER_TOKENIZER = "FacebookAI/roberta-base"  # with BERT's, a minute would take several times the rows
 
 
 def run(settings: Settings) -> list[Result]:
     from flows.server import temporary_server  # Prefect reads the environment on import
 
     rows, folder, out = settings.sized(ROWS, 1000), settings.folder / "tweets", settings.folder / "out"
-    call_apart(write_tweets, folder, rows, "classification")
+    call_apart(write_tweets, folder, rows, "classification", SLOWER_TOKENIZER)
     digests: dict[str, object] = {}
 
     def build(workers: str, url: str) -> Turn:
@@ -32,7 +33,7 @@ def run(settings: Settings) -> list[Result]:
         sides = {"one worker": partial(build, "1", url), "two workers": partial(build, "2", url)}
         one, two = take_turns(sides, "wall s", settings.turns, settings.budget(BUDGET_SECONDS))
     require_same("caches", digests)
-    work = f"A first build of {rows:,} rows with BERT's tokenizer, start-up included. The caches are equal."
+    work = f"A first build of {rows:,} rows with RoBERTa's tokenizer, start-up included. The caches are equal."
     if min(one.values) < LONG_SECONDS:
         work += " The target is for builds of a minute or more, and this one was shorter: raise --scale."
     return [Result(work, [one, two], [ratio("two workers: speed against one", one, two, Target("at least", 1.6))])]

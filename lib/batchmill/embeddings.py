@@ -159,7 +159,7 @@ def _check_fasttext(path: Path, read: Callable[[int], bytes]) -> None:
 
 def _fasttext(path: Path, wanted: Collection[str] | None) -> Vectors:
     if not importlib.util.find_spec("gensim"):
-        raise InputError(f"{path} is a fastText model. Name its .vec file instead, or run `pip install gensim`.")
+        raise InputError(f"{path} is a fastText model. Name its .vec file instead, or install the extra `fasttext`.")
     from gensim.models.fasttext import load_facebook_vectors
 
     try:

@@ -5,16 +5,13 @@ A tokenizer is keyed by its files and saved once, so that only that one shard im
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 from pydantic import AfterValidator, ValidationInfo
 
-from batchmill.cache.columns import Ragged
 from batchmill.errors import InputError, quoted
 from batchmill.pipeline.store import Output
 from batchmill.recipe import beside_recipe
@@ -123,12 +120,3 @@ def _keep(tokenizer: Any, digest: str, split_special_tokens: bool) -> Any:
     _last_backend.clear()
     _last_backend[digest, split_special_tokens] = tokenizer
     return tokenizer
-
-
-def token_ids(tokenizer: Any, texts: Sequence[str]) -> Ragged:
-    """The ids of each text, without special tokens. Each distinct text is tokenized once."""
-    distinct = list(dict.fromkeys(texts))
-    encodings = tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
-    ids = {text: encoding.ids for text, encoding in zip(distinct, encodings, strict=True)}
-    rows = [ids[text] for text in texts]
-    return Ragged.from_lengths(np.fromiter(chain.from_iterable(rows), np.int64), list(map(len, rows)))

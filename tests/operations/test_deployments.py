@@ -1,12 +1,16 @@
 """Runs that a Prefect server starts: through `batchmill serve`, and on a work pool."""
 
 import json
+import os
 import re
 import shutil
 import signal
+import sqlite3
 import sys
 import urllib.error
 import urllib.request
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -41,9 +45,12 @@ print(json.dumps(ProcessWorker.get_default_base_job_template()))
 
 
 @pytest.fixture
-def home(tmp_path):
-    """A Prefect home of its own, so that schedules stay out of other tests."""
-    return {"PREFECT_HOME": str(tmp_path / "prefect home")}
+def home(tmp_path, prefect_url):
+    """A Prefect home of its own, so that schedules stay out of other tests. Copying a database beats making one."""
+    (folder := tmp_path / "prefect home").mkdir()
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        database.execute("VACUUM INTO ?", [str(folder / "prefect.db")])
+    return {"PREFECT_HOME": str(folder)}
 
 
 def start_run(url, deployment, **parameters):

@@ -6,7 +6,7 @@ import pytest
 
 from batchmill import BatchmillError
 from batchmill.pipeline.store import Store
-from tests.processes import run_flow
+from tests.processes import run_flow, worker_preload
 from tests.support import build
 
 # Dask runs this in each worker. The first shard to finish, on any worker, fails instead; or takes its worker down.
@@ -27,18 +27,21 @@ Store.record = record_but_once
 """
 
 
-@pytest.mark.parametrize(
-    ("workers", "failure"),
-    [(1, "raise OSError(5, 'a passing fault')"), (2, "os.kill(os.getpid(), signal.SIGKILL)")],
-    ids=["one worker, a shard fails once", "two workers, one is killed"],
-)
-def test_workers_and_failures_do_not_change_the_digest(shared, tmp_path, prefect_url, workers, failure):
-    marker, preload = tmp_path / "failed", tmp_path / "sabotage.py"
-    preload.write_text(SABOTAGE.format(marker=str(marker), failure=failure))
+def test_two_workers_of_which_one_is_killed_give_the_same_cache(shared, tmp_path, prefect_url):
+    check_flow(shared, tmp_path, prefect_url, 2, "os.kill(os.getpid(), signal.SIGKILL)")
+
+
+@pytest.mark.parametrize("shared", ["text"], indirect=True)
+def test_a_shard_that_fails_once_is_tried_again(shared, tmp_path, prefect_url):
+    check_flow(shared, tmp_path, prefect_url, 1, "raise OSError(5, 'a passing fault')")
+
+
+def check_flow(shared, tmp_path, prefect_url, workers, failure):
+    marker = tmp_path / "failed"
     (dataset,) = run_flow(
         *(shared.recipe, "--out", tmp_path / "out", "--workers", workers),
         PREFECT_API_URL=prefect_url,
-        DASK_DISTRIBUTED__WORKER__PRELOAD=repr([str(preload)]),
+        **worker_preload(tmp_path, SABOTAGE.format(marker=str(marker), failure=failure)),
     )
     assert marker.exists()
     assert dataset["digest"] == shared.summary.digest

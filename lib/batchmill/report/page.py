@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,17 @@ def render(contents: Contents) -> str:
         sizes=list(_sizes(tallies)),
         labels=_labels(tallies),
         overlaps=overlaps,
-        origin=lambda split, position: "; ".join(map(in_words, contents.trace(split, position)[:LISTED])),
+        origin=partial(_origin, contents),
         samples=list(_samples(contents)),
         rejects=list(islice(contents.rejects(), ROWS)),
         lineage=plots.lineage(lineage_graph(manifest)),
         most_rows=ROWS,
     )
+
+
+def _origin(contents: Contents, split: str, position: int) -> str:
+    origins = contents.trace(split, position)[:LISTED]
+    return "; ".join(in_words(origin | {"file": "/".join(Path(origin["file"]).parts[-2:])}) for origin in origins)
 
 
 def _in_short(value: object) -> object:

@@ -82,7 +82,9 @@ def lineage(nodes: Sequence[Node]) -> str:
             box = {"boxstyle": "round,pad=0.4", "facecolor": COLOURS[node.sort], "edgecolor": "#8894a2"}
             axes.text(*places[number], "\n".join(map(_short, node.lines)), ha="center", va="center", bbox=box, size=8)
             for parent in node.parents:
-                axes.plot(*zip(places[parent], places[number], strict=True), color="#b4bdc7", linewidth=0.8)
+                bend = 0.25 * (depths[number] - depths[parent] > 1)  # so as not to run through the boxes between
+                line = {"arrowstyle": "-", "color": "#9aa5b1", "connectionstyle": f"arc3,rad={bend}"}
+                axes.annotate("", places[number], places[parent], arrowprops=line, zorder=1)
         axes.set(xlim=(-width / 2, width / 2), ylim=(0.5 - len(rows), 0.5))
         axes.axis("off")
 

@@ -10,6 +10,7 @@ import numpy as np
 from batchmill import hub_tokenizer
 from batchmill.cache.columns import Array, Columns, Ragged
 from batchmill.errors import InputError
+from batchmill.hub_encoding import token_ids
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
@@ -115,10 +116,10 @@ def tokenize(stems: Columns, choices: Columns, backend: Any, family: str, pad_to
     given, texts = iter(choices["text"]), []
     for count in stems["choice_count"].tolist():
         texts += [*islice(given, count), *[""] * (pad_to - count)]
-    answers = hub_tokenizer.token_ids(backend, texts if plain else [" " + text for text in texts])
+    answers = token_ids(backend, texts if plain else [" " + text for text in texts])
     lengths = Ragged.from_lengths(answers.lengths, np.maximum(stems["choice_count"].astype(np.int64), pad_to))
     return {
-        "context": hub_tokenizer.token_ids(backend, contexts),
+        "context": token_ids(backend, contexts),
         "choices": Ragged(answers.values, answers.offsets[lengths.offsets]),
         "choice_lengths": lengths,
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.errors import InputError
+from batchmill.hub_encoding import token_ids
 from batchmill.piece_tokenizer import PieceTokenizer
 from batchmill.pipeline.stage import Facts, Results, Shard, Stage
 from batchmill.pipeline.store import Blob, Output
@@ -73,5 +74,5 @@ def by_model(out: Output, *, texts: Blob, model: Blob) -> Facts:
 
 def by_hub(out: Output, *, texts: Blob, backend: Blob, splits_special_tokens: bool) -> Facts:
     tokenizer = hub_tokenizer.backend(backend.read_bytes, backend.digest, splits_special_tokens)
-    out.part("tokens", {"tokens": hub_tokenizer.token_ids(tokenizer, texts.view()["text"].to_pylist())})
+    out.part("tokens", {"tokens": token_ids(tokenizer, texts.view()["text"].to_pylist())})
     return {}

@@ -7,6 +7,7 @@ import numpy as np
 from batchmill import hub_tokenizer
 from batchmill.cache.columns import Columns, Ragged
 from batchmill.errors import InputError
+from batchmill.hub_encoding import token_ids
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
@@ -25,7 +26,7 @@ def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
 
 def tokenize_shard(out: Output, *, texts: Blob, tokenizer: Blob) -> Facts:
     backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens=False)
-    out.part("tokens", {"tokens": hub_tokenizer.token_ids(backend, texts.view()["text"].to_pylist())})
+    out.part("tokens", {"tokens": token_ids(backend, texts.view()["text"].to_pylist())})
     return {}
 
 

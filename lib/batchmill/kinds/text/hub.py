@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from batchmill import hub_tokenizer
-from batchmill.cache.columns import Ragged
 from batchmill.errors import InputError
-from batchmill.kinds.text.samples import Text
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
@@ -73,26 +68,3 @@ def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
         traits = Traits.of(tokenizer)
         hub_tokenizer.save(out, tokenizer)
     return asdict(traits)
-
-
-def encodings_of(backend: Any, texts: Sequence[Text], with_positions: bool) -> list[Any]:
-    """Without special tokens. Each distinct text is tokenized once. Words and offsets cost extra time."""
-    encode = backend.encode_batch if with_positions else backend.encode_batch_fast
-    keys = [text if isinstance(text, str) else tuple(text) for text in texts]
-    found: dict[object, Any] = {}
-    for is_split in (False, True):
-        if distinct := list(dict.fromkeys(key for key in keys if isinstance(key, tuple) == is_split)):
-            found |= dict(zip(distinct, encode(distinct, is_split, add_special_tokens=False), strict=True))
-    return [found[key] for key in keys]
-
-
-def ragged(rows: Sequence[Sequence[int]]) -> Ragged:
-    return Ragged.from_lengths(np.fromiter(chain.from_iterable(rows), np.int64), list(map(len, rows)))
-
-
-def word_numbers(encodings: Sequence[Any]) -> Ragged:
-    """For each piece, the word that it starts, or -1 if it continues one."""
-    words = ragged([encoding.word_ids for encoding in encodings])
-    starts = np.diff(words.values, prepend=-1) != 0
-    starts[words.offsets[:-1][words.lengths > 0]] = True
-    return Ragged(np.where(starts, words.values, -1), words.offsets)

@@ -8,8 +8,8 @@ import orjson
 
 from batchmill.errors import InputError
 from batchmill.files import digest_bytes
+from batchmill.hub_encoding import Text
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.kinds.text.samples import Text
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import Inputs

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, counted, quoted
+from batchmill.hub_encoding import Text
 from batchmill.kinds.text.cleaning import Cleaning
 from batchmill.kinds.text.recipe import PASSAGE, Task, TextRecipe
 from batchmill.tabular.cells import Cell
@@ -15,8 +16,6 @@ from batchmill.tabular.cells import Cell
 NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 _OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
-
-Text = str | list[str]  # a list is split into words already
 
 
 class Sample(NamedTuple):

@@ -13,9 +13,10 @@ from batchmill import hub_tokenizer
 from batchmill.cache.columns import Ragged, strings
 from batchmill.cache.origins import reject_columns
 from batchmill.errors import BadRow
+from batchmill.hub_encoding import Text, encodings_of, ids_and_words, ragged, token_ids
 from batchmill.kinds.text import hub, lexicon
 from batchmill.kinds.text.frames import HubFrame
-from batchmill.kinds.text.samples import Roles, Sample, Text, sample_of
+from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
@@ -113,15 +114,18 @@ def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -
     for index, column in enumerate(roles.inputs):
         texts: list[Text] = [sample.texts[index] for sample in samples]
         has_words = use.needs_words and index == 0
-        encodings = hub.encodings_of(backend, texts, has_words or index == roles.passage)
-        pieces = tokenized.columns[f"piece {index}"] = hub.ragged([encoding.ids for encoding in encodings])
-        if has_words:
-            tokenized.columns["word_number"] = hub.word_numbers(encodings)
+        if index == roles.passage:
+            encodings = encodings_of(backend, texts, with_positions=True)
+            pieces = ragged([encoding.ids for encoding in encodings])
+            faults |= _add_passages(tokenized, samples, roles, [encoding.offsets for encoding in encodings])
+        elif has_words:
+            pieces, tokenized.columns["word_number"] = ids_and_words(backend, texts)
+        else:
+            pieces = token_ids(backend, texts)
+        tokenized.columns[f"piece {index}"] = pieces
         if has_words and roles.task == "tagging":
             tokenized.columns["word_count"] = np.fromiter(map(len, texts), np.int64)
-        if index == roles.passage:
-            faults |= _add_passages(tokenized, samples, roles, [encoding.offsets for encoding in encodings])
-        elif use.longest_question is not None:
+        if index != roles.passage and use.longest_question is not None:
             for sample in np.flatnonzero(pieces.lengths > use.longest_question).tolist():
                 faults[sample] = f"`{column}` has {pieces.lengths[sample]} tokens, which leave the passage no room"
     return tokenized, faults
@@ -140,7 +144,7 @@ def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
 def _add_passages(
     tokenized: Tokenized, samples: Sequence[Sample], roles: Roles, spans: Sequence[Sequence[tuple[int, int]]]
 ) -> Faults:
-    begins, ends = (hub.ragged([[span[side] for span in row] for row in spans]) for side in (0, 1))
+    begins, ends = (ragged([[span[side] for span in row] for row in spans]) for side in (0, 1))
     passages = strings([str(sample.texts[roles.passage or 0]) for sample in samples])
     tokenized.columns.update(passage=passages, begins=begins, ends=ends)
     if not roles.targets:
