@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 from cyclopts import App, Parameter
 
 from batchmill.errors import BatchmillError, InputError, printable
-from batchmill.pipeline.destination import Destination
+from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from flows.build_options import BuildOptions
 
 app = App(
@@ -82,7 +82,7 @@ def serve(
 
 
 @app.command
-def clean(*, out: Out = "caches", store: Store = None, keep_days: float = 7, dry_run: bool = False) -> None:
+def clean(*, out: Out = "caches", store: Store = None, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> None:
     """Remove old versions, and what no cache uses. Example: `batchmill clean --keep-days 30 --dry-run`
 
     Args:

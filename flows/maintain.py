@@ -11,9 +11,9 @@ from pydantic import Field
 from rich import filesize
 
 from batchmill.cache.checks import verify
-from batchmill.cleaning.clean import KEEP_DAYS, caches_in, clean
+from batchmill.cleaning.clean import caches_in, clean
 from batchmill.errors import CacheError
-from batchmill.pipeline.destination import Destination
+from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from flows.parameters import Out, StartFolder, StoreFolder, start_folder
 from flows.run_log import literally
 

@@ -133,5 +133,6 @@ class _Shards:
         return BatchmillError(
             f"a worker died {'once' if count == 1 else f'{count} times'} under one shard of `{self._stage.name}`"
             f"{aftermath}. The shard works on:{bullets(self._build.places_behind(job.key))}\n"
-            "It may need more memory than a worker has: use fewer or larger workers, or check that input."
+            + "The workers may have been stopped from outside, as by a time limit; if so, build again. " * (count == 1)
+            + "The shard may need more memory than a worker has: use fewer or larger workers, or check that input."
         )

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 import torch
 
+import batchmill
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.in_process import build_in_process
 
@@ -13,6 +14,22 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 def build(recipe, out, device="cpu", store=None):
     """Like `batchmill.build`, but gives the summary."""
     return build_in_process(recipe, Destination.of(out, store), device)
+
+
+def builders(write):
+    """A kind's `build` and `refusal`, from the function that writes its files. Builds in one root share a store."""
+
+    def build_written(root, *arguments, **keys):
+        return batchmill.build(write(root / "data", *arguments, **keys), root / "out", device="cpu")
+
+    def refusal(root, *arguments, **keys):
+        before = snapshot(root / "out" / "data")
+        with pytest.raises(batchmill.InputError) as error:
+            build_written(root, *arguments, **keys)
+        assert snapshot(root / "out" / "data") == before
+        return str(error.value).replace(f"{root}/data/", "")
+
+    return build_written, refusal
 
 
 def built_by_step(summary):

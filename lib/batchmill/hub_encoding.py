@@ -1,7 +1,6 @@
 """Texts to ids, by a Hugging Face tokenizer's backend and without special tokens."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,13 +23,9 @@ def encodings_of(backend: Any, texts: Sequence[Text], with_positions: bool) -> l
     return [found[key] for key in keys]
 
 
-def ragged(rows: Sequence[Sequence[int]]) -> Ragged:
-    return Ragged.from_lengths(np.fromiter(chain.from_iterable(rows), np.int64), list(map(len, rows)))
-
-
 def token_ids(backend: Any, texts: Sequence[Text]) -> Ragged:
     units, of_text = _units(backend, texts)
-    ids = ragged([encoding.ids for encoding in encodings_of(backend, units, with_positions=False)])
+    ids = Ragged.of_integers([encoding.ids for encoding in encodings_of(backend, units, with_positions=False)])
     return _put_together(ids, of_text) if of_text else ids
 
 
@@ -38,7 +33,10 @@ def ids_and_words(backend: Any, texts: Sequence[Text]) -> tuple[Ragged, Ragged]:
     """With the ids comes, for each piece, the number of the word that it starts, or -1 if it continues one."""
     units, of_text = _units(backend, texts)
     encodings = encodings_of(backend, units, with_positions=True)
-    ids, words = ragged([one.ids for one in encodings]), ragged([one.word_ids for one in encodings])
+    ids, words = (
+        Ragged.of_integers([one.ids for one in encodings]),
+        Ragged.of_integers([one.word_ids for one in encodings]),
+    )
     starts: Array = np.diff(words.values, prepend=-1) != 0
     starts[words.offsets[:-1][words.lengths > 0]] = True
     if of_text:

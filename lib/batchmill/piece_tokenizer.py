@@ -1,7 +1,6 @@
 """A sentencepiece model with the ids of fairseq and XLM-R, which Transformers 5 no longer gives for such a file."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,9 +33,8 @@ class PieceTokenizer:
     def token_ids(self, texts: Sequence[str]) -> Ragged:
         """Without special tokens."""
         pieces = {text: self._model.encode(text) for text in dict.fromkeys(texts)}
-        rows = [pieces[text] for text in texts]
-        ids = np.fromiter(chain.from_iterable(rows), np.int64)
-        return Ragged.from_lengths(np.where(ids == 0, self.unk_token_id, ids + 1), list(map(len, rows)))
+        ids = Ragged.of_integers([pieces[text] for text in texts])
+        return Ragged(np.where(ids.values == 0, self.unk_token_id, ids.values + 1), ids.offsets)
 
     def encode(self, text: str) -> list[int]:
         return [self.bos_token_id, *self.token_ids([text]).values.tolist(), self.eos_token_id]

@@ -4,12 +4,11 @@ import io
 import json
 
 import numpy as np
-import pytest
 import sentencepiece
 from PIL import Image
 
-import batchmill
 from batchmill.registry import find_kind
+from tests.support import builders
 from tests.text.data import jsonl, notes, tensors, toml, whole
 
 __all__ = ["jsonl", "notes", "tensors", "whole"]
@@ -105,15 +104,7 @@ def write(folder, files, task, splits=("train",), **keys):
     return folder / "recipe.toml"
 
 
-def build(root, files, task, splits=("train",), **keys):
-    """Builds in one root share a store."""
-    return batchmill.build(write(root / "data", files, task, splits, **keys), root / "out", device="cpu")
-
-
-def refusal(root, files, task, splits=("train",), **keys):
-    with pytest.raises(batchmill.InputError) as error:
-        build(root, files, task, splits, **keys)
-    return str(error.value).replace(f"{root}/data/", "")
+build, refusal = builders(write)
 
 
 def of_photos(root, photos, split="train", **keys):

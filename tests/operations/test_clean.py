@@ -11,6 +11,7 @@ import pytest
 import batchmill
 from batchmill.cleaning.clean import clean
 from batchmill.files import seal, unseal
+from batchmill.pipeline.build import start_build
 from batchmill.pipeline.destination import Destination
 from tests.support import build, built_by_step, snapshot
 from tests.text import data
@@ -119,3 +120,10 @@ def test_a_cache_with_a_manifest_that_cannot_be_read_is_left_whole(cli, tmp_path
     before = snapshot(current.parent)
     assert fault in cli("clean --keep-days 0")
     assert snapshot(current.parent) == before
+
+
+def test_a_build_through_a_link_keeps_clean_away_from_the_real_folder(cli, tmp_path):
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/films").symlink_to(version(tmp_path, "first").path)
+    with start_build(tmp_path / "films", Destination.of(tmp_path / "linked", None), "cpu"):
+        assert "which is being built" in cli("clean")

@@ -1,10 +1,13 @@
-"""`plan` foretells a build, and `clean` takes nothing that a build or a reader needs."""
+"""`plan` foretells a build, `clean` takes nothing that a build or a reader needs, and `report` covers it all."""
 
 import pytest
 
+from batchmill.cache.contents import open_contents
 from batchmill.cleaning.clean import clean
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.forecast import forecast
+from batchmill.report.page import render
+from batchmill.report.survey import survey
 from tests.support import built_by_step, epoch, snapshot
 
 
@@ -45,3 +48,10 @@ def test_clean_leaves_an_open_reader_its_version_and_the_next_build_nothing_to_d
     assert own.open(verify=True).digest == digest
     own.path.rename(own.out / "gone")  # not even the files that both versions had are needed
     assert served(late_reader) == expected
+
+
+def test_the_report_counts_every_sample_and_shows_some(shared):
+    contents = open_contents(shared.path, None)
+    (tally,) = survey(contents)[0].values()
+    assert min(counts.total() for counts in tally.sizes.values()) >= shared.summary.samples["train"]
+    assert render(contents).count('<table class="sample">') == 4

@@ -4,9 +4,8 @@ import base64
 import json
 
 import numpy as np
-import pytest
 
-import batchmill
+from tests.support import builders
 from tests.text.data import listed, notes, tensors, toml, tsv, whole
 
 __all__ = ["listed", "notes", "tensors", "whole"]
@@ -114,15 +113,7 @@ def write(folder, files, split=(), **keys):
     return folder / "recipe.toml"
 
 
-def build(root, files, **keys):
-    """Builds in one root share a store."""
-    return batchmill.build(write(root / "data", files, **keys), root / "out", device="cpu")
-
-
-def refusal(root, files, **keys):
-    with pytest.raises(batchmill.InputError) as error:
-        build(root, files, **keys)
-    return str(error.value).replace(f"{root}/data/", "")
+build, refusal = builders(write)
 
 
 def spelled(ids):

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,10 @@ class Ragged:
     def from_rows(cls, rows: Sequence[Any], dtype: Any) -> "Ragged":
         values = np.concatenate([np.empty(0, dtype), *rows], dtype=dtype, casting="unsafe")
         return cls.from_lengths(values, list(map(len, rows)))
+
+    @classmethod
+    def of_integers(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+        return cls.from_lengths(np.fromiter(chain.from_iterable(rows), np.int64), list(map(len, rows)))
 
     @property
     def lengths(self) -> Array:

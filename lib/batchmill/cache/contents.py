@@ -23,7 +23,7 @@ from batchmill.registry import Kind, find_kind
 
 
 class Contents:
-    """Its files are all mapped from the start, so that `clean` cannot take them from under a reader."""
+    """Its tables and files are mapped from the start, so that `clean` cannot take them from under a reader."""
 
     def __init__(self, folder: Path, manifest: Manifest, path_of: Callable[[Stored], Path] | None = None) -> None:
         """`path_of` finds files that are not yet in the folder."""

@@ -19,9 +19,7 @@ class Padded:
     @classmethod
     def masked(cls, windows: Array, lengths: Array) -> "Padded":
         """Zero, in place, what the windows hold of later rows."""
-        width = windows.shape[1]
-        ones_then_zeros = (np.arange(2 * width) < width).astype(windows.dtype)
-        windows *= windows_at(ones_then_zeros, width - lengths, width)
+        windows *= ones_then_zeros(lengths, windows.shape[1], windows.dtype)
         return cls(windows, lengths)
 
     @classmethod
@@ -33,6 +31,11 @@ class Padded:
         firsts = range(0, len(self.lengths), size)
         for first, width in zip(firsts, np.maximum.reduceat(self.lengths, firsts).tolist(), strict=True):
             yield Padded(self.values[first : first + size, :width], self.lengths[first : first + size])
+
+
+def ones_then_zeros(lengths: Array, width: int, dtype: Any) -> Array:
+    """[rows, width], with as many ones as each length."""
+    return windows_at((np.arange(2 * width) < width).astype(dtype), width - lengths, width)
 
 
 def windows_at(values: Array, starts: Array, width: int) -> Array:

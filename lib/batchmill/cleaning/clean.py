@@ -18,7 +18,6 @@ from batchmill.locks import locked
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.store import Store
 
-KEEP_DAYS = 7
 DAY_SECONDS = 86_400
 
 
@@ -59,7 +58,7 @@ def clean(destination: Destination, keep_days: float, dry_run: bool) -> Cleaned:
         return nullcontext() if dry_run and not lock.exists() else locked(lock, when_busy=_refuse)
 
     for folder in caches_in(destination.out):
-        if folder.is_symlink():  # its lock lies beside its real place
+        if folder.is_symlink():  # it is cleaned with the folder that really holds it
             left.append(f"{folder}, which is a link")
             continue
         try:

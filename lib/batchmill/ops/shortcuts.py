@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.padding import windows_at
+from batchmill.cache.padding import ones_then_zeros
 
 
 def numpy_serves(device: torch.device) -> bool:
@@ -33,7 +33,7 @@ def as_long(values: Tensor, width: int | None = None) -> Tensor:
 def before(lengths: Tensor, width: int) -> Tensor:
     """[rows, width]: whether each place lies within its row's length."""
     if numpy_serves(lengths.device):
-        return torch.from_numpy(windows_at(np.arange(2 * width) < width, width - lengths.numpy(), width))
+        return torch.from_numpy(ones_then_zeros(lengths.numpy(), width, bool))
     return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 

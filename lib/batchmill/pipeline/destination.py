@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_STORE = ".store"
+KEEP_DAYS = 7  # how long cleaning leaves a replaced version, or an unused result
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class Destination:
         return cls(folder, (start / Path(store).expanduser()).resolve() if store else folder / DEFAULT_STORE)
 
     def cache_lock(self, name: str) -> Path:
-        """Held alone by whoever builds or cleans that cache."""
-        return self.out / ".locks" / f"{name}.lock"
+        """Held alone by whoever builds or cleans that cache, also through a link."""
+        real = (self.out / name).resolve()
+        return real.parent / ".locks" / f"{real.name}.lock"
 
     @property
     def store_lock(self) -> Path:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from batchmill.cache.checks import fault_of, find_damage
 from batchmill.cache.columns import Columns, serialize, view_part
 from batchmill.cache.manifest import Lineage
@@ -40,6 +42,9 @@ class Blob:
     def read_bytes(self) -> bytes:
         return self.checked_path().read_bytes()
 
+    def json(self) -> Any:
+        return orjson.loads(self.read_bytes())
+
     def read(self) -> dict[str, Any]:
         return table_of([self]).read()
 
@@ -66,6 +71,11 @@ class Receipt:
 
     blobs: Mapping[str, Blob]
     facts: Facts
+
+
+def blobs_named(receipts: Iterable[Receipt], name: str) -> list[Blob]:
+    """Of the shards that wrote one."""
+    return [receipt.blobs[name] for receipt in receipts if name in receipt.blobs]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,12 @@ class Measures:
     label_names: Sequence[str] = ()
     tokens: Array | None = None  # without padding
     unknown_id: int | None = None
+
+
+def unknown_id(tokenizer: Any) -> int | None:
+    """None where it also frames every text, as in CLIP and GPT-2, whose bytes leave nothing unknown."""
+    unknown: int | None = tokenizer.unk_token_id
+    return None if unknown in (tokenizer.bos_token_id, tokenizer.eos_token_id) else unknown
 
 
 def measure_any(contents: Contents, split: str, positions: Array) -> Measures:

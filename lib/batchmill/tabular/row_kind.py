@@ -53,6 +53,7 @@ class Rows:
     info: Mapping[str, Any]
     file: str | None = None  # one of `columns`; its names start at the table's folder
     version: int = 1  # raise it when `convert` would give another result
+    libraries: Sequence[str] = ()  # packages whose version shapes that result
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def plan_rows(recipe: TableRecipe, inputs: Inputs, rows: Rows) -> Plan:
         notes = dict.fromkeys(note for index in indexes.values() for note in index.notes())
         return Draft(rows.info, splits, tables, notes=list(notes))
 
-    converting = Stage(FEATURES, "features", shards, list(index_stages), rows.version, check=check)
+    converting = Stage(FEATURES, "features", shards, list(index_stages), rows.version, rows.libraries, check=check)
     return Plan([*index_stages.values(), converting], draft)
 
 

@@ -9,7 +9,7 @@ from batchmill.cache.contents import Contents
 from batchmill.errors import counted
 from batchmill.kinds.graph_qa.tokens import REAL
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes
+from batchmill.report.measures import Measures, Sizes, unknown_id
 from batchmill.report.samples import Shown, masked_text
 
 
@@ -24,7 +24,7 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
     }
     text = Ragged.from_lengths(rows["input_ids"][real], real.sum((1, 2)))
     names = [f"choice {number}" for number in range(real.shape[1])]
-    return Measures([text], sizes, rows["labels"], names, text.values, contents.tokenizer.unk_token_id)
+    return Measures([text], sizes, rows["labels"], names, text.values, unknown_id(contents.tokenizer))
 
 
 def show(contents: Contents, batch: Batch) -> Shown:

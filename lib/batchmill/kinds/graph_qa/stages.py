@@ -18,6 +18,7 @@ from batchmill.kinds.graph_qa.statements import index_statements
 from batchmill.kinds.graph_qa.tokens import Layout, save_tokenizer, tokenize_shard
 from batchmill.pipeline.rejects import check_bad_rows
 from batchmill.pipeline.stage import Draft, Facts, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage
+from batchmill.pipeline.store import blobs_named
 from batchmill.sources.inputs import Inputs, Span
 from batchmill.sources.lines import listed_names
 
@@ -43,7 +44,7 @@ def plan(recipe: GraphQARecipe, inputs: Inputs) -> Plan:
         return Draft(
             info=info(recipe, rules, tokenizer.facts, selected),
             splits={split.name: split.draft(results) for split in splits},
-            tables={split.name: [receipt.blobs["samples"] for receipt in results[split.batch]] for split in splits},
+            tables={split.name: blobs_named(results[split.batch], "samples") for split in splits},
             files=hub_tokenizer.saved_files(tokenizer.blobs),
             notes=list(notes(recipe, tokenizer.facts, selected)),
         )

@@ -1,6 +1,7 @@
 """What a report says and shows of an image_text cache."""
 
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from batchmill.cache.contents import Contents
 from batchmill.kinds.image_text.samples import IMAGE_KEYS
 from batchmill.kinds.image_text.tables import IMAGE_TABLE
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes
+from batchmill.report.measures import Measures, Sizes, unknown_id
 from batchmill.report.samples import Picture, Shown, masked_text
 
 
@@ -21,7 +22,7 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
     if "tokens" in rows:
         tokens = rows["tokens"][np.arange(info["max_length"]) < rows["length"][:, None]]
         inputs.append(Ragged.from_lengths(tokens, rows["length"]))
-        sizes["tokens in a text"], unknown = Sizes(rows["length"], info["max_length"]), contents.tokenizer.unk_token_id
+        sizes["tokens in a text"], unknown = Sizes(rows["length"], info["max_length"]), unknown_id(contents.tokenizer)
     sizes["pixels on an image's short side"] = Sizes(sides.min(1))
     labels = rows["labels"].values if "labels" in rows else rows.get("label")
     return Measures(inputs, sizes, labels, info.get("labels", ()), tokens, unknown)
@@ -48,7 +49,12 @@ def show(contents: Contents, batch: Batch) -> Shown:
 def _decoded(contents: Contents, ids: list[int]) -> str:
     """A sentencepiece model has no text for these."""
     names = {contents.manifest.info[f"{name}_token_id"]: f"<{name}>" for name in ("bos", "eos", "mask")}
-    return names[ids[0]] if len(ids) == 1 and ids[0] in names else str(contents.tokenizer.decode(ids))
+    names = {contents.tokenizer.unk_token_id: "<unk>"} | names
+    runs = groupby(ids, names.__contains__)
+    return " ".join(
+        " ".join(map(names.__getitem__, run)) if is_named else contents.tokenizer.decode(list(run))
+        for is_named, run in runs
+    )
 
 
 def _picture(normalised: Array, info: Any) -> Picture:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import orjson
 
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.cache.origins import FOLDER
@@ -19,7 +18,7 @@ from batchmill.kinds.image_text.samples import Portion
 from batchmill.kinds.image_text.tokenizing import TOKENIZER
 from batchmill.pipeline.rejects import check_bad_rows
 from batchmill.pipeline.stage import Draft, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage
-from batchmill.pipeline.store import Blob, Receipt
+from batchmill.pipeline.store import Blob, Receipt, blobs_named
 from batchmill.sources.inputs import Inputs
 
 TOKENIZE, FEATURES, BATCH = "tokenize", "features", "batch"
@@ -108,7 +107,7 @@ class _Stages:
             for name, blob in one.blobs.items()
         }
         info = _info(self._recipe, results, files.get(VOCAB_FILE))
-        parts = {tables.IMAGE_TABLE: [receipt.blobs["images"] for receipt in results[FEATURES]]}
+        parts = {tables.IMAGE_TABLE: blobs_named(results[FEATURES], "images")}
         for portion, receipt in zip(self._portions, results[BATCH], strict=True):
             if receipt.facts["parts"]:
                 parts[tables.INDEX_PREFIX + portion.name] = _parts(receipt, "index")
@@ -150,5 +149,5 @@ def _info(recipe: ImageTextRecipe, results: Results, vocab: Blob | None) -> dict
     if recipe.tokenizer:
         info |= {"max_length": recipe.max_length} | {key: results[TOKENIZER][0].facts[key] for key in tokenizing.IDS}
     if vocab:
-        (info["labels"],) = orjson.loads(vocab.read_bytes()).values()
+        (info["labels"],) = vocab.json().values()
     return info | ({"labels": nlvr2.LABELS} if recipe.task == "nlvr2" else {})

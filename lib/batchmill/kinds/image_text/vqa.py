@@ -95,8 +95,8 @@ def _files_by_id(names: Sequence[str]) -> dict[int, list[str]]:
 
 def label_questions(out: Output, *, split: str, joined: Blob, vocab: Blob, normalise: bool, held_out: int) -> Facts:
     """`val` gives two portions: the questions of its first images, and the others."""
-    labels = {answer: n for n, answer in enumerate(orjson.loads(vocab.read_bytes())["answer"])}
-    content, normal = orjson.loads(joined.read_bytes()), functools.cache(normalised)
+    labels = {answer: n for n, answer in enumerate(vocab.json()["answer"])}
+    content, normal = joined.json(), functools.cache(normalised)
     first, others, images, dropped = Samples(rejects=content["rejects"]), Samples(), dict[str, int](), 0
     for name, number, question, image, asked, answers in content["rows"]:
         targets = {}

@@ -6,7 +6,7 @@ from batchmill.cache.columns import Array
 from batchmill.cache.contents import Contents
 from batchmill.kinds.region_text.tables import FEATURE_TABLE, LABEL_TABLE, links_table
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes
+from batchmill.report.measures import Measures, Sizes, unknown_id
 from batchmill.report.samples import Shown, masked_text
 
 
@@ -21,7 +21,7 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
         "boxes in a picture": Sizes(boxes, info["max_img_seq_length"]),
     }
     tokens = np.concatenate([a.values, b.values], dtype=np.int64)
-    return Measures([a, b, links["features"]], sizes, tokens=tokens, unknown_id=contents.tokenizer.unk_token_id)
+    return Measures([a, b, links["features"]], sizes, tokens=tokens, unknown_id=unknown_id(contents.tokenizer))
 
 
 def show(contents: Contents, batch: Batch) -> Shown:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from batchmill.cache.columns import Array, Columns, Ragged
-from batchmill.kinds.region_text.selection import ANSWER, LABEL, PICTURE, Found, Lookup, Piece
+from batchmill.kinds.region_text.selection import ANSWER, LABEL, PICTURE, CorpusShard, Found, Lookup
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
 
 PART_SAMPLES = 1 << 19
 
 
-def link_shard(out: Output, *, pieces: Sequence[Piece], files: Sequence[Found], label_tokens: Sequence[Blob]) -> Facts:
+def link_shard(
+    out: Output, *, pieces: Sequence[CorpusShard], files: Sequence[Found], label_tokens: Sequence[Blob]
+) -> Facts:
     lookup, items, lines = Lookup(files), [], []
     for number, piece in enumerate(pieces):
         keep, kept_items, rejects = lookup.sift(piece)

@@ -27,7 +27,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Piece:
+class CorpusShard:
     """One shard of a corpus."""
 
     ids: Blob
@@ -55,13 +55,13 @@ class Lookup:
     def file_of(self, items: Array) -> Array:
         return self._first_items.searchsorted(items, side="right") - 1
 
-    def sift(self, piece: Piece) -> tuple[Array, Array, Columns]:
+    def sift(self, piece: CorpusShard) -> tuple[Array, Array, Columns]:
         """Whether each row is kept, the kept rows' items, and the rejects."""
         items = piece.items.view()["items"].astype(np.int32)
         keep = ~(self._is_bad[self.row_of[items]] & (items >= 0)).any(1)
         return keep, items[keep], reject_columns(list(self._rejects(piece, items, np.flatnonzero(~keep))))
 
-    def _rejects(self, piece: Piece, items: Array, bad: Array) -> Iterator[tuple[int, int, str, str]]:
+    def _rejects(self, piece: CorpusShard, items: Array, bad: Array) -> Iterator[tuple[int, int, str, str]]:
         ids = table_of([piece.ids]).take(bad)
         for index, own in enumerate(items[bad]):
             rows = self.row_of[own]
@@ -82,7 +82,7 @@ def named(role: Role, key: str) -> str:
     return f"{NOUNS[role]} {key if key.isascii() and key.isdigit() and len(key) < 60 else quoted(key)}"
 
 
-def select(out: Output, *, pieces: Sequence[Piece], files: Sequence[Found]) -> Facts:
+def select(out: Output, *, pieces: Sequence[CorpusShard], files: Sequence[Found]) -> Facts:
     """Runs before any features are decoded, so that missing ones are reported in minutes, not hours."""
     lookup, kept = Lookup(files), 0
     for number, piece in enumerate(pieces):

@@ -11,9 +11,10 @@ from batchmill.kinds.region_text.finding import find_rows
 from batchmill.kinds.region_text.labels import label_shard
 from batchmill.kinds.region_text.needed_files import KeyedFile, needed_files
 from batchmill.kinds.region_text.recipe import RegionTextRecipe
-from batchmill.kinds.region_text.selection import Found, Piece, label_sizes
+from batchmill.kinds.region_text.selection import CorpusShard, Found, label_sizes
 from batchmill.kinds.region_text.wanted import list_wanted
 from batchmill.pipeline.stage import Results, Shard, Stage
+from batchmill.pipeline.store import blobs_named
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.keyed_rows import excerpts, list_rows
 
@@ -48,11 +49,13 @@ class SharedStages:
 
         return Stage(FEATURES, "features", self._feature_shards, [*first, ROWS, SIZES], expected_bytes=expected)
 
-    def pieces(self, results: Results, split: str) -> list[Piece]:
+    def pieces(self, results: Results, split: str) -> list[CorpusShard]:
         before = list(self._corpora.values())[: list(self._corpora).index(split)]
         first, items = sum(len(corpus.spans) for corpus in before), results[IDS][0].blobs
         shards = self._corpora[split].shards(results)
-        return [Piece(shard.blobs["ids"], items[f"items {first + number}"]) for number, shard in enumerate(shards)]
+        return [
+            CorpusShard(shard.blobs["ids"], items[f"items {first + number}"]) for number, shard in enumerate(shards)
+        ]
 
     def found(self, results: Results, decoded: Sequence[str]) -> list[Found]:
         """With the faults that these stages met."""
@@ -95,7 +98,7 @@ class SharedStages:
 
     def _size_shards(self, results: Results) -> Iterator[Shard]:
         if any(receipt.facts.get("layout") == "scene graph" for receipt in results[ROWS]):
-            blobs, sizes = results[IDS][0].blobs, [receipt.blobs["sizes"] for receipt in results[LABELS]]
+            blobs, sizes = results[IDS][0].blobs, blobs_named(results[LABELS], "sizes")
             items = [blobs[f"items {number}"] for number in range(len(blobs) - len(self.files))]
             yield partial(label_sizes, items=items, files=self.found(results, []), sizes=sizes)
 

@@ -14,7 +14,7 @@ from batchmill.kinds.region_text.selection import select
 from batchmill.kinds.region_text.shared_stages import FEATURES, IDS, LABELS, ROWS, SharedStages
 from batchmill.pipeline.rejects import check_bad_rows
 from batchmill.pipeline.stage import Draft, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage, Step
-from batchmill.pipeline.store import Blob, Receipt
+from batchmill.pipeline.store import Blob, blobs_named
 from batchmill.sources.inputs import Inputs
 
 TOKENIZER, TOKENIZE_LABELS, BATCH_LABELS = "tokenizer", "tokenize labels", "batch labels"
@@ -30,7 +30,7 @@ def plan(recipe: RegionTextRecipe, inputs: Inputs) -> Plan:
 
     def batch_labels(results: Results) -> Iterator[Shard]:
         for sizes, tokens in zip(
-            _blobs(results[LABELS], "sizes"), _blobs(results[TOKENIZE_LABELS], "tokens"), strict=True
+            blobs_named(results[LABELS], "sizes"), blobs_named(results[TOKENIZE_LABELS], "tokens"), strict=True
         ):
             yield partial(texts.batch_labels, sizes=sizes, tokens=tokens, most_tokens=recipe.max_length - 2)
 
@@ -87,11 +87,13 @@ class _SplitStages:
     def _link_shards(self, results: Results) -> list[Shard]:
         pieces, files = self._shared.pieces(results, self.name), self._shared.found(results, [LABELS, FEATURES])
         return [
-            partial(link_shard, pieces=pieces, files=files, label_tokens=_blobs(results[TOKENIZE_LABELS], "tokens"))
+            partial(
+                link_shard, pieces=pieces, files=files, label_tokens=blobs_named(results[TOKENIZE_LABELS], "tokens")
+            )
         ]
 
     def _batch_shards(self, results: Results) -> Iterator[Shard]:
-        shards = _blobs(self.corpus.shards(results), "ids"), _blobs(results[self.tokenize.name], "tokens")
+        shards = blobs_named(self.corpus.shards(results), "ids"), blobs_named(results[self.tokenize.name], "tokens")
         for number, (ids, tokens) in enumerate(zip(*shards, strict=True)):
             keep = results[self.links.name][0].blobs[f"keep {number}"]
             yield partial(
@@ -101,7 +103,7 @@ class _SplitStages:
     def tables(self, results: Results) -> dict[str, list[Blob]]:
         (links,) = results[self.links.name]
         return {
-            self.name: [blob for blob in _blobs(results[self.batch.name], "rows") if blob.rows],
+            self.name: [blob for blob in blobs_named(results[self.batch.name], "rows") if blob.rows],
             tables.links_table(self.name): [links.blobs[f"links {n}"] for n in range(len(links.facts["parts"]))],
             tables.questions_table(self.name): [links.blobs["questions"]],
         }
@@ -118,18 +120,14 @@ class _SplitStages:
         )
 
 
-def _blobs(receipts: Sequence[Receipt], name: str) -> list[Blob]:
-    return [receipt.blobs[name] for receipt in receipts]
-
-
 def _draft(recipe: RegionTextRecipe, shared: SharedStages, splits: Sequence[_SplitStages], results: Results) -> Draft:
     (tokenizer,), counts = results[TOKENIZER], {split.name: results[split.links.name][0].facts for split in splits}
     settings = ("max_length", "max_img_seq_length", "img_feature_dim", "feature_dtype", "use_b")
     info = tokenizer.facts | {name: getattr(recipe, name) for name in settings}
     info |= {f"num_{key}": {name: own[key] for name, own in counts.items()} for key in ("pictures", "questions")}
     parts = {name: blobs for split in splits for name, blobs in split.tables(results).items()}
-    parts[tables.FEATURE_TABLE] = _blobs(results[FEATURES], "boxes")
-    parts[tables.LABEL_TABLE] = _blobs(results[BATCH_LABELS], "rows")
+    parts[tables.FEATURE_TABLE] = blobs_named(results[FEATURES], "boxes")
+    parts[tables.LABEL_TABLE] = blobs_named(results[BATCH_LABELS], "rows")
     said = [note for split in splits for note in split.corpus.notes(results)]
     said += notes.file_notes(shared.files, results[ROWS])
     for name, own in counts.items():

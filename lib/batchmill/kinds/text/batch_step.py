@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import orjson
 
 from batchmill.cache.columns import Ragged
 from batchmill.kinds.text import tokenized
@@ -17,7 +16,7 @@ from batchmill.pipeline.store import Blob, Output
 
 
 @dataclass(frozen=True)
-class Piece:
+class SampleRun:
     """Some samples of a tokenize shard."""
 
     samples: Mapping[str, Blob]
@@ -26,7 +25,7 @@ class Piece:
     stop: int
 
 
-def batch_shard(out: Output, *, pieces: Sequence[Piece], framing: Framing, vocab: Blob | None) -> Facts:
+def batch_shard(out: Output, *, pieces: Sequence[SampleRun], framing: Framing, vocab: Blob | None) -> Facts:
     # Imported here, as planning a build must not load torch.
     from batchmill.kinds.text.framing import UnknownLabel, frame
     from batchmill.kinds.text.packing import pack
@@ -36,7 +35,7 @@ def batch_shard(out: Output, *, pieces: Sequence[Piece], framing: Framing, vocab
     origins: dict[str, Any] = {"source": np.arange(len(pieces)).repeat([piece.stop - piece.start for piece in pieces])}
     for name, column in (("number", "line"), ("row", "row")):
         origins[name] = np.concatenate([piece.places.view()[column][piece.start : piece.stop] for piece in pieces])
-    vocabularies = orjson.loads(vocab.read_bytes()) if vocab else {}
+    vocabularies = vocab.json() if vocab else {}
     try:
         rows, counts = frame(samples, framing, vocabularies, find_device(out.device))
     except UnknownLabel as unknown:  # reported by the stage, which knows the files

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from batchmill.cache.columns import Array
-from batchmill.cache.padding import Padded, in_batches, windows_at
+from batchmill.cache.padding import Padded, in_batches, ones_then_zeros
 from batchmill.kinds.text.collation import gives_types, masking_of
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.masking import IGNORED, choose_in_runs, hidden_at
@@ -50,7 +50,7 @@ def _batch(
     pad: int, has_types: bool, ids: Padded, rows: Array, places: Array, originals: Array, hidden: Array
 ) -> Batch:
     inputs, width = ids.values.astype(np.int64), ids.values.shape[1]
-    real = windows_at((np.arange(2 * width) < width).astype(np.int64), width - ids.lengths, width)
+    real = ones_then_zeros(ids.lengths, width, np.int64)
     if pad:
         inputs += (1 - real) * pad
     labels, chosen = np.full(inputs.shape, IGNORED), rows * width + places

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from batchmill.errors import InputError
 from batchmill.kinds.text.counting import LABELS
-from batchmill.kinds.text.hub import Piece, Traits
+from batchmill.kinds.text.hub import Slot, Traits
 from batchmill.kinds.text.recipe import PASSAGE, Masking, TextRecipe
 from batchmill.kinds.text.values import MAX_LENGTH
 
@@ -52,7 +52,7 @@ def _for_input(lengths: int | Mapping[str, int] | None, name: str) -> int | None
 class HubFrame:
     """How one recipe frames this tokenizer's ids."""
 
-    template: Sequence[Piece]
+    template: Sequence[Slot]
     max_length: int | None
     fixed: bool
     cut_left: bool

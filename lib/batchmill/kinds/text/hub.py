@@ -12,14 +12,14 @@ from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
 
-Piece = Sequence[Any]  # of a row: an input's number or None, a special token's id or None, and the token type
+Slot = Sequence[Any]  # of a row: an input's number or None, a special token's id or None, and the token type
 
 
 @dataclass(frozen=True)
 class Traits:
     """Learned once, when the tokenizer is saved."""
 
-    templates: Sequence[Sequence[Piece]]  # for one input, and for a pair
+    templates: Sequence[Sequence[Slot]]  # for one input, and for a pair
     gives_types: bool
     pad_id: int | None
     pad_type_id: int
@@ -49,9 +49,9 @@ class Traits:
         )
 
 
-def _template(tokenizer: Any, texts: Sequence[str]) -> list[Piece]:
+def _template(tokenizer: Any, texts: Sequence[str]) -> list[Slot]:
     encoded = tokenizer(*texts, return_token_type_ids=True)
-    template: list[Piece] = []
+    template: list[Slot] = []
     tokens = zip(encoded.sequence_ids(), encoded["input_ids"], encoded["token_type_ids"], strict=True)
     for number, token_id, type_id in tokens:
         if number is None:

@@ -2,29 +2,39 @@
 
 from typing import Any
 
+import numpy as np
+
 from batchmill.cache.columns import Array, Ragged
 from batchmill.cache.contents import Contents
 from batchmill.kinds.text.counting import PAD, UNK
 from batchmill.kinds.text.description import target_keys
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes
+from batchmill.report.measures import Measures, Sizes, unknown_id
 from batchmill.report.samples import Piece, Shown, masked_text, numbers
 
 
 def measure(contents: Contents, split: str, positions: Array) -> Measures:
     info, rows = contents.manifest.info, contents.table(split).take(positions)
-    labels = rows.get("labels 0")
-    if isinstance(labels, Ragged):
-        labels = labels.values
+    columns = [column for name, column in rows.items() if name.startswith("labels ")]
+    flat = [column.values if isinstance(column, Ragged) else column for column in columns]
+    labels = np.concatenate(flat, dtype=np.int64) if flat else None
     if "ids" in rows:
         inputs = {"a sample": rows["ids"]}
-        tokens, unknown = rows["ids"].values, contents.tokenizer.unk_token_id
+        tokens, unknown = rows["ids"].values, unknown_id(contents.tokenizer)
     else:
-        inputs = {name: rows[f"word {index}"] for index, name in enumerate(info["inputs"])}
+        inputs = {name: _without_pads(rows[f"word {index}"]) for index, name in enumerate(info["inputs"])}
+        if labels is not None and info["task"] == "tagging":
+            labels = labels[np.tile(rows["word 0"].values != PAD, len(flat))]
         values = Ragged.join(list(inputs.values())).values
         tokens, unknown = values[values >= UNK], UNK
     sizes = {f"tokens in {name}": Sizes(column.lengths) for name, column in inputs.items()}
     return Measures(list(inputs.values()), sizes, labels, info["labels"] or (), tokens, unknown)
+
+
+def _without_pads(words: Ragged) -> Ragged:
+    """Those of `fixed_length` and `min_length` are stored."""
+    is_word = words.values != PAD
+    return Ragged(words.values[is_word], np.append(0, is_word.cumsum())[words.offsets])
 
 
 def show(contents: Contents, batch: Batch) -> Shown:
@@ -45,7 +55,10 @@ def _tags(info: Any, sample: Batch, count: int) -> list[str | None]:
 
 def _pieces(contents: Contents, sample: Batch) -> Shown:
     info, decode = contents.manifest.info, contents.tokenizer.decode
-    real = sample["attention_mask"].bool() if "attention_mask" in sample else slice(None)
+    if info["pack"]:
+        real = slice(max((sample["labels"] >= 0).nonzero().flatten().tolist(), default=0) + 1)
+    else:
+        real = sample["attention_mask"].bool()
     ids = sample["input_ids"][real].tolist()
     if info["task"] == "tagging":
         tags = _tags(info, {key: value[real] for key, value in sample.items()}, len(ids))

@@ -7,7 +7,7 @@ from batchmill import hub_tokenizer
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import InputError, quoted
 from batchmill.kinds.text import lexicon, tokenized
-from batchmill.kinds.text.batch_step import Piece, batch_shard
+from batchmill.kinds.text.batch_step import SampleRun, batch_shard
 from batchmill.kinds.text.frames import Framing, HubFrame, WordFrame
 from batchmill.kinds.text.hub import Traits
 from batchmill.kinds.text.parts import Slice, cut_parts
@@ -88,7 +88,9 @@ class SplitStages:
         self._parts = cut_parts([shard.blobs["sizes"] for shard in shards], SAMPLE_BYTES + PAD_BYTES * pads)
         for part in self._parts:
             blobs = [(shards[piece.shard].blobs, piece) for piece in part]
-            pieces = [Piece(tokenized.blobs_of(own), own["places"], piece.start, piece.stop) for own, piece in blobs]
+            pieces = [
+                SampleRun(tokenized.blobs_of(own), own["places"], piece.start, piece.stop) for own, piece in blobs
+            ]
             yield partial(batch_shard, pieces=pieces, framing=framing, vocab=vocab)
 
     def _check_labels(self, results: Results) -> None:

@@ -17,6 +17,7 @@ from batchmill.kinds.text.saved_vocab import reuse_shard
 from batchmill.kinds.text.split_stages import TOKENIZER, SplitStages, traits_of
 from batchmill.kinds.text.vectors import embeddings_shard
 from batchmill.pipeline.stage import Draft, Plan, Results, Shard, SplitDraft, Stage
+from batchmill.pipeline.store import blobs_named
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.stages import Needs, table_indexes
@@ -132,7 +133,7 @@ class _Planner:
     def draft(self, results: Results) -> Draft:
         recipe, traits = self.recipe, traits_of(self.recipe, results)
         files, facts = dict(results[TOKENIZER][0].blobs), {}
-        tables = {name: [r.blobs["samples"] for r in results[split.batch]] for name, split in self.splits.items()}
+        tables = {name: blobs_named(results[split.batch], "samples") for name, split in self.splits.items()}
         if self.last_vocab:
             (vocab,) = results[self.last_vocab]
             files[VOCAB_FILE], facts = vocab.blobs[VOCAB_FILE], vocab.facts

@@ -13,7 +13,7 @@ from batchmill import hub_tokenizer
 from batchmill.cache.columns import Ragged, strings
 from batchmill.cache.origins import reject_columns
 from batchmill.errors import BadRow
-from batchmill.hub_encoding import Text, encodings_of, ids_and_words, ragged, token_ids
+from batchmill.hub_encoding import Text, encodings_of, ids_and_words, token_ids
 from batchmill.kinds.text import hub, lexicon
 from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
@@ -116,7 +116,7 @@ def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -
         has_words = use.needs_words and index == 0
         if index == roles.passage:
             encodings = encodings_of(backend, texts, with_positions=True)
-            pieces = ragged([encoding.ids for encoding in encodings])
+            pieces = Ragged.of_integers([encoding.ids for encoding in encodings])
             faults |= _add_passages(tokenized, samples, roles, [encoding.offsets for encoding in encodings])
         elif has_words:
             pieces, tokenized.columns["word_number"] = ids_and_words(backend, texts)
@@ -144,7 +144,7 @@ def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
 def _add_passages(
     tokenized: Tokenized, samples: Sequence[Sample], roles: Roles, spans: Sequence[Sequence[tuple[int, int]]]
 ) -> Faults:
-    begins, ends = (ragged([[span[side] for span in row] for row in spans]) for side in (0, 1))
+    begins, ends = (Ragged.of_integers([[span[side] for span in row] for row in spans]) for side in (0, 1))
     passages = strings([str(sample.texts[roles.passage or 0]) for sample in samples])
     tokenized.columns.update(passage=passages, begins=begins, ends=ends)
     if not roles.targets:

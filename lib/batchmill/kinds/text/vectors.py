@@ -1,7 +1,5 @@
 """The shard that turns pretrained vectors into the word vocabulary's embedding matrix."""
 
-import orjson
-
 from batchmill import embeddings
 from batchmill.errors import InputError
 from batchmill.kinds.text.counting import PAD, SPECIALS, write_vocab
@@ -15,7 +13,7 @@ PART_BYTES = 16 << 20
 
 def embeddings_shard(out: Output, *, vocab: Blob, file: InputFile, compression: str | None, all_words: bool) -> Facts:
     """Writes the vocabularies again, as `all_words` adds to them."""
-    vocabularies = orjson.loads(vocab.read_bytes())
+    vocabularies = vocab.json()
     words = vocabularies["word"]
     with file.open() as raw, unpacked(file.path, raw, compression) as stream:
         vectors = embeddings.read_vectors(file.path, stream, None if all_words else embeddings.with_lowercase(words))

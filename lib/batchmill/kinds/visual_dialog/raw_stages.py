@@ -15,7 +15,7 @@ from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
 from batchmill.kinds.visual_dialog.tokenizing import Tokenized
 from batchmill.kinds.visual_dialog.vocab import VOCAB, Counted, count_words, given_words
 from batchmill.pipeline.stage import Results, Shard, Stage
-from batchmill.pipeline.store import Blob
+from batchmill.pipeline.store import Blob, blobs_named
 from batchmill.sources.inputs import Inputs
 from batchmill.words import splitters
 
@@ -90,7 +90,7 @@ class _Split:
 
     def counted(self, results: Results) -> Counted:
         pools = [self.file.tokenized(results, name) for name in ("questions", "answers")]
-        dialogs = [piece.blobs["dialogs"] for piece in results[self.index.name]]
+        dialogs = blobs_named(results[self.index.name], "dialogs")
         return Counted(pools[0], pools[1], self._captions(results) * self._recipe.count_captions, dialogs)
 
     def _cuts(self, results: Results) -> dict[int, slice]:

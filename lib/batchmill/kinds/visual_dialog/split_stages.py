@@ -15,7 +15,7 @@ from batchmill.kinds.visual_dialog.tables import Side, batch_keys, side_table
 from batchmill.kinds.visual_dialog.vocab import VOCAB
 from batchmill.pipeline.rejects import check_bad_rows
 from batchmill.pipeline.stage import LocatedBlob, Results, Shard, SplitDraft, Stage
-from batchmill.pipeline.store import Blob, Receipt
+from batchmill.pipeline.store import Blob, blobs_named
 from batchmill.sources.inputs import Inputs
 
 
@@ -65,7 +65,7 @@ class SplitStages:
         )
 
     def _image_shards(self, results: Results) -> Iterator[Shard]:
-        dialogs = images.Dialogs(self.name, _blobs(results[self._way.index], "dialogs"), self._firsts(results))
+        dialogs = images.Dialogs(self.name, blobs_named(results[self._way.index], "dialogs"), self._firsts(results))
         yield partial(self._way.find_images(results), dialogs=dialogs, features=self.feature_file)
 
     def _dense_shards(self, results: Results) -> Iterator[Shard]:
@@ -92,7 +92,7 @@ class SplitStages:
             features=self.feature_file,
             not_finite=[row for receipt in results.get(self._features, ()) for row in receipt.facts["not_finite"]],
             dense_rows=results[self._dense][0].blobs["rows"] if self._split.dense else None,
-            tokens=_blobs(results[self._way.tokens], "tokens"),
+            tokens=blobs_named(results[self._way.tokens], "tokens"),
         )
 
     def _pool_blob(self, results: Results) -> Blob | None:
@@ -104,15 +104,17 @@ class SplitStages:
 
     def _row_shards(self, results: Results) -> Iterator[Shard]:
         frame = partial(frame_dialogs, pool=self._pool_blob(results), words=results[VOCAB][0].facts["words"])
-        blobs = _blobs(results[self._way.index], "dialogs"), _blobs(results[self._way.tokens], "tokens")
+        blobs = blobs_named(results[self._way.index], "dialogs"), blobs_named(results[self._way.tokens], "tokens")
         for number, (dialogs, tokens) in enumerate(zip(*blobs, strict=True)):
             yield partial(frame, dialogs=dialogs, tokens=tokens, keep=results[self._links][0].blobs[f"keep {number}"])
 
     def tables(self, results: Results) -> dict[str, list[Blob]]:
         stages: dict[Side, str] = {"links": self._links, "names": self._links, "options": self._way.index}
         stages |= {"pool": self._pool, "features": self._features, "dense": self._dense}
-        tables = {side_table(side, self.name): _blobs(results.get(stage, ()), side) for side, stage in stages.items()}
-        tables[self.name] = _blobs(results[self._rows], "rows")
+        tables = {
+            side_table(side, self.name): blobs_named(results.get(stage, ()), side) for side, stage in stages.items()
+        }
+        tables[self.name] = blobs_named(results[self._rows], "rows")
         return {name: [blob for blob in blobs if blob.rows] for name, blobs in tables.items() if blobs}
 
     def draft(self, results: Results) -> SplitDraft:
@@ -136,7 +138,3 @@ class SplitStages:
         if self._split.dense and not results[self._dense][0].facts["found"]:
             notes.append(f"{self._split.dense} has no entry for any of its images")
         return [f"split `{self.name}` of {self._split.dialogs}: {note}" for note in notes]
-
-
-def _blobs(receipts: Sequence[Receipt], name: str) -> list[Blob]:
-    return [receipt.blobs[name] for receipt in receipts if name in receipt.blobs]

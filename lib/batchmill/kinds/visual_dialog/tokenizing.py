@@ -34,7 +34,7 @@ def save_punkt(out: Output, *, data: PunktData | None) -> Facts:
 
 
 def tokenize_shard(out: Output, *, texts: Blob, name: str, punkt: Blob) -> Facts:
-    split = splitters.splitter(name, orjson.loads(punkt.read_bytes()))
+    split = splitters.splitter(name, punkt.json())
     tokens = split(texts.view()["text"].to_pylist())
     out.part("ids", {"ids": tokens.ids})
     out.part("spellings", {"spelling": tokens.spellings})
@@ -54,7 +54,7 @@ def joined(parts: Sequence[Tokenized]) -> Tokens:
 
 def _words(vocab: Blob) -> Strings:
     """Without padding, START and END, which no text can spell."""
-    return strings(orjson.loads(vocab.read_bytes())["word"][1:-2])
+    return strings(vocab.json()["word"][1:-2])
 
 
 def _numbered(name: str, parts: Sequence[Tokenized], words: Strings, width: int) -> Columns:
