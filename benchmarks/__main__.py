@@ -5,13 +5,15 @@ import importlib
 import json
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks import report
 from benchmarks.results import Result
 from benchmarks.settings import Settings, set_environment
 
-SECTIONS = ("text", "records", "photos", "build", "workers", "kinds", "cached", "gpu")
+SECTIONS = ("text", "records", "photos", "build", "kinds", "workers", "cached", "gpu")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -19,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the inputs' sizes; targets are for 1")
     parser.add_argument("--turns", type=int, default=3, help="how often each side is timed")
-    parser.add_argument("--unhurried", action="store_true", help="take all turns of long builds, however slow")
+    parser.add_argument("--unhurried", action="store_true", help="take all turns, and one section at a time")
     parser.add_argument("--device", help="for the gpu section; cpu tries its code")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every turn's figures")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios as a PNG")
@@ -33,23 +35,25 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_section(name: str, root: Path, arguments: argparse.Namespace) -> list[Result]:
     start = time.monotonic()
-    print(f"\n== {name}", flush=True)
     with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=root) as folder:
         settings = Settings(Path(folder), arguments.scale, arguments.turns, not arguments.unhurried, arguments.device)
         results = importlib.import_module(f"benchmarks.sections.{name}").run(settings)
-    for result in results:
-        print(*report.result_lines(result), sep="\n")
-    print(f"({time.monotonic() - start:.0f} s)", flush=True)
+    lines = [line for result in results for line in report.result_lines(result)]
+    print("\n".join([f"\n== {name}", *lines, f"({time.monotonic() - start:.0f} s)"]), flush=True)
     return results
 
 
 def main() -> None:
     arguments, versions, results = parse_arguments(), report.machine(), {}
     print(", ".join(f"{name} {version}" for name, version in versions.items()), report.METHOD, sep="\n")
-    with tempfile.TemporaryDirectory(prefix="batchmill-bench-") as root:
+    names = arguments.sections or SECTIONS
+    with tempfile.TemporaryDirectory(prefix="batchmill-bench-") as root, ThreadPoolExecutor(1) as other_core:
         set_environment(Path(root))
-        for name in arguments.sections or SECTIONS:
-            results[name] = run_section(name, Path(root), arguments)
+        run, beside = partial(run_section, root=Path(root), arguments=arguments), None
+        for name in (name for name in SECTIONS if name in names):
+            if name == "build" and "kinds" in names and not arguments.unhurried:
+                beside = other_core.submit(run, "kinds")  # both count CPU seconds on one core, and take minutes
+            results[name] = beside.result() if beside and name == "kinds" else run(name)
             if arguments.json:  # after each section, so that a failure loses no other
                 arguments.json.write_text(json.dumps(report.as_json(results, arguments.scale), indent=1) + "\n")
     if ratios := [ratio for own in results.values() for result in own for ratio in result.ratios]:

@@ -11,7 +11,7 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BUDGET_SECONDS, LONG_SECONDS = 700_000, 240, 60
+ROWS, BUDGET_SECONDS, LONG_SECONDS = 600_000, 240, 60
 SLOWER_TOKENIZER = "FacebookAI/roberta-base"  # with BERT's, a minute would take several times the rows
 
 
