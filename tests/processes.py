@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -78,6 +79,11 @@ class Started:
         return self.log.read_text()
 
 
+def _hear_interrupts():
+    """A shell starts background jobs with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def started(command, folder, **environment):
     """It runs in `folder` and in a process group of its own. Whatever is left of it is killed at the end."""
@@ -85,7 +91,13 @@ def started(command, folder, **environment):
     with (log := folder / f"{mark}.log").open("w") as file:
         environment = os.environ | {"TEST_MARK": mark, "PWD": str(folder)} | environment
         process = subprocess.Popen(
-            list(map(str, command)), cwd=folder, env=environment, stdout=file, stderr=file, start_new_session=True
+            list(map(str, command)),
+            cwd=folder,
+            env=environment,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+            preexec_fn=_hear_interrupts,
         )
     try:
         yield Started(process, log, mark)

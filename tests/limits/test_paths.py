@@ -9,9 +9,8 @@ from operator import getitem
 import pytest
 
 import batchmill
-from batchmill.cache.checks import verify
+from batchmill.cache.checks import audit
 from batchmill.cache.export import write_export
-from batchmill.cache.manifest import find_manifest
 from batchmill.recipe import cache_name
 from tests.engine.test_format import RELEASED, rewrite_manifest
 from tests.limits.capped import refusal, refused_build
@@ -68,17 +67,22 @@ EDITS = {
 @pytest.mark.parametrize(("place", "value", "expected"), EDITS.values(), ids=EDITS)
 def test_an_edited_manifest(text_recipe, tmp_path, place, value, expected):
     built = batchmill.build(recipe := text_recipe(), tmp_path / "out")
-    sound = find_manifest(cache := built.path)
+    sound = ((cache := built.path) / "manifest.json").read_bytes()
     (other := tmp_path / "out/other").write_text("another's file")
     rewrite_manifest(cache, lambda manifest: put(manifest, place, value))
     shutil.copy(cache / "manifest.json", cache / f"versions/00000002-{built.digest}.json")
     before = snapshot(tmp_path)
 
-    for call in [(batchmill.open, cache), (write_export, cache, tmp_path / "export", built.digest, True)]:
+    for call in [
+        (batchmill.open, cache),
+        (audit, cache),
+        (write_export, cache, tmp_path / "export", built.digest, True),
+    ]:
         assert expected in refusal(*call, error=batchmill.CacheError)
-    (fault,) = verify(cache, sound)[1]
-    assert expected in fault
     assert snapshot(tmp_path) == before
+    (copy := shutil.copytree(cache, tmp_path / "copy")).joinpath("manifest.json").write_bytes(sound)
+    (fault,) = audit(copy)[1]  # of the edited version alone
+    assert expected in fault
 
     assert batchmill.build(recipe, tmp_path / "out").digest == batchmill.open(cache, verify=True).digest == built.digest
     assert other.read_text() == "another's file"

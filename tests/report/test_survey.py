@@ -80,15 +80,15 @@ def test_a_report_replaces_only_a_report(cli, tmp_path):
 
 
 def test_stored_padding_is_neither_a_token_nor_a_tag(tmp_path):
-    rows = [("text", "first", "second"), ("a b", "X O", "Y Y"), ("c", "O", "Y")]
+    rows = [("text", "first", "second"), ("a b", "X O", "X X"), ("c", "O", "X")]
     cache = data.build(tmp_path, rows, task="tagging", target=["first", "second"], fixed_length=9)
     tally = survey(open_contents(cache.path, None))[0]["train"]
     assert tally.sizes == {"tokens in text": {1: 1, 2: 1}}
-    assert {tally.label_names[label]: count for label, count in tally.labels.items()} == {"X": 1, "O": 2, "Y": 3}
+    assert {tally.label_names[label]: count for label, count in tally.labels.items()} == {"X": 4, "O": 2}
 
 
 def test_gpt2s_end_of_text_is_no_unknown_token_and_packing_shows_no_padding(cli, tmp_path):
     keys = {"task": "lm", "tokenizer": "openai-community/gpt2", "pack": True, "max_length": 9}
     cache = data.build(tmp_path, [("text",), ("a goat",)], **keys)
     assert survey(open_contents(cache.path, None))[0]["train"].unknown == 0
-    assert json.loads(cli("show out/data --sample 0 --json"))["fields"] == {"text": "a goat<|endoftext|>"}
+    assert json.loads(cli("show out/data --sample 0 --json"))["fields"] == {"text": "a goat"}

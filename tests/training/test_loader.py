@@ -55,7 +55,7 @@ def test_an_abandoned_iteration_cannot_move_the_state(cache):
     [
         ({"digest": "abc"}, r'other data.*batchmill.open\(path, digest="abc"\)'),
         ({"split": "val"}, 'of split "val"'),
-        ({"version": 2}, "random streams of version 2"),
+        ({"version": 99}, "random streams of version 99"),
         ({"cursor": COUNT + 1}, "has 203 samples"),
         ({"epoch": "1"}, "wrong `epoch`"),
         ({"cursor": None}, "lacks `cursor`"),
@@ -135,7 +135,7 @@ def watched(cache):
             raise OSError("a fault in a thread")
         return kind.collate(request)
 
-    own._contents.kind = dataclasses.replace(kind, collate=collate)
+    own._contents.kind = dataclasses.replace(kind, collate=collate, in_bulk=None)
     return own, begun
 
 
