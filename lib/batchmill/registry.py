@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import pkgutil
+import functools
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
@@ -58,7 +59,9 @@ class Kind:
 
 def lazy(package: str | None, target: str) -> Callable[..., Any]:
     """The function `module:name` of a kind's package. It may need torch, so it is imported at the first call."""
-    return lambda *arguments: pkgutil.resolve_name(f"{package}.{target}")(*arguments)
+    module, _, name = target.partition(":")
+    load = functools.cache(lambda: importlib.import_module(f"{package}.{module}"))
+    return lambda *arguments: getattr(load(), name)(*arguments)
 
 
 def _entries() -> dict[str, EntryPoint]:
