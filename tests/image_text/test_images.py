@@ -153,3 +153,49 @@ def test_new_or_changed_photos_decode_only_their_shards(tmp_path, monkeypatch):
             again = build(recipe, tmp_path / "out")
         assert hashed == [name] and built_by_step(again)["features"] in (1, 2)
     assert again.digest == build(recipe, tmp_path / "clean").digest
+
+
+def keyed_png(depth, samples, key):
+    """Two pixels of grey, or of red, green and blue, and a colour that is transparent. Pillow writes few depths."""
+
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    bits = "".join(f"{sample:0{depth}b}" for sample in samples).ljust(8, "0")
+    row = int(bits, 2).to_bytes(len(bits) // 8)
+    header = struct.pack(">IIBBBBB", 2, 1, depth, 2 if len(key) == 3 else 0, 0, 0, 0)
+    chunks = {b"IHDR": header, b"tRNS": struct.pack(f">{len(key)}H", *key), b"IDAT": zlib.compress(b"\0" + row)}
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(name, body) for name, body in (chunks | {b"IEND": b""}).items())
+
+
+def with_transparency(is_used):
+    """Files of every form that can have a transparent pixel. Each has one, or else none."""
+    alpha = Image.new("L", (64, 48), 255)
+    alpha.putpixel((3, 3), 128 if is_used else 255)
+    colour, grey = picture(), picture().convert("L")
+    colour.putalpha(alpha)
+    grey.putalpha(alpha)
+    palette = picture().quantize(16)
+    palette.putpalette(palette.getpalette() + [9, 9, 9])
+    index, key = (0, 1) if is_used else (16, 2)
+    return [
+        *(saved(colour, form) for form in ("PNG", "WEBP", "TIFF")),
+        *(saved(grey, form) for form in ("PNG", "TIFF")),
+        *(saved(palette, form, transparency=index, optimize=False) for form in ("PNG", "GIF")),
+        saved(palette, "PNG", transparency=b"\xff" * index + b"\x80"),
+        *(keyed_png(depth, [1, 0], [key]) for depth in (2, 4, 8)),
+        keyed_png(1, [0, 1 if is_used else 0], [1]),
+        keyed_png(16, [0x1201, 0], [0x1200 + key]),
+        keyed_png(8, [1, 2, 1, 2, 1, 2], [1, 2, key]),
+        keyed_png(16, [0x1234] * 3 + [0] * 3, [0x1234, 0x1234, 0x1234 * key]),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+def test_transparency_is_noted_only_where_a_pixel_has_it(tmp_path):
+    photos = with_transparency(True)
+    for _ in range(2):  # the second build decodes nothing
+        cache = data.of_photos(tmp_path, photos)
+        assert f"stored under them, often black: {len(photos)}, such as" in data.notes(cache)
+    assert (data.levels(data.tensors(cache)["image"]) == [squeezed(opened(photo)) for photo in photos]).all()
+    assert "transparent pixels" not in data.notes(data.of_photos(tmp_path, with_transparency(False)))

@@ -84,6 +84,7 @@ class Catalog:
         findings = {
             "are cut short, and used as far as they go": "cut",
             "have over 8 bits a value, so all above 255 is white": "deep",
+            "have transparent pixels, which show the colour stored under them, often black": "transparent",
         }
         found = {
             said: [first + row for first, facts in _placed(decoded) for row in facts[key]]

@@ -45,15 +45,17 @@ def photo_of(file: InputFile, header: Sequence[int], as_pixels: bool, has_view: 
 def image_shard(out: Output, *, photos: Sequence[Photo], treatment: Treatment) -> Facts:
     """A bad image keeps its place, empty."""
     rows: list[tuple[Array, Array, tuple[int, int]]] = []
-    facts: Facts = {"faults": [], "cut": [], "deep": []}
+    facts: Facts = {"faults": [], "cut": [], "deep": [], "transparent": []}
     for index, photo in enumerate(photos):
         try:
             if photo.file.size > MAX_FILE_BYTES:
                 raise BadRow(f"is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
             decoded = pictures.checked(data := photo.file.read(), treatment.exif, treatment.allow_truncated)
             rows.append(_row(photo, data, decoded, treatment))
-            facts["cut"] += [index] * decoded.is_cut
-            facts["deep"] += [index] * decoded.is_deep
+            findings = {"cut": decoded.is_cut, "deep": decoded.is_deep, "transparent": decoded.is_transparent}
+            for finding, holds in findings.items():
+                if holds:
+                    facts[finding].append(index)
         except BadRow as error:
             rows.append((NOTHING, NOTHING, (0, 0)))
             facts["faults"].append((index, str(error)))

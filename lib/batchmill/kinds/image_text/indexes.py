@@ -5,8 +5,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from batchmill.cache.manifest import VOCAB_FILE, Source
-from batchmill.errors import InputError, counted
-from batchmill.kinds.image_text import answers, classes, vqa
+from batchmill.errors import InputError
+from batchmill.kinds.image_text import answers, classes, oddities, vqa
 from batchmill.kinds.image_text.captions import index_captions
 from batchmill.kinds.image_text.karpathy import index_karpathy, index_nocaps
 from batchmill.kinds.image_text.nlvr2 import index_nlvr2
@@ -61,6 +61,7 @@ def _annotated(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
 
 def _classes(recipe: ImageTextRecipe, _: Inputs) -> Index:
     first = TRAIN if TRAIN in recipe.splits else "val"
+    folders = {name: recipe.images_of(name) for name in recipe.splits}
 
     @cache
     def listing(split: str) -> classes.Listing:
@@ -71,15 +72,10 @@ def _classes(recipe: ImageTextRecipe, _: Inputs) -> Index:
         return partial(classes.index_classes, split=split, images=images)
 
     def notes() -> list[str]:
-        return [
-            f"split `{split}` skips {counted(len(skipped), 'name')} that are hidden or no image of a class, "
-            f"such as {recipe.images_of(split) / skipped[0]}"
-            for split in recipe.splits
-            if (skipped := listing(split).skipped)
-        ]
+        said = [note for name in recipe.splits for note in oddities.skip_notes(name, folders[name], listing(name))]
+        return [*said, *oddities.folder_notes(folders[first], listing(first))]
 
     vocab = Stage(VOCAB, "vocab", lambda _: [partial(classes.save_classes, classes=list(listing(first).images))])
-    folders = {name: recipe.images_of(name) for name in recipe.splits}
     portions = [Portion(name, name, f"index {name}", path, _fixed("image", path)) for name, path in folders.items()]
     return Index([vocab, *(_single("index", "index", shard, name, [VOCAB]) for name in folders)], portions, notes)
 

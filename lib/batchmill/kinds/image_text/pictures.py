@@ -18,6 +18,7 @@ from batchmill.sources.inputs import LFS_POINTER
 
 MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
 JPEG_FORMATS = ("JPEG", "MPO")
+OPAQUE = 255
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -28,6 +29,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# Pillow brings these PNG depths to 8 bits, but not the colour that tRNS names.
+_KEY_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
 _truncation_lock = threading.Lock()
 
 
@@ -36,6 +39,7 @@ class Decoded(NamedTuple):
     is_jpeg: bool
     is_cut: bool
     is_deep: bool  # over 8 bits a value, which Pillow clips
+    is_transparent: bool
 
 
 @functools.cache
@@ -71,7 +75,9 @@ def _decoded(data: bytes, exif: bool, cut_short: bool) -> Decoded:
         with _loading_truncated(cut_short), Image.open(io.BytesIO(data), formats=_formats()) as image:
             if image.height * image.width > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return Decoded(_rgb(image, exif), image.format in JPEG_FORMATS, cut_short, image.mode[0] in "IF")
+            is_transparent = _has_transparent_pixel(image)
+            is_jpeg, is_deep = image.format in JPEG_FORMATS, image.mode[0] in "IF"
+            return Decoded(_rgb(image, exif), is_jpeg, cut_short, is_deep, is_transparent)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise BadRow(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -94,6 +100,18 @@ def _loading_truncated(allowed: bool) -> Iterator[None]:
             yield
         finally:
             ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _has_transparent_pixel(image: ImageFile.ImageFile) -> bool:
+    """Of an image that is not yet loaded. Many files have an alpha channel, or name a colour, and never use it."""
+    scale = _KEY_SCALES.get(str(image.tile[0][3]), 1) if image.format == "PNG" and image.tile else 1
+    image.load()
+    if not image.has_transparency_data:
+        return False
+    if image.mode in ("L", "I;16", "RGB"):
+        key = (np.ravel(image.info["transparency"]) * scale).astype(np.uint16)
+        return bool((np.atleast_3d(np.asarray(image)) == key).all(2).any())
+    return bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < OPAQUE)
 
 
 def _rgb(image: Image.Image, exif: bool) -> Image.Image:

@@ -18,6 +18,7 @@ from batchmill.sources.documents import text
 
 TEXT_PART_BYTES = 256 << 10
 IMAGE_KEYS = ("image", "image2")
+NO_LABEL = -100
 
 
 @dataclass

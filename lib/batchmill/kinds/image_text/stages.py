@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from batchmill.cache.columns import Array
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.cache.origins import FOLDER
 from batchmill.errors import InputError
-from batchmill.kinds.image_text import nlvr2, tables, tokenizing
+from batchmill.kinds.image_text import nlvr2, oddities, tables, tokenizing
 from batchmill.kinds.image_text.batch_step import Frame, batch_shard
 from batchmill.kinds.image_text.catalog import Catalog, expected_bytes
 from batchmill.kinds.image_text.indexes import VOCAB, index_of
@@ -45,7 +46,15 @@ class _Stages:
             libraries = tokenizing.libraries_of(recipe.tokenizer)
             stages.append(Stage(TOKENIZE, "tokenize", self._tokenize_shards, first, libraries=libraries))
         stages.append(
-            Stage(FEATURES, "features", self._image_shards, first, libraries=["pillow"], expected_bytes=expected_bytes)
+            Stage(
+                FEATURES,
+                "features",
+                self._image_shards,
+                first,
+                version=2,
+                libraries=["pillow"],
+                expected_bytes=expected_bytes,
+            )
         )
         return [*stages, Stage(BATCH, "batch", self._batch_shards, [stage.name for stage in stages], check=self._check)]
 
@@ -126,7 +135,12 @@ class _Stages:
             splits[split] = SplitDraft(
                 sum(blob.rows for blob in parts[split]), keys, origins, list(self._rejects(results, split))
             )
-        return Draft(info, splits, parts, files, list(dict.fromkeys(self._notes(results))))
+        notes = list(self._notes(results))
+        noun = "answer" if self._recipe.task == "vqav2" else "class"
+        for split in splits:
+            if splits[split].batch_keys.keys() & {"label", "labels"}:
+                notes += oddities.label_notes(split, _label_ids(parts[split]), info["labels"], noun)
+        return Draft(info, splits, parts, files, list(dict.fromkeys(notes)))
 
     def _notes(self, results: Results) -> Iterator[str]:
         yield from self._index.notes()
@@ -141,6 +155,11 @@ class _Stages:
 
 def _parts(receipt: Receipt, name: str) -> list[Blob]:
     return [receipt.blobs[f"{name} {number}"] for number in range(receipt.facts["parts"])]
+
+
+def _label_ids(parts: Sequence[Blob]) -> Array:
+    views = (part.view() for part in parts)
+    return np.concatenate([rows["label"] if "label" in rows else rows["labels"].values for rows in views])
 
 
 def _info(recipe: ImageTextRecipe, results: Results, vocab: Blob | None) -> dict[str, Any]:
