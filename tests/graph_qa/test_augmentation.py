@@ -11,6 +11,7 @@ import batchmill
 from batchmill.kinds.graph_qa import upstream
 from tests.graph_qa import data
 from tests.graph_qa.data import cache_of, question, whole
+from tests.text.data import notes
 
 SLOTS = 30
 
@@ -92,6 +93,30 @@ def test_masks_cover_whole_words_and_no_special_token(tmp_path, name, span_mask)
     for place in (~special[1:] & ~special[:-1]).nonzero()[:, 0].add(1).tolist():
         continues = tokens[place].startswith("##") if name == data.BERT else tokens[place][0] not in "Ġ▁"
         assert torch.equal(chosen[:, place], chosen[:, place - 1]) == continues
+
+
+@pytest.mark.parametrize("span_mask", [False, True])
+@pytest.mark.parametrize(
+    ("name", "stem"),
+    [(data.BERT, "where[MASK]s do [SEP] [UNK] [PAD] go"), (data.ROBERTA, "where<mask>s do </s> <unk> <pad> go")],
+)
+def test_a_special_token_in_a_text_is_never_chosen_but_the_unknown_one_is(tmp_path, name, stem, span_mask):
+    cache = cache_of(tmp_path, [question(stem=stem)] * 200, tokenizer=name, max_length=24)
+    batch = whole(cache, augment={"mask_prob": 0.4, "span_mask": span_mask})
+    ids, chosen = batch["input_ids"][:, 0], batch["lm_labels"][:, 0] != -100
+    never = set(cache.tokenizer.all_special_ids) - {cache.tokenizer.unk_token_id}
+    assert chosen.any(0).tolist() == [token not in never for token in ids[0].tolist()]
+    assert torch.equal(batch["lm_input_ids"][:, 0][~chosen], ids[~chosen])
+    assert not torch.equal(chosen[:, 1], chosen[:, 3])  # the mask token parts `where` from `s`
+
+
+@pytest.mark.parametrize(("name", "bos"), [(data.TINY_TOKENIZER, "[CLS]"), (data.ROBERTA, "<s>")])
+def test_a_text_that_starts_with_bos_is_noted(tmp_path, name, bos):
+    rows = [question(stem=f"{bos} where"), question(stem=f"where {bos}"), question(stem="")]
+    for _ in range(2):
+        cache = cache_of(tmp_path, rows, tokenizer=name)
+        assert "split `dev`: the start token (BOS) comes twice in 1 sample," in notes(cache)
+    assert whole(cache)["input_ids"][0, 0, :2].tolist() == [cache.tokenizer.cls_token_id] * 2
 
 
 def test_mask_prob_zero_picks_nothing(linked):

@@ -182,6 +182,19 @@ def test_caption_masks(captions, share):
     assert shown[chosen][~kept].min() == 3 or not share
 
 
+def test_of_a_captions_special_tokens_only_the_added_eos_and_the_unknown_one_are_chosen(tmp_path):
+    files = data.karpathy(data.entry("1.jpg", sentences=["<s>a</s><mask> red<pad><unk>", "a red"], cocoid=1))
+    cache = data.build(tmp_path, files, "coco_captioning", tokenizer="FacebookAI/roberta-base", max_length=10)
+    assert "split `train`: the start token (BOS) comes twice in 1 sample," in data.notes(cache)
+    batch = data.tensors(cache, augment={"mask_prob": 1})
+    chosen = batch["language_masked_pos"][0].bool()
+    targets = cache.tokenizer.convert_ids_to_tokens(batch["language_tokens"][0][chosen])
+    assert (targets, chosen.nonzero()[-1].item()) == (["a", "Ġred", "<unk>", "</s>"], 8)
+    assert torch.equal(batch["masked_tokens"][0][~chosen], batch["language_tokens"][0][~chosen])
+    # Half of the 5 tokens that count, and of 4.
+    assert data.tensors(cache, augment={"mask_prob": 0.5})["language_masked_pos"].sum(1).tolist() == [3, 2]
+
+
 def test_the_gpus_code_ignores_autocast_and_leaves_huge_crops_to_the_host(tmp_path, captions, torch_only):
     huge = data.of_photos(tmp_path, [data.photo(size=(1200, 1200))])
     by_host = data.tensors(huge, augment=True)["image"]

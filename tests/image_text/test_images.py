@@ -176,7 +176,7 @@ def with_transparency(is_used):
     colour.putalpha(alpha)
     grey.putalpha(alpha)
     palette = picture().quantize(16)
-    palette.putpalette(palette.getpalette() + [9, 9, 9])
+    palette.putpalette([*palette.getpalette(), 9, 9, 9])
     index, key = (0, 1) if is_used else (16, 2)
     return [
         *(saved(colour, form) for form in ("PNG", "WEBP", "TIFF")),

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from scipy.stats import chisquare
 
 import batchmill
+from batchmill.cache.manifest import find_manifest
 from tests.region_text import data
 
 PICTURE_OF = [0] * 6 + [1, 1, 2, 3, 3, 4]  # by row; the odd rows are questions, and picture 2 has no tags
@@ -150,3 +152,29 @@ def test_mode_2_needs_two_questions(tmp_path, files, questions):
     assert len(data.texts(cache)) == len(data.texts(cache, augment={"texta_false_prob": 0.5})) == 3 + questions
     with pytest.raises(batchmill.InputError, match=f"= 2` needs at least 2 QA rows; the split `train` has {questions}"):
         cache.loader("train", augment=True)
+
+
+def test_a_special_token_in_a_text_is_never_chosen_but_the_unknown_one_is(tmp_path):
+    cache = data.build(
+        tmp_path, data.coco([("[CLS] one [SEP] zebra [PAD]", "[MASK] dog"), ("two [MASK]", "[SEP] bus")])
+    )
+    batch = cache.batch("train", [0, 1], augment={"mask_prob": 1})
+    targets = {data.VOCAB[token] for token in batch["lm_label_ids"].flatten().tolist() if token >= 0}
+    assert "[UNK]" in targets and targets <= {"one", "[UNK]", "dog", "two", "bus"}
+    assert "split `train`: the start token (BOS) comes twice in 1 sample," in data.notes(cache)
+
+
+def frozen_part(cache):
+    return cache.path / find_manifest(cache.path, None).frozen[0][0].path
+
+
+def test_frozen_epochs_follow_the_tokenizers_special_tokens(tmp_path):
+    files, keys = data.coco([("one two", "dog"), ("one", "bus")]), {"augment": {"mask_prob": 1}}
+    keys["freeze"] = {"epochs": 1, "batch_size": 2}
+    config = {"tokenizer_class": "BertTokenizer", "additional_special_tokens": ["one"]}
+    plain = data.build(tmp_path, files, **keys)
+    first = frozen_part(plain)
+    marked = data.build(tmp_path, files | {"tokenizer/tokenizer_config.json": config}, **keys)
+    assert plain.digest == marked.digest
+    targets = [load_file(part)["0/lm_label_ids"] for part in (first, frozen_part(marked))]
+    assert [data.VOCAB.index("one") in own for own in targets] == [True, False]

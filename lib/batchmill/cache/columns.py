@@ -54,6 +54,12 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def starts_with(self, value: int) -> Array:
+        """For each row, whether that is its first value."""
+        found = self.lengths > 0
+        found[found] = self.values[self.offsets[:-1][found]] == value
+        return found
+
     def take(self, rows: Array) -> "Ragged":
         starts = self.offsets[rows]
         lengths = self.offsets[1:][rows] - starts

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 from pydantic import ValidationError
 
@@ -88,6 +89,21 @@ class Contents:
         """The Hugging Face tokenizer as shards use it."""
         read, saved = partial(self.read, hub_tokenizer.BACKEND_FILE), self.manifest.files[hub_tokenizer.BACKEND_FILE]
         return hub_tokenizer.backend(read, saved.digest, self.tokenizer.split_special_tokens)
+
+    @cached_property
+    def special_ids(self) -> Array:
+        """What masking never chooses: the special tokens but the unknown one. A sentencepiece file's stay plain text.
+
+        They are read from the saved files, since a loader should not have to import Transformers.
+        """
+        if hub_tokenizer.BACKEND_FILE not in self.manifest.files:
+            return np.empty(0, np.int64)
+        added = orjson.loads(self.read(hub_tokenizer.BACKEND_FILE))["added_tokens"]
+        config = orjson.loads(self.read(hub_tokenizer.CONFIG_FILE))
+        # In GPT-2 and CLIP, one token is the unknown one and also frames a text.
+        unknown = {config.get("unk_token")} - {config.get("bos_token"), config.get("eos_token")}
+        special = [token["id"] for token in added if token["special"] and token["content"] not in unknown]
+        return np.array(special, np.int64)
 
     @cached_property
     def vocab(self) -> dict[str, list[str]]:

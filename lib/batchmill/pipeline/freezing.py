@@ -34,6 +34,8 @@ def with_frozen_epochs(plan: Plan, recipe: Recipe, store: Store) -> Plan:
         manifest, _ = describe(recipe, plan.draft(results), _NO_LINEAGE)
         saved = store.put([orjson.dumps(manifest.model_dump(mode="json"))], rows=0)
         settings = freeze.model_dump(exclude={"epochs"}) | {"augment": recipe.augment.model_dump(mode="json")}
+        # The digest leaves the tokenizer's files out, and they say which tokens masking passes over.
+        settings["files"] = {name: file.digest for name, file in manifest.files.items()}
         return {"snapshot": Snapshot(manifest.digest, saved), "settings": settings}
 
     def shards(results: Results) -> Iterator[Shard]:

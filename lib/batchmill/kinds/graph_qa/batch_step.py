@@ -27,10 +27,12 @@ def batch_shard(
     device = find_device(out.device)
     chosen = selection.read()
     questions = to_device(chosen, device)
-    text = pack_text(to_device(table_of(tokens).take(chosen["text_row"]), device), choices, layout, max_length)
+    texts = table_of(tokens).take(chosen["text_row"])
+    text = pack_text(to_device(texts, device), choices, layout, max_length)
     flags_of_id = to_device(word_flags.read(), device)["flags"]
     text["token_flags"] = mark_words(text["input_ids"], text["token_flags"], flags_of_id)
     pruned = to_device(table_of(graphs).take(chosen["graph_rows"].values), device)
     packed = pack_graphs(pruned, questions["graph_rows.lengths"], choices, node_slots, forward_types)
     out.part("samples", to_host({"qids": questions["id"], "labels": questions["label"], **text, **packed}))
-    return {"odd_scores": int((~packed["node_scores"].isfinite()).sum())}
+    with_bos = 0 if layout.bos_id is None else texts["context"].starts_with(layout.bos_id).sum()
+    return {"odd_scores": int((~packed["node_scores"].isfinite()).sum()), "with_bos": int(with_bos)}

@@ -11,6 +11,7 @@ from batchmill.kinds.graph_qa.links import drop_links
 from batchmill.kinds.graph_qa.recipe import Augment
 from batchmill.kinds.graph_qa.tokens import IN_WORD, REAL, SEGMENT_BITS, STARTS_WORD, TEXT
 from batchmill.loading.request import Batch, Request
+from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import Words, choose_spans, choose_words, hide
 
@@ -25,7 +26,8 @@ def collate(request: Request) -> Batch:
     draws = request.draws().split(rows["input_ids"].shape[1])
     batch = _text_and_nodes(rows, info)
     if info["tokenizer_family"] != "gpt":
-        batch |= _masked_text(batch["input_ids"], rows["token_flags"], info, request.augment, draws)
+        is_special = torch.isin(batch["input_ids"], send(request.contents.special_ids, request.device))
+        batch |= _masked_text(batch["input_ids"], rows["token_flags"], is_special, info, request.augment, draws)
     link_counts, top_slots = (rows[name].flatten().long() for name in ("link_counts", "top_slots"))
     return batch | drop_links(_edges(rows, info), link_counts, top_slots, request.augment, draws)
 
@@ -57,9 +59,11 @@ def _gpt_text(ids: Tensor, flags: Tensor) -> Batch:
     return {"mc_token_ids": real.sum(2) - 1, "lm_labels": torch.nn.functional.pad(following, (0, 1), value=GPT_IGNORED)}
 
 
-def _masked_text(ids: Tensor, flags: Tensor, info: Rows, augment: Augment, draws: Draws) -> Batch:
-    flags = flags.flatten(0, 1)
-    words = Words.find((flags & IN_WORD).bool(), (flags & STARTS_WORD).bool())
+def _masked_text(ids: Tensor, flags: Tensor, is_special: Tensor, info: Rows, augment: Augment, draws: Draws) -> Batch:
+    """A special token that a text spells is in no word, and ends the one before it."""
+    starts = (flags & STARTS_WORD).bool() | is_special.roll(1, -1)
+    in_word = (flags & IN_WORD).bool() & ~is_special
+    words = Words.find(in_word.flatten(0, 1), (starts & in_word).flatten(0, 1))
     chosen = (choose_spans if augment.span_mask else choose_words)(words, augment.mask_prob, draws)
     inputs, labels = hide(ids.flatten(0, 1), chosen, info["mask_token_id"], info["vocab_size"], draws)
     return {"lm_input_ids": inputs.view_as(ids), "lm_labels": labels.view_as(ids)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchmill.errors import counted, quoted
+from batchmill.errors import counted, double_bos_note, quoted
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe
 from batchmill.pipeline.stage import Facts
@@ -58,6 +58,8 @@ def notes(recipe: GraphQARecipe, tokenizer: Facts, selected: Mapping[str, Facts]
             yield f"split `{name}`: `fact1`, the gold fact, is in the text of {counted(facts['with_fact'], 'question')}"
         if facts["unlabelled"]:
             yield f"split `{name}`: no answerKey, so the label -100, for {counted(facts['unlabelled'], 'question')}"
+        if facts["with_bos"]:
+            yield double_bos_note(name, facts["with_bos"])
         if facts["odd_scores"]:
             yield f"split `{name}`: NaN or infinity stands in {counted(facts['odd_scores'], 'node score')}"
         if recipe.splits[name].drop_ids and not facts["filtered_out"]:

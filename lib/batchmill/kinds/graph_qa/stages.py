@@ -93,12 +93,18 @@ class _SplitStages:
             Stage(
                 self.tokenize, "tokenize", self._tokenize_shards, [TOKENIZER, self.statements], libraries=["tokenizers"]
             ),
-            Stage(self.batch, "batch", self._batch_shards, [TOKENIZER, self.tokenize, self.adjacency, self.select]),
+            Stage(
+                self.batch,
+                "batch",
+                self._batch_shards,
+                [TOKENIZER, self.tokenize, self.adjacency, self.select],
+                version=2,
+            ),
         ]
 
     def facts(self, results: Results) -> Facts:
-        odd_scores = sum(receipt.facts["odd_scores"] for receipt in results[self.batch])
-        return results[self.select][0].facts | {"odd_scores": odd_scores}
+        totals = {key: sum(receipt.facts[key] for receipt in results[self.batch]) for key in ("odd_scores", "with_bos")}
+        return results[self.select][0].facts | totals
 
     def draft(self, results: Results) -> SplitDraft:
         facts = results[self.select][0].facts

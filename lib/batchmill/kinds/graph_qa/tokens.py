@@ -58,6 +58,12 @@ class Layout:
             raise InputError(f"`tokenizer` has no {missing[0]} token. Set `{missing[0]}_token`, and save it again.")
         return cls(family, ids, tokenizer.padding_side == "left", tokenizer.truncation_side == "left")
 
+    @property
+    def bos_id(self) -> int | None:
+        """The token before the first text. XLNet has none."""
+        first_piece, _ = FRAMES[self.family][0]
+        return self.special_ids.get(first_piece)
+
     def room(self, max_length: int) -> int:
         """Tokens left for the two texts."""
         return max_length - (len(FRAMES[self.family]) - 2)

@@ -63,7 +63,8 @@ def batch_shard(
         exported = (*IMAGE_KEYS, "tokens", *TARGETS, "identifier")
         out.part(f"index {number}", {name: rows[name] for name in exported if name in rows})
         out.part(f"origins {number}", _origins(rows, folder_source, has_records))
-    return {"kept": len(kept), "parts": len(starts), "columns": list(columns)}
+    with_bos = columns["tokens"].starts_with(frame.bos)[kept].sum() if frame and tokens else 0
+    return {"kept": len(kept), "parts": len(starts), "columns": list(columns), "with_bos": int(with_bos)}
 
 
 def _taken(column: Any, rows: Array) -> Any:

@@ -38,8 +38,12 @@ def _masked(request: Request, tokens: Tensor, lengths: Tensor, padding: Tensor) 
     if not request.augment:
         return tokens.clone(), torch.zeros_like(tokens)
     info, draws, allowed = request.contents.manifest.info, request.draws(), ~padding
+    # The EOS that ends a row stays allowed: it is how a model learns to stop.
+    is_last = torch.arange(tokens.shape[1], device=tokens.device) == lengths[:, None] - 1
+    allowed &= is_last | ~torch.isin(tokens, send(request.contents.special_ids, request.device))
     allowed[:, 0] = False
-    counts = (lengths.double() * request.augment.mask_prob + 0.5).long().minimum(lengths - 1).clamp(min=1)
+    most = allowed.sum(1)
+    counts = ((most + 1).double() * request.augment.mask_prob + 0.5).long().minimum(most).clamp(min=1)
     chosen = choose_exactly(allowed, counts, draws)
     masked, _ = hide(tokens, chosen, info["mask_token_id"], info["vocab_size"], draws, FIRST_RANDOM_TOKEN)
     return masked, chosen.long()

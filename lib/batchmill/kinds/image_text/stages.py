@@ -9,7 +9,7 @@ import numpy as np
 from batchmill.cache.columns import Array
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.cache.origins import FOLDER
-from batchmill.errors import InputError
+from batchmill.errors import InputError, double_bos_note
 from batchmill.kinds.image_text import nlvr2, oddities, tables, tokenizing
 from batchmill.kinds.image_text.batch_step import Frame, batch_shard
 from batchmill.kinds.image_text.catalog import Catalog, expected_bytes
@@ -56,7 +56,8 @@ class _Stages:
                 expected_bytes=expected_bytes,
             )
         )
-        return [*stages, Stage(BATCH, "batch", self._batch_shards, [stage.name for stage in stages], check=self._check)]
+        needs = [stage.name for stage in stages]
+        return [*stages, Stage(BATCH, "batch", self._batch_shards, needs, version=2, check=self._check)]
 
     def _tokenize_shards(self, results: Results) -> list[Shard]:
         return [tokenizing.tokenize_shard(results, part) for own in self._portions for part in own.texts(results)]
@@ -150,6 +151,9 @@ class _Stages:
                 yield f"the recipe has no `train` to take the {count:,} questions of `val` past `rest_val_images`"
             if self._recipe.task == "captioning" and not portion.texts(results):
                 yield f"split `{portion.split}` has no column `text`, so its batches have only images"
+        for split in self._recipe.splits:
+            if count := sum(receipt.facts["with_bos"] for _, receipt in self._finished(results, split)):
+                yield double_bos_note(split, count)
         yield from self._catalog.notes(results[FEATURES])
 
 

@@ -87,7 +87,8 @@ def _texts(request: Request) -> tuple[Batch, Array]:
     if request.augment:
         draws = request.draws()
         drawn = draws.of("chosen").below(1 << 31, length) < round(request.augment.mask_prob * (1 << 31))
-        chosen = drawn & (in_a | (in_b & pair.masks_b))
+        is_special = torch.isin(ids, send(contents.special_ids, device))
+        chosen = drawn & (in_a | (in_b & pair.masks_b)) & ~is_special
         targets[:, :length] = ids.where(chosen, NO_LABEL)
         ids, _ = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from batchmill import hub_tokenizer
 from batchmill.cache.manifest import Source
-from batchmill.errors import InputError, counted
+from batchmill.errors import InputError, counted, double_bos_note
 from batchmill.kinds.region_text import notes, tables, texts
 from batchmill.kinds.region_text.corpus_stages import CorpusIndex
 from batchmill.kinds.region_text.links import link_shard
@@ -66,8 +66,8 @@ class _SplitStages:
             f"batch links {name}", "batch", self._link_shards, [*found, TOKENIZE_LABELS, FEATURES]
         )
         self.tokenize = _tokenize_stage(f"tokenize corpus {name}", corpus.stage.name)
-        needs = [corpus.stage.name, self.tokenize.name, self.links.name]
-        self.batch = Stage(f"batch corpus {name}", "batch", self._batch_shards, needs)
+        needs = [TOKENIZER, corpus.stage.name, self.tokenize.name, self.links.name]
+        self.batch = Stage(f"batch corpus {name}", "batch", self._batch_shards, needs, version=2)
 
     def _selecting(self, name: str, step: Step, shards: Callable[[Results], list[Shard]], needs: list[str]) -> Stage:
         def check(results: Results) -> None:
@@ -94,11 +94,16 @@ class _SplitStages:
 
     def _batch_shards(self, results: Results) -> Iterator[Shard]:
         shards = blobs_named(self.corpus.shards(results), "ids"), blobs_named(results[self.tokenize.name], "tokens")
+        cls_id = results[TOKENIZER][0].facts["cls_token_id"]
+        cut = partial(texts.batch_corpus, most_tokens=self._recipe.max_length - 2, cls_id=cls_id)
         for number, (ids, tokens) in enumerate(zip(*shards, strict=True)):
             keep = results[self.links.name][0].blobs[f"keep {number}"]
-            yield partial(
-                texts.batch_corpus, ids=ids, tokens=tokens, keep=keep, most_tokens=self._recipe.max_length - 2
-            )
+            yield partial(cut, ids=ids, tokens=tokens, keep=keep)
+
+    def notes(self, results: Results) -> Iterator[str]:
+        yield from self.corpus.notes(results)
+        if count := sum(receipt.facts["with_bos"] for receipt in results[self.batch.name]):
+            yield double_bos_note(self.name, count)
 
     def tables(self, results: Results) -> dict[str, list[Blob]]:
         (links,) = results[self.links.name]
@@ -128,7 +133,7 @@ def _draft(recipe: RegionTextRecipe, shared: SharedStages, splits: Sequence[_Spl
     parts = {name: blobs for split in splits for name, blobs in split.tables(results).items()}
     parts[tables.FEATURE_TABLE] = blobs_named(results[FEATURES], "boxes")
     parts[tables.LABEL_TABLE] = blobs_named(results[BATCH_LABELS], "rows")
-    said = [note for split in splits for note in split.corpus.notes(results)]
+    said = [note for split in splits for note in split.notes(results)]
     said += notes.file_notes(shared.files, results[ROWS])
     for name, own in counts.items():
         if recipe.use_b and own["without_b"]:

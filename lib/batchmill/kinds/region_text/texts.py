@@ -30,11 +30,11 @@ def tokenize_shard(out: Output, *, texts: Blob, tokenizer: Blob) -> Facts:
     return {}
 
 
-def batch_corpus(out: Output, *, ids: Blob, tokens: Blob, keep: Blob, most_tokens: int) -> Facts:
+def batch_corpus(out: Output, *, ids: Blob, tokens: Blob, keep: Blob, most_tokens: int, cls_id: int) -> Facts:
     kept = np.flatnonzero(keep.view()["keep"])
-    cut = _cut(tokens.view()["tokens"].take(kept), most_tokens, out.device)
-    out.part("rows", {"img_id": ids.view()["img_id"].take(kept), **cut})
-    return {}
+    texts = tokens.view()["tokens"].take(kept)
+    out.part("rows", {"img_id": ids.view()["img_id"].take(kept), **_cut(texts, most_tokens, out.device)})
+    return {"with_bos": int(texts.starts_with(cls_id).sum())}
 
 
 def batch_labels(out: Output, *, sizes: Blob, tokens: Blob, most_tokens: int) -> Facts:
