@@ -68,6 +68,7 @@ def _print_description(contents: Contents) -> None:
         ("info", "value"): [(key, f"{json.dumps(v, ensure_ascii=False):.200}") for key, v in manifest.info.items()],
         (f"batch key of {first}", "type"): list(manifest.splits[first].batch_keys.items()),
         ("input", "bytes", "digest"): [(file.path, file.size, file.digest[:12]) for file in lineage.inputs],
+        ("from the Hub", "commit"): list(lineage.hub_commits.items()),
         ("stage", "shards", "seconds"): [(s.name, len(s.shard_keys), f"{s.seconds:.2f}") for s in lineage.stages],
         ("note",): [(note,) for note in manifest.notes],
     }

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -23,7 +24,11 @@ CONFIG_FILE, BACKEND_FILE = "tokenizer/tokenizer_config.json", "tokenizer/tokeni
 FILE_PATTERNS = [
     *("config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab*.json", "vocab*.txt", "merges.txt", "*.model", "*.spm", "*.codes"),
+    *("chat_template.jinja", "additional_chat_templates/*.jinja"),
 ]
+_IN_OTHER_FOLDERS = ["*/*.json", "*/*.txt", "*/*.model", "*/*.spm", "*/*.codes"]  # the client's * matches a slash
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
+_STAND_IN_COMMIT = "0" * 40  # the files' content is keyed, so the commit that they came from must not matter
 
 File = TypeVar("File")
 
@@ -35,7 +40,7 @@ def folder_or_hub_name(name: str, info: ValidationInfo) -> str:
         return name
     if name and (folder := beside_recipe(name, info)).is_dir():
         return str(folder)
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or beside_recipe(name, info).exists():
+    if not _HUB_NAME.fullmatch(name) or beside_recipe(name, info).exists():
         raise ValueError(f"is {quoted(name)}, which is neither a folder nor a name on the Hugging Face Hub")
     return name
 
@@ -43,27 +48,43 @@ def folder_or_hub_name(name: str, info: ValidationInfo) -> str:
 TokenizerName = Annotated[str, AfterValidator(folder_or_hub_name)]
 
 
-def source_files(name: str, inputs: Inputs) -> dict[str, InputFile]:
-    """The tokenizer's files by name, downloaded if need be."""
-    folder = Path(name) if Path(name).is_absolute() else _download(name)
+@dataclass(frozen=True)
+class TokenizerSource:
+    """All that shapes a tokenizer. Transformers repairs some by their name on the Hub, so that name counts too."""
+
+    files: Mapping[str, InputFile]  # by their paths in the tokenizer's folder
+    hub_name: str | None
+
+
+def source_files(name: str, inputs: Inputs) -> TokenizerSource:
+    """From a folder's absolute path, or a Hub name that may end in `@revision`."""
+    hub_name, folder = None, Path(name)
+    if not folder.is_absolute():
+        hub_name, folder = name.partition("@")[0], _download(name)
+        inputs.hub_commits[name] = folder.name
     paths = sorted({path for pattern in FILE_PATTERNS for path in folder.glob(pattern) if path.is_file()})
-    if not paths:
+    if not any(path.parent == folder for path in paths):
         raise InputError(f"`tokenizer`: {folder} holds no tokenizer. Save one there with `save_pretrained`.")
-    return {path.name: inputs.file(path) for path in paths}
+    return TokenizerSource({path.relative_to(folder).as_posix(): inputs.file(path) for path in paths}, hub_name)
 
 
 def _download(name: str) -> Path:
+    """The folder, which is named for the commit."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    repository, _, revision = name.partition("@")
     try:
         with disable_progress_bars():
-            return Path(snapshot_download(name, allow_patterns=FILE_PATTERNS, ignore_patterns="*/*"))
+            folder = snapshot_download(
+                repository, revision=revision or None, allow_patterns=FILE_PATTERNS, ignore_patterns=_IN_OTHER_FOLDERS
+            )
     except (OSError, ValueError) as error:
         raise InputError(
-            f"`tokenizer`: {quoted(name)} is no folder beside the recipe, and the Hugging Face Hub did not give it "
-            f"({str(error).strip().splitlines()[0]}). Check the name and the network, or name a folder."
+            f"`tokenizer`: {quoted(name, 120)} is no folder beside the recipe, and the Hugging Face Hub did not give "
+            f"it ({str(error).strip().splitlines()[0]}). Check the name and the network, or name a folder."
         ) from None
+    return Path(folder)
 
 
 def load_folder(folder: Path) -> Any:
@@ -72,17 +93,35 @@ def load_folder(folder: Path) -> Any:
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
+def _copy(source: TokenizerSource, folder: Path) -> None:
+    for name, file in source.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(file.read())
+
+
+def _load_copy(folder: Path, hub_name: str | None, cache: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    if hub_name is None:
+        return load_folder(folder)
+    return AutoTokenizer.from_pretrained(
+        hub_name, revision=_STAND_IN_COMMIT, cache_dir=cache, local_files_only=True, trust_remote_code=False
+    )
+
+
 @contextmanager
-def loaded(files: Mapping[str, InputFile]) -> Iterator[Any]:
-    """The Transformers tokenizer, made from copies of these files so that it can read nothing unkeyed."""
-    origin = next(iter(files.values())).path.parent
-    with tempfile.TemporaryDirectory() as folder:
-        for name, file in files.items():
-            Path(folder, name).write_bytes(file.read())
+def loaded(source: TokenizerSource) -> Iterator[Any]:
+    """The Transformers tokenizer, made from copies of the files so that it can read nothing unkeyed."""
+    origin = source.hub_name or min(file.path.parent for file in source.files.values())
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if source.hub_name:  # laid out as the Hub's client caches it, so that it loads by its name
+            folder = folder / f"models--{source.hub_name.replace('/', '--')}" / "snapshots" / _STAND_IN_COMMIT
+        _copy(source, folder)
         try:
-            tokenizer = load_folder(Path(folder))
+            tokenizer = _load_copy(folder, source.hub_name, Path(scratch))
         except Exception as error:  # a broken file raises almost anything, `Exception` itself included
-            cause = " ".join(str(error).replace(folder, str(origin)).split())[:300]
+            cause = " ".join(str(error).replace(str(folder), str(origin)).split())[:300]
             raise InputError(f"`tokenizer`: Transformers cannot load {origin}: {cause}") from None
         # Without its vocabulary file, Transformers silently makes a tokenizer to which every word is unknown.
         if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
@@ -95,9 +134,19 @@ def loaded(files: Mapping[str, InputFile]) -> Iterator[Any]:
 def save(out: Output, tokenizer: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        for path in sorted(Path(folder).iterdir()):
-            out.file(f"tokenizer/{path.name}", path.read_bytes())
+        for path in sorted(Path(folder).rglob("*")):
+            if path.is_file():
+                out.file(f"tokenizer/{path.relative_to(folder).as_posix()}", path.read_bytes())
     _keep(tokenizer.backend_tokenizer, out.blobs[BACKEND_FILE].digest, tokenizer.split_special_tokens)
+
+
+def load_saved(files: Mapping[str, bytes]) -> Any:
+    """From what `save` wrote, where that lies in no folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        return load_folder(Path(folder, CONFIG_FILE).parent)
 
 
 def saved_files(files: Mapping[str, File]) -> dict[str, File]:

@@ -5,7 +5,8 @@ import random
 
 import pytest
 import torch
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer, normalizers, pre_tokenizers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.text.data import TINY_BERT, build, jsonl, listed, notes, refusal, tensors, whole
 
@@ -87,7 +88,8 @@ def test_a_words_tag_is_on_its_first_piece(tmp_path, name):
     words = [rng.choices(WORDS[:10], k=rng.randint(1, 6)) for _ in range(30)]
     tags = [rng.choices("ABC", k=len(row)) for row in words]
     cache = build(tmp_path, table(text=words, label=tags), tokenizer=name, task="tagging", max_length=64)
-    batch, expected = tensors(cache), reference(name)(words, is_split_into_words=True, padding=True)
+    given = [[" " + word for word in row] for row in words] if name in (ROBERTA, GPT2) else words
+    batch, expected = tensors(cache), reference(name)(given, is_split_into_words=True, padding=True)
     assert cache.info["labels"] == ["A", "B", "C"]
     assert batch["input_ids"].tolist() == expected["input_ids"]
     for row, labels in enumerate(batch["labels"].tolist()):
@@ -100,10 +102,63 @@ def test_a_words_tag_is_on_its_first_piece(tmp_path, name):
     assert cache.decode(batch["labels"], cache.encode([{"text": row} for row in words])) == tags
 
 
-def test_a_word_without_a_piece_is_reported(tmp_path):
-    cache = build(tmp_path, [("text", "label"), ("a \u200b goat", "A B C")], tokenizer=TINY_BERT, task="tagging")
-    assert whole(cache)["labels"] == [[-100, 0, 2, -100]]
-    assert "no tag, for 1 word" in notes(cache)
+@pytest.fixture(scope="module", params=[ROBERTA, GPT2, T5, "first", "never", "prepend", "replace"])
+def spacing(request, tmp_path_factory):
+    """Tokenizers that keep spaces, with SentencePiece set up as Llama 2 and Gemma have had it."""
+    if "/" in request.param:
+        return request.param
+    backend = Tokenizer.from_str(reference(T5).backend_tokenizer.to_str())
+    backend.normalizer = backend.pre_tokenizer = None
+    if request.param in ("first", "never"):
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=request.param, split=False)
+    else:
+        prepend = [normalizers.Prepend("▁")] if request.param == "prepend" else []
+        backend.normalizer = normalizers.Sequence([*prepend, normalizers.Replace(" ", "▁")])
+    folder = tmp_path_factory.mktemp("spacing")
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>", pad_token="<pad>").save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("task", ["classification", "regression", "tagging", "lm", "mrc"])
+def test_a_list_of_words_keeps_its_spaces(tmp_path, spacing, task):
+    words = ["the", "river", "floods", "Oslo", ",", "2,000"]
+    row = {"text": words, "label": [1] * 6 if task == "tagging" else 1, "passage": "yes", "start": 0, "end": 3}
+    keys = {"lm": {"objective": "causal"}, "mrc": {"inputs": ["text", "passage"], "target": ["start", "end"]}}
+    cache = build(tmp_path, {"train.jsonl": jsonl(row)}, tokenizer=spacing, task=task, **keys.get(task, {}))
+    (ids,) = whole(cache)["input_ids"]
+    decoded = cache.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    assert decoded.removeprefix(" ").removesuffix("yes").removesuffix(" ") == " ".join(words)
+    assert cache.encode([row])["input_ids"].tolist() == [ids]
+
+
+def test_tagged_words_equal_robertas_own_with_a_prefix_space(tmp_path):
+    rows = [("text", "label"), ("the river floods Oslo", "O O O LOC")]
+    batch = whole(build(tmp_path, rows, tokenizer=ROBERTA, task="tagging"))
+    tokenizer = AutoTokenizer.from_pretrained(ROBERTA, add_prefix_space=True)
+    assert batch["input_ids"] == [tokenizer(rows[1][0].split(), is_split_into_words=True)["input_ids"]]
+    assert batch["labels"] == [[-100, 1, 1, 1, 0, -100]]
+
+
+def test_a_word_without_a_piece_keeps_its_place(tmp_path, name):
+    words, tags = ["\u200b", "a", "", "goat", "\x00"], list("ABCDE")
+    cache = build(tmp_path, table(text=[words], label=[tags]), tokenizer=name, task="tagging")
+    batch = tensors(cache)
+    assert cache.decode(batch["labels"], batch) == [tags]
+    assert cache.decode(batch["labels"], cache.encode([{"text": words}])) == [tags]
+    assert ("the unknown token stands in for 3 words" in notes(cache)) == (name not in (ROBERTA, GPT2, T5))
+
+
+def test_a_special_token_that_framing_adds_again_gets_a_note(tmp_path):
+    files = table(text=["<s>a", "<s>b</s>", "c <s>"], label=[0, 1, 0])
+    said = notes(build(tmp_path, files, tokenizer=ROBERTA))
+    assert "BOS token that the tokenizer adds too, so there are two, in 2 samples" in said
+    assert "end token that the tokenizer adds too, so there are two, in 1 sample;" in said
+
+
+def test_a_text_too_long_to_tokenize_is_a_bad_row(tmp_path):
+    files = table(text=["a" * 1_000_001, ["b" * 1_000_001], "a goat"], label=[0, 1, 0])
+    cache = build(tmp_path, files, tokenizer=TINY_BERT, max_bad_rows=0.7)
+    assert cache.rejects["cause"].str.contains("1,000,001 characters .* past the limit").tolist() == [True, True]
 
 
 def test_mrc_cuts_only_the_passage_and_positions_index_the_ids(tmp_path, name):

@@ -8,9 +8,10 @@ import torch
 import transformers
 
 from tests.support import epoch
-from tests.text.data import TINY_BERT, build, notes, refusal, tensors, whole
+from tests.text.data import TINY_BERT, build, jsonl, notes, refusal, tensors, whole
 
 WORDS = ["trout", "rivers", "eating", "woodpecker", "where", "would", "a", "hungry", "goat", "look", "for", "nuts"]
+GPT2 = "openai-community/gpt2"
 MASKED = {"task": "lm", "tokenizer": TINY_BERT}
 CAUSAL = MASKED | {"objective": "causal"}
 
@@ -91,6 +92,57 @@ def test_a_table_works_too_and_empty_documents_are_counted(tmp_path):
     assert "1 sample cut to 8 tokens" in notes(cache)
 
 
+def test_a_document_is_encoded_as_it_is_written(tmp_path):
+    texts = ["    return x\n", "\ta  ", "[1, 2]"]
+    files = {"train.jsonl": jsonl(*({"text": text} for text in [*texts, " \n"]))}
+    cache = build(tmp_path, files, task="lm", tokenizer=GPT2)
+    assert cache.decode(tensors(cache)["labels"]) == texts
+    lines = build(tmp_path, text_file(texts[1:]), task="lm", tokenizer=GPT2)
+    assert lines.decode(tensors(lines)["labels"]) == texts[1:]
+
+
+def test_eos_ends_each_document_once_and_is_a_target(tmp_path):
+    files, end = text_file(["a", "b c<|endoftext|>", "d e f g h"]), 50256
+    keys = {"task": "lm", "tokenizer": GPT2, "max_length": 4}
+    assert "no end token (EOS) after 2 documents" in notes(build(tmp_path, files, **keys))
+    cache = build(tmp_path, files, **keys, eos=True)
+    a, b, cut = cache.tokenizer(["a", "b c", "d e f g"])["input_ids"]
+    assert cache.info["pad_token_id"] == end
+    assert whole(cache)["labels"] == [[*a, end, -100, -100], [*b, end, -100], cut]
+    assert whole(cache)["attention_mask"][0] == [1, 1, 0, 0]
+    assert cache.encode([{"text": "a"}])["labels"].tolist() == [[*a, end]]
+    assert "EOS" not in notes(cache)
+    packed = build(tmp_path, files, **keys | {"max_length": 12}, eos=True, pack=True)
+    assert (tensors(packed)["labels"] == end).sum() == 3
+
+
+def test_eos_adds_nothing_where_the_tokenizer_ends_a_text_itself(tmp_path):
+    keys = {"task": "lm", "tokenizer": "FacebookAI/roberta-base", "objective": "causal"}
+    plain = build(tmp_path, text_file(["a"]), **keys)
+    assert (build(tmp_path, text_file(["a"]), **keys, eos=True).digest, notes(plain)) == (plain.digest, "")
+    assert "`eos` is for" in refusal(tmp_path, text_file(["a"]), **MASKED, eos=True)
+    assert "`eos` needs an end token" in refusal(tmp_path, text_file(["a"]), **CAUSAL, eos=True)
+
+
+def test_an_encoder_decoder_gets_a_note(tmp_path):
+    transformers.AutoTokenizer.from_pretrained("google-t5/t5-small").save_pretrained(tmp_path / "without model")
+    for name in ("google-t5/t5-small", tmp_path / "without model", "facebook/bart-large-cnn"):
+        assert "teach it only to copy" in notes(build(tmp_path, text_file(["a"]), task="lm", tokenizer=name))
+
+
+@pytest.mark.parametrize("whole_word", [False, True])
+def test_a_special_token_in_the_text_is_never_chosen(tmp_path, whole_word):
+    lines = ["[SEP] a [MASK] goat [CLS] [UNK] [PAD]", "[SEP]", *documents(40, 20)]
+    cache = build(tmp_path, text_file(lines), **MASKED)
+    everything = whole(cache, augment={"mask_prob": 1, "whole_word": whole_word})["labels"]
+    chosen = [cache.tokenizer.decode([label for label in row if label != -100]) for row in everything[:2]]
+    assert chosen == ["a goat [UNK]", ""]
+    assert cache.encode([{"text": "[SEP] [SEP] goat"}])["labels"].tolist()[0][:3] == [-100] * 3
+    without = build(tmp_path, text_file(["a", "a", *lines[2:]]), **MASKED)
+    augment = {"whole_word": whole_word}
+    assert whole(cache, augment=augment)["labels"][2:] == whole(without, augment=augment)["labels"][2:]
+
+
 def documents_of(batch):
     """Each row's documents, as the ids with their places in the row. Padding has no label, so it is left out."""
     for row, (ids, positions, labels) in enumerate(zip(*(batch[key].tolist() for key in batch), strict=True)):
@@ -148,10 +200,11 @@ def test_a_masked_batch_goes_straight_into_a_model(masked):
     assert all(torch.isfinite(model(**cache.batch("train", [at])).loss) for at in range(20))
 
 
+@pytest.mark.parametrize("mark", ["[SEP]", "</s>"])
 @pytest.mark.parametrize("tokenizer", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
-def test_masking_in_bulk_equals_masking_each_batch(tmp_path, monkeypatch, torch_only, tokenizer):
-    """RoBERTa pads with 1, and has no token types."""
-    lines = "".join(f"{'word ' * (number % 23)}[SEP] end{number}\n" for number in range(300))
+def test_masking_in_bulk_equals_masking_each_batch(tmp_path, monkeypatch, torch_only, tokenizer, mark):
+    """RoBERTa pads with 1, and has no token types. Each mark is a special token of one of the two."""
+    lines = "".join(f"{'word ' * (number % 23)}{mark} end{number}\n" for number in range(300)) + mark
     cache = build(tmp_path, {"train.txt": lines}, task="lm", tokenizer=tokenizer, max_length=21)
     augments = [False, True, *({"mask_prob": share} for share in (0.001, 1.0))]
 

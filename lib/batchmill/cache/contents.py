@@ -1,6 +1,5 @@
 """One version of a cache, as the loader and the kinds see it."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -80,10 +79,8 @@ class Contents:
             return None
         if (config := self.folder / files[hub_tokenizer.CONFIG_FILE].path).exists():
             return hub_tokenizer.load_folder(config.parent)
-        with tempfile.TemporaryDirectory() as folder:  # this version was cleaned away while it was open
-            for name in hub_tokenizer.saved_files(files):
-                Path(folder, Path(name).name).write_bytes(self.read(name))
-            return hub_tokenizer.load_folder(Path(folder))
+        # This version was cleaned away while it was open.
+        return hub_tokenizer.load_saved({name: self.read(name) for name in hub_tokenizer.saved_files(files)})
 
     def tokenizer_backend(self) -> Any:
         """The Hugging Face tokenizer as shards use it."""

@@ -101,6 +101,7 @@ class Lineage(Entry):
     inputs: list[InputRecord]
     stages: list[StageRecord]
     libraries: dict[str, str]
+    hub_commits: dict[str, str] = {}  # by the name in the recipe
 
     @property
     def when_and_how(self) -> str:

@@ -78,8 +78,13 @@ def _highest_chosen(share: float) -> int:
     return max(round(share * 2**32) - 1, 0) - 2**31
 
 
-def choose_in_runs(first: int, stops: Array, share: float, draws: Draws) -> tuple[Array, Array]:
-    """The rows and places, by row, that `choose_each` takes if each row allows the places from `first` to its stop."""
+def choose_in_runs(
+    ids: Array, first: int, stops: Array, special_ids: Array, share: float, draws: Draws
+) -> tuple[Array, Array]:
+    """The rows and places, by row, that `choose_each` takes of [rows, L] ids.
+
+    Each row allows the places from `first` to its stop, except those of special tokens.
+    """
     pairs = (stops + 1) >> 1
     row_of_pair, starts = np.arange(len(stops)).repeat(pairs), pairs.cumsum() - pairs
     drawn = draws.of("unit").flat_words(starts, pairs)
@@ -87,12 +92,14 @@ def choose_in_runs(first: int, stops: Array, share: float, draws: Draws) -> tupl
     rows = row_of_pair[found >> 1]
     places = found - 2 * starts[rows]
     allowed = np.flatnonzero((places >= first) & (places < stops[rows]))
+    allowed = allowed[~np.isin(ids[rows[allowed], places[allowed]], special_ids)]
     rows, places = rows[allowed], places[allowed]
 
     if not len(empty := np.flatnonzero(np.bincount(rows, minlength=len(stops)) == 0)):
         return rows, places
     allowed_there = shortcuts.before(torch.from_numpy(stops[empty]), int(stops[empty].max()))
     allowed_there[:, :first] = False
+    allowed_there &= torch.from_numpy(~np.isin(ids[empty, : allowed_there.shape[1]], special_ids))
     more_rows, more_places = choose_each(allowed_there, None, share, Draws(draws.keys[empty])).numpy().nonzero()
     at = rows.searchsorted(empty[more_rows])
     return np.insert(rows, at, empty[more_rows]), np.insert(places, at, more_places)

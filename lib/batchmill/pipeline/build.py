@@ -185,6 +185,7 @@ class Build:
             inputs=[InputRecord(path=str(f.path), digest=f.digest, size=f.size) for f in self.inputs.used()],
             stages=[self._records[stage.name] for stage in self.plan.stages],
             libraries={name: library_version(name) for name in sorted(libraries)},
+            hub_commits=self.inputs.hub_commits,
         )
         self.store.note_user(self.folder, lineage)
         manifest = publish(self.folder, self.recipe, draft, lineage)

@@ -92,6 +92,7 @@ class Inputs:
     def __init__(self, memory: Path) -> None:
         self.memory = memory
         self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
+        self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
         self._scans: dict[tuple[Path, str], Scan] = {}
         self._locks: dict[Path, threading.Lock] = {}
 

@@ -3,8 +3,9 @@
 import math
 import numbers
 import posixpath
+import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ import numpy as np
 from batchmill.errors import BadRow, quoted
 
 Cell = str | list[str] | None  # a list is a ready-made sequence of tokens
+
+
+def is_empty(cell: Cell) -> bool:
+    return not cell or (isinstance(cell, str) and cell.isspace())
 
 
 def name_key(name: str) -> str:
@@ -49,6 +54,18 @@ def cells_of(record: Mapping[Any, Any], wanted: Sequence[str]) -> dict[str, Cell
     except KeyError:
         values, found = list(record.values()), positions_of(wanted, list(map(str, record)))
         return {name: cell_of(values[at], name) for name, at in zip(wanted, found, strict=True) if at is not None}
+
+
+def without_half_characters(record: Mapping[Any, Any], columns: Collection[str]) -> Mapping[Any, Any]:
+    """As ftfy does, put U+FFFD for each lone surrogate in these columns. JSON can hold one, and UTF-8 cannot."""
+    keys = set(map(name_key, columns))
+    return {name: _mended(value) if name_key(str(name)) in keys else value for name, value in record.items()}
+
+
+def _mended(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_mended, value))
+    return re.sub("[\ud800-\udfff]", "\ufffd", value) if isinstance(value, str) else value
 
 
 def cell_of(value: Any, column: str) -> Cell:

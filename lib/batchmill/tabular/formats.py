@@ -1,6 +1,6 @@
 """Each format's records as rows of the wanted cells."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
@@ -11,8 +11,10 @@ from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.sources.csv_records import records
 from batchmill.sources.lines import json_object
 from batchmill.sources.parquet import batches, open_parquet
-from batchmill.tabular.cells import Cell, cell_of, cells_of, name_key
+from batchmill.tabular.cells import Cell, cell_of, cells_of, name_key, without_half_characters
+from batchmill.tabular.class_labels import class_names
 from batchmill.tabular.header import SET_ENCODING, Dialect, checked_positions
+from batchmill.tabular.tsv_quotes import SET_QUOTING, is_cut_in_quotes, looks_quoted
 
 
 class Row(NamedTuple):
@@ -31,6 +33,7 @@ class Format:
     wanted: Sequence[str]
     dialect: Dialect | None = None
     names: Sequence[str] = ()
+    mended: Sequence[str] = ()  # JSON columns in which half a character is replaced, not refused
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Found:
 
     names: Sequence[str] = ()
     present: set[str] = field(default_factory=set)
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    quoted_line: int | None = None  # the first that looks quoted, in a file that is read without quoting
 
 
 def text_rows(path: Path, lines: Iterable[bytes], form: Format, found: Found) -> Iterator[Row]:
@@ -51,6 +56,8 @@ def text_rows(path: Path, lines: Iterable[bytes], form: Format, found: Found) ->
         line, lines_before = lines_before + 1, lines_before + line_count
         try:
             text = record.decode().removeprefix("\ufeff").rstrip("\r\n")
+            if '"' in text:
+                parse.watch_quotes(line, text)
             if (text and not text.isspace()) or separator in text:
                 yield Row(line, parse_record(text))
         except UnicodeDecodeError:
@@ -68,11 +75,19 @@ class _Parser:
         found.names = form.names
         found.present.update(name for name, at in zip(form.wanted, self._positions, strict=True) if at is not None)
 
+    def watch_quotes(self, line: int, text: str) -> None:
+        dialect = self._form.dialect
+        is_watching = self._found.quoted_line is None
+        if is_watching and dialect and not dialect.quoting and looks_quoted(dialect.cells(text), len(self._keys)):
+            self._found.quoted_line = line
+
     def line(self, text: str) -> list[Cell]:
         return [None if at is None else text for at in self._positions]
 
     def json(self, text: str) -> list[Cell]:
-        record = json_object(text)
+        record: Mapping[str, Any] = json_object(text)
+        if self._form.mended and "\\u" in text:
+            record = without_half_characters(record, self._form.mended)
         cells = cells_of(record, self._form.wanted)
         self._found.names = self._found.names or [name.encode(errors="replace").decode() for name in record]
         self._found.present.update(cells)
@@ -86,7 +101,7 @@ class _Parser:
             return []
         # A CSV's empty last cell may have been pushed out by a comma in the text, so only a TSV may have spare ones.
         if len(cells) < width or (len(cells) > width and (dialect.quoting or any(map(str.strip, cells[width:])))):
-            raise BadRow(f"has {counted(len(cells), 'cell')}, not {width}{_hint(dialect, len(cells), width)}")
+            raise BadRow(f"has {counted(len(cells), 'cell')}, not {width}{_hint(dialect, cells, width)}")
         return [None if at is None else cells[at] for at in self._positions]
 
     def _repeats_header(self, cells: list[str]) -> bool:
@@ -96,13 +111,15 @@ class _Parser:
         return likely and list(map(name_key, cells)) == keys
 
 
-def _hint(dialect: Dialect, cells: int, width: int) -> str:
+def _hint(dialect: Dialect, cells: Sequence[str], width: int) -> str:
     mark = quoted(dialect.delimiter)
-    if cells > width and dialect.quoting:
+    if not dialect.quoting and is_cut_in_quotes(cells):
+        return f"; {SET_QUOTING}"
+    if len(cells) > width and dialect.quoting:
         return f"; a cell that holds {mark} needs quotes around it, unless `delimiter` should be another"
-    if cells == 1 and dialect.delimiter == "\t" and not dialect.quoting:
+    if len(cells) == 1 and dialect.delimiter == "\t" and not dialect.quoting:
         return "; a TSV's cells are parted by tabs, and a title needs `skip_rows`"
-    return f"; `delimiter` is {mark}, and a title needs `skip_rows`" if cells == 1 else ""
+    return f"; `delimiter` is {mark}, and a title needs `skip_rows`" if len(cells) == 1 else ""
 
 
 def parquet_rows(path: Path, file: IO[bytes], form: Format, found: Found) -> Iterator[Row]:
@@ -113,6 +130,7 @@ def parquet_rows(path: Path, file: IO[bytes], form: Format, found: Found) -> Ite
         positions = checked_positions(path, form.wanted, found.names)
         stored = {name: found.names[at] for name, at in zip(form.wanted, positions, strict=True) if at is not None}
         found.present.update(stored)
+        found.class_names = {name: class_names(table.schema_arrow, column) for name, column in stored.items()}
         number = 0
         for batch in batches(path, table, list({*stored.values()})):
             columns = [_values(batch[stored[name]]) if name in stored else [None] * len(batch) for name in form.wanted]

@@ -1,6 +1,5 @@
 """Finding a delimited file's header and separator in its first lines. Where that would be a guess, it is an error."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -75,7 +74,8 @@ def first_lines(path: Path, reading: Reading) -> list[bytes]:
     return lines
 
 
-def find_header(path: Path, reading: Reading, needed: Sequence[str], optional: Sequence[str]) -> Header:
+def find_header(path: Path, reading: Reading, needed: Sequence[str], optional: Sequence[str], layout: str) -> Header:
+    """`layout` is said last if there is no header."""
     lines, skipped = first_lines(path, reading), reading.skip_rows or 0
     read = [record for dialect in _dialects(path, reading) for record in _records(lines, dialect, skipped)]
     read.sort(key=lambda record: record.first_line)
@@ -85,7 +85,7 @@ def find_header(path: Path, reading: Reading, needed: Sequence[str], optional: S
         return _with_given_names(path, read, reading.columns, bool(reading.header), skipped)
     header = _first_holding(path, read, [*needed, *optional]) or _first_holding(path, read, needed)
     if header is None:
-        raise _no_header(path, read, lines, needed, optional)
+        raise InputError(f"{_no_header(path, read, lines, needed, optional)} {layout}".strip())
     names = header.cells
     while not header.dialect.quoting and not names[-1].strip():
         names = names[:-1]
@@ -94,8 +94,8 @@ def find_header(path: Path, reading: Reading, needed: Sequence[str], optional: S
 
 def _dialects(path: Path, reading: Reading) -> list[Dialect]:
     if (suffix := suffix_of(path)) == ".csv":
-        return [Dialect(delimiter, True) for delimiter in reading.delimiter or DELIMITERS]
-    return [Dialect("\t" if suffix == ".tsv" else reading.delimiter or "\t", False)]
+        return [Dialect(delimiter, reading.quoting is not False) for delimiter in reading.delimiter or DELIMITERS]
+    return [Dialect("\t" if suffix == ".tsv" else reading.delimiter or "\t", bool(reading.quoting))]
 
 
 def _records(lines: Sequence[bytes], dialect: Dialect, lines_before: int) -> Iterator[_Record]:
@@ -155,10 +155,6 @@ def _notes(path: Path, read: Sequence[_Record], header: _Record) -> Iterator[str
     read = [record for record in read if record.dialect == header.dialect]
     if above := sum(record.first_line < header.first_line for record in read):
         yield f"{path}: the header is line {header.first_line}; passed over {counted(above, 'line')} above it"
-    for record in () if header.dialect.quoting else read:
-        if any(re.fullmatch(r'"[^"]*+(?:""[^"]*+)+"', cell) for cell in record.cells):
-            yield f"{path}, line {record.first_line}: a TSV keeps its quotes; if they enclose cells, name it .csv"
-            break
 
 
 def _two_delimiters(path: Path, one: Dialect, other: Dialect) -> InputError:
@@ -168,7 +164,7 @@ def _two_delimiters(path: Path, one: Dialect, other: Dialect) -> InputError:
 
 def _no_header(
     path: Path, read: Sequence[_Record], lines: Sequence[bytes], needed: Sequence[str], optional: Sequence[str]
-) -> InputError:
+) -> str:
     keys = set(map(name_key, [*needed, *optional]))
     # The likeliest header has the most of the wanted names, or else is the first of the widest early records.
     likeliest = max(read, key=lambda record: len(keys & set(map(name_key, record.cells))))
@@ -180,6 +176,8 @@ def _no_header(
         advice = f"It is not UTF-8 text; {SET_ENCODING}."
     elif likeliest.cells[0].lstrip().startswith(("{", "[")):
         advice = "For JSON, save one object a line, in a file whose name ends in .jsonl."
+    elif name_key(f'"{missing}"') in map(name_key, likeliest.cells):
+        advice = "Its names are in quotes, so set `quoting = true`."
     elif not likeliest.dialect.quoting and any(name_key(missing) in map(name_key, r.cells) for r in as_csv):
         advice = "It is read as a TSV, which has tabs and no quoting. End its name in .csv to have it read as a CSV."
     else:
@@ -187,9 +185,7 @@ def _no_header(
             "Name your columns in the recipe. If the file has no header, set `columns`; "
             "if it has another separator, `delimiter`; if a long title, `skip_rows`."
         )
-    return InputError(
-        f"{path} has no column `{missing}`; line {likeliest.first_line} has {listed(likeliest.cells)}. {advice}"
-    )
+    return f"{path} has no column `{missing}`; line {likeliest.first_line} has {listed(likeliest.cells)}. {advice}"
 
 
 def checked_positions(path: Path, wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

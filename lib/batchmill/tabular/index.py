@@ -1,6 +1,7 @@
 """The shards of the index step: a file's rows as parts of raw cells, one for each chunk and side of the holdout."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from batchmill.sources.streams import unpacked, utf8_lines
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.formats import Format, Found, Row, parquet_rows, text_rows
 from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.profiles import Profile
 
 _TEXT, _LIST, _NULL = range(3)
 _FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL}
@@ -62,12 +64,24 @@ def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
 
 def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Holdout | None, found: Found) -> Facts:
     described, lines_before = [], 0
+    profiles = dict.fromkeys(form.wanted, Profile())
     for chunk_number, rows in enumerate(chunks):
         for side, numbered in enumerate(_sides(rows, holdout)):
             out.part(f"{chunk_number} {side}", _columns(numbered, len(form.wanted), lines_before))
+        readable = [row.cells for row in rows if row.cells]
+        for position, column in enumerate(form.wanted):
+            profiles[column] += Profile.of([cells[position] for cells in readable])
         described.append({"lines_before": lines_before, "rows": len(rows)})
         lines_before = rows[-1].line if rows else lines_before
-    return {"chunks": described, "names": list(found.names), "present": sorted(found.present)}
+    for column, names in found.class_names.items():
+        profiles[column] = replace(profiles[column], class_names=names)
+    return {
+        "chunks": described,
+        "names": list(found.names),
+        "present": sorted(found.present),
+        "profiles": {column: asdict(profile) for column, profile in profiles.items()},
+        "quoted_line": found.quoted_line,
+    }
 
 
 def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[tuple[int, Row]]]:

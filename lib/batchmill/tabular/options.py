@@ -52,6 +52,7 @@ class Reading(Settings):
     columns: list[str] | None = Field(None, min_length=1, description="The names, for a file without a header.")
     header: bool | None = Field(None, description="With `columns`: skip a header line. Without, one is needed.")
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(None, description="What parts a CSV's cells.")
+    quoting: bool | None = Field(None, description="Quotes enclose cells. True for a CSV, false for a TSV.")
     encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(None, description="UTF-8 unless given.")
     skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines to pass over at the start of each file.")
 

@@ -118,7 +118,7 @@ def plan_rows(recipe: TableRecipe, inputs: Inputs, rows: Rows) -> Plan:
             )
             for split, parts in tables.items()
         }
-        notes = dict.fromkeys(note for index in indexes.values() for note in index.notes())
+        notes = dict.fromkeys(note for index in indexes.values() for note in index.notes(results))
         return Draft(rows.info, splits, tables, notes=list(notes))
 
     converting = Stage(FEATURES, "features", shards, list(index_stages), rows.version, rows.libraries, check=check)

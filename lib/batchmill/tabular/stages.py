@@ -18,6 +18,8 @@ from batchmill.tabular.header import find_header, first_lines
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import index_span, index_stream
 from batchmill.tabular.options import Reading, TableSplit
+from batchmill.tabular.profiles import Profile
+from batchmill.tabular.tsv_quotes import SET_QUOTING
 
 CHUNK_BYTES = 1 << 20
 
@@ -31,6 +33,8 @@ class Needs:
     identity: Sequence[str]  # rows that agree in these stay on one side of a holdout
     txt_lines: bool = False  # a line of a .txt file is the first column
     paths: Sequence[str] = ()  # columns that name files
+    mended: Sequence[str] = ()  # columns in which half a character is replaced, not refused
+    layout: str = ""  # a sentence on what a row should be, for a file whose columns are not found
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class TableIndex:
         self._needed = list(dict.fromkeys([*needs.columns, *filter(None, [self._group_by])]))
         self.wanted = list(dict.fromkeys([*self._needed, *needs.optional]))
         self.splits = [*self._taken, name]
-        self.stage = Stage(f"index {name}", "index", lambda _: [task.shard for task in self._tasks], check=self._check)
+        self.stage = Stage(f"index {name}", "index", self._shards, version=2, check=self._check)
 
     def chunks(self, results: Results, split: str) -> list[Chunk]:
         chunks, first_row, side = [], 0, self.splits.index(split)
@@ -88,8 +92,26 @@ class TableIndex:
                 return f"{file} has no column `{missing[0]}`; it has {listed(found)}"
         return None
 
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for task in self._tasks for note in task.notes))
+    def profiles(self, results: Results, column: str) -> dict[str, Profile]:
+        """By file."""
+        by_file: dict[str, Profile] = {}
+        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
+            so_far = by_file.get(task.source.file, Profile())
+            by_file[task.source.file] = so_far + Profile(**receipt.facts["profiles"][column])
+        return by_file
+
+    def notes(self, results: Results) -> list[str]:
+        of_headers = dict.fromkeys(note for task in self._tasks for note in task.notes)
+        of_quotes: dict[str, str] = {}
+        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
+            if line := receipt.facts["quoted_line"]:
+                file = task.source.file
+                of_quotes.setdefault(file, f"{file}, line {task.source.offset + line}: {SET_QUOTING}")
+        is_settled = self._reading.quoting is not None
+        return list(of_headers) if is_settled else [*of_headers, *of_quotes.values()]
+
+    def _shards(self, _: Results) -> list[Shard]:
+        return [task.shard for task in self._tasks]
 
     def _check(self, results: Results) -> None:
         if lack := self.lack(results, self.wanted if self.has_optional(results) else self._needed):
@@ -142,9 +164,10 @@ class TableIndex:
             return Format("parquet", self.wanted), 0, ()
         if suffix == ".jsonl" or (suffix == ".txt" and self._needs.txt_lines and not self._reading.columns):
             first_lines(path, self._reading)  # refuses what is no text
+            json_lines = Format("jsonl", self.wanted, mended=self._needs.mended)
             whole_lines = Format("lines", self.wanted, names=self.wanted[:1])
-            return Format("jsonl", self.wanted) if suffix == ".jsonl" else whole_lines, skip, ()
-        header = find_header(path, self._reading, self._needed, self._needs.optional)
+            return json_lines if suffix == ".jsonl" else whole_lines, skip, ()
+        header = find_header(path, self._reading, self._needed, self._needs.optional, self._needs.layout)
         return Format("delimited", self.wanted, header.dialect, header.names), header.lines, header.notes
 
 

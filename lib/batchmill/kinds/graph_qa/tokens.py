@@ -13,7 +13,6 @@ from batchmill.errors import InputError
 from batchmill.hub_encoding import token_ids
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.inputs import InputFile
 
 FAMILY_OF_CLASS = {
     "BertTokenizer": "bert",
@@ -79,7 +78,7 @@ def _family(tokenizer: Any) -> str:
     )
 
 
-def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
+def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         if _family(tokenizer) == "gpt":
             tokenizer.add_tokens(list(GPT_TOKENS))

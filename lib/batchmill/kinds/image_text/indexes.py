@@ -71,7 +71,7 @@ def _classes(recipe: ImageTextRecipe, _: Inputs) -> Index:
         images = [listing(split).images.get(name, []) for name in listing(first).images]
         return partial(classes.index_classes, split=split, images=images)
 
-    def notes() -> list[str]:
+    def notes(_: Results) -> list[str]:
         said = [note for name in recipe.splits for note in oddities.skip_notes(name, folders[name], listing(name))]
         return [*said, *oddities.folder_notes(folders[first], listing(first))]
 
@@ -143,4 +143,4 @@ def _tables(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     portions = [
         Portion(name, name, f"index samples {name}", recipe.images_of(name), partial(sources, name)) for name in tables
     ]
-    return Index(stages, portions, lambda: [note for table in tables.values() for note in table.notes()])
+    return Index(stages, portions, lambda results: [note for table in tables.values() for note in table.notes(results)])

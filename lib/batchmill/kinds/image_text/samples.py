@@ -83,4 +83,4 @@ class Index:
 
     stages: Sequence[Stage]
     portions: Sequence[Portion]
-    notes: Callable[[], Sequence[str]] = list
+    notes: Callable[[Results], Sequence[str]] = lambda _: ()

@@ -144,7 +144,7 @@ class _Stages:
         return Draft(info, splits, parts, files, list(dict.fromkeys(notes)))
 
     def _notes(self, results: Results) -> Iterator[str]:
-        yield from self._index.notes()
+        yield from self._index.notes(results)
         for portion in self._portions:
             yield from results[portion.stage][0].facts.get("notes", ())
             if portion.split is None and (count := portion.samples(results).rows):

@@ -1,6 +1,5 @@
 """Texts to ids, by a sentencepiece file or a Hugging Face tokenizer."""
 
-from collections.abc import Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -45,7 +44,7 @@ def save_model(out: Output, *, file: InputFile) -> Facts:
     return {name: getattr(tokenizer, name) for name in IDS}
 
 
-def save_hub(out: Output, *, files: Mapping[str, InputFile], needs_mask: bool) -> Facts:
+def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: bool) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         ids = {name: getattr(tokenizer, name) for name in IDS}
         if missing := [name[:-3] for name in IDS[: 3 + needs_mask] if ids[name] is None]:

@@ -1,7 +1,5 @@
 """Texts a and b, from the tokenizer to their tables."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from batchmill import hub_tokenizer
@@ -10,12 +8,11 @@ from batchmill.errors import InputError
 from batchmill.hub_encoding import token_ids
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.inputs import InputFile
 
 SPECIALS = {"cls_token_id": "[CLS]", "sep_token_id": "[SEP]", "mask_token_id": "[MASK]"}
 
 
-def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
+def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         vocab = tokenizer.get_vocab()
         if missing := [token for token in SPECIALS.values() if token not in vocab]:

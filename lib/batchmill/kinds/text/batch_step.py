@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Ragged
+from batchmill.cache.columns import Columns, Ragged
 from batchmill.kinds.text import tokenized
+from batchmill.kinds.text.counting import LABELS
 from batchmill.kinds.text.frames import Framing, HubFrame
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
@@ -39,12 +40,22 @@ def batch_shard(out: Output, *, pieces: Sequence[SampleRun], framing: Framing, v
     try:
         rows, counts = frame(samples, framing, vocabularies, find_device(out.device))
     except UnknownLabel as unknown:  # reported by the stage, which knows the files
-        sample, label = unknown.args
-        return {"unknown_label": [label, int(origins["source"][sample]), int(origins["number"][sample])]}
+        sample, target, label = unknown.args
+        return {"unknown_label": [label, target, int(origins["source"][sample]), int(origins["number"][sample])]}
     if isinstance(framing.frame, HubFrame) and framing.frame.pack and framing.frame.max_length:
         rows, held = pack(rows, framing.frame.max_length)
         origins = {name: Ragged(origins[name][held.values], held.offsets) for name in ("source", "number")}
         counts["tokens"] = len(rows["ids"])
-    out.part("samples", to_host(rows))
+    stored = to_host(rows)
+    out.part("samples", stored)
     out.part("origins", origins)
-    return counts
+    return {"counts": counts, "classes": _classes(stored)}
+
+
+def _classes(columns: Columns) -> list[int]:
+    """The ids of the labels that occur."""
+    found: set[int] = set()
+    for name, column in columns.items():
+        if tokenized.vocabulary_of(name) == LABELS:
+            found.update(np.unique(column.values if isinstance(column, Ragged) else column).tolist())
+    return sorted(label for label in found if label >= 0)

@@ -34,7 +34,8 @@ def masked_jobs(request: Request, size: int) -> Iterator[Callable[[], Batch]] | 
     # Every row has the same special tokens around its text.
     flags = table.mapped("word_flags.values")[0][: table.mapped("word_flags.offsets")[0][1]]
     first, last = np.flatnonzero(flags)[[0, -1]].tolist()
-    rows, places = choose_in_runs(first, ids.lengths - (len(flags) - 1 - last), masking.mask_prob, draws)
+    stops = ids.lengths - (len(flags) - 1 - last)
+    rows, places = choose_in_runs(ids.values, first, stops, request.contents.special_ids, masking.mask_prob, draws)
     originals = ids.values[rows, places].astype(np.int64)
     hidden = hidden_at(originals, rows, places, info["mask_token_id"], info["vocab_size"], draws)
 

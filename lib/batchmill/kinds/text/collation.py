@@ -27,6 +27,8 @@ def collate(request: Request) -> Batch:
     if info["objective"] == "masked":
         batch |= _masked(batch["input_ids"], request)
     batch |= _targets(rows, info, width) | _passage(rows, width)
+    if info["task"] == "tagging" and _gives_word_starts(request):
+        batch["word_starts"] = _column(rows, "word_flags", width) == STARTS_WORD
     return _padded_left(batch, width - rows["ids.lengths"]) if info["pad_left"] else batch
 
 
@@ -72,11 +74,7 @@ def _targets(rows: Rows, info: Rows, width: int) -> Batch:
     if "number 0" in rows:
         return {key: rows[f"number {target}"] for target, key in enumerate(keys)}
     if "labels 0" not in rows:
-        return (
-            {"word_starts": _column(rows, "word_flags", width) == STARTS_WORD}
-            if task == "tagging" and "ids" in rows
-            else {}
-        )
+        return {}
     if task == "tagging":
         fill = IGNORED if "ids" in rows else 0
         return {key: _column(rows, f"labels {target}", width, fill) for target, key in enumerate(keys)}
@@ -119,6 +117,15 @@ def gives_types(request: Request) -> bool:
     return "token_type_ids" in next(iter(request.contents.manifest.splits.values())).batch_keys
 
 
+def _gives_word_starts(request: Request) -> bool:
+    """Whether the labels alone may fail to show where the words start."""
+    rows, split = request.rows, request.contents.manifest.splits.get(request.split)
+    if split:
+        return "word_starts" in split.batch_keys
+    # New rows belong to no split.
+    return "labels 0" not in rows or bool((rows["labels 0"][rows["word_flags"] == STARTS_WORD] == IGNORED).any())
+
+
 def masking_of(request: Request) -> tuple[Masking, Draws]:
     """Without augmentation there are masks too, the same for every seed and epoch."""
     masking = request.augment or request.contents.recipe.augment
@@ -134,7 +141,8 @@ def _masked(ids: Tensor, request: Request) -> Batch:
     in_text = as_tensor(quickest(flags) > 0)
     # Where the start of a text was cut off, its first piece begins a word too.
     starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1)) if masking.whole_word else None
-    chosen = choose_each(in_text, starts, masking.mask_prob, draws)
+    is_special = torch.isin(ids, send(request.contents.special_ids, request.device))
+    chosen = choose_each(in_text & ~is_special, starts, masking.mask_prob, draws)
     inputs, labels = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
     return {"input_ids": inputs, "labels": labels}
 

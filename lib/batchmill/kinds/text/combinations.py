@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from batchmill.errors import suggest
+from batchmill.errors import quoted, suggest
 
 if TYPE_CHECKING:
     from batchmill.kinds.text.recipe import TextRecipe
@@ -29,8 +29,8 @@ def _given(recipe: TextRecipe, keys: Iterable[str]) -> list[str]:
 
 
 def _task_faults(recipe: TextRecipe) -> Iterator[str]:
-    unused = ["target"] if recipe.task == "lm" else ["objective", "pack"]
-    for key in _given(recipe, unused if recipe.has_labels else [*unused, "labels"]):
+    unused = ["target"] if recipe.task == "lm" else ["objective", "pack", "eos"]
+    for key in _given(recipe, unused if recipe.has_labels else [*unused, "labels", "unlabelled"]):
         yield f'`{key}` does not apply to `task = "{recipe.task}"`'
     if recipe.task == "mrc" and "passage" not in recipe.inputs:
         yield 'mrc needs an input named `passage`, such as `inputs = { question = "question", passage = "context" }`'
@@ -40,8 +40,10 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
         yield '`task = "lm"` needs a Hugging Face `tokenizer`, such as "openai-community/gpt2"'
     if recipe.task == "lm" and len(recipe.inputs) > 1:
         yield '`task = "lm"` takes one input'
-    if recipe.pack and recipe.objective == "masked":
-        yield '`pack` is for `objective = "causal"`'
+    for key in _given(recipe, ["pack", "eos"] if recipe.objective == "masked" else []):
+        yield f'`{key}` is for `objective = "causal"`'
+    if listed_twice := set(recipe.labels or ()) & set(recipe.unlabelled):
+        yield f"`labels` and `unlabelled` both have {quoted(min(listed_twice))}"
     if both := set(recipe.inputs.values()) & set(recipe.targets):
         yield f"the column `{min(both)}` is both an input and a target"
 

@@ -1,25 +1,23 @@
 """The vocab step: shards count, and one merge numbers the items."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 
 import orjson
 
 from batchmill import vocabulary
+from batchmill.cache.columns import Columns, strings
 from batchmill.cache.manifest import VOCAB_FILE
-from batchmill.errors import quoted
 from batchmill.kinds.text import tokenized
-from batchmill.kinds.text.samples import NUMBER
+from batchmill.kinds.text.labels import NO_LABEL, one_spelling_each, sorted_labels
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
-from batchmill.tabular.cells import name_key
 from batchmill.words.tokens import Tokens
 
 SPECIALS = ("<pad>", "<start>", "<eos>", "<unk>")
 PAD, START, EOS, UNK = range(4)
 LABELS = "labels"
+OF_ALL_TARGETS = "labels of all targets"
 OUTSIDE_TAG = "O"
 
 Vocab = Mapping[str, Sequence[str]]
@@ -42,26 +40,42 @@ def count_shard(out: Output, *, samples: Mapping[str, Blob], wanted: Sequence[st
             out.part(name, vocabulary.count_rows(found.cells("word").rewritten(list)))
         elif name != LABELS:
             out.part(name, vocabulary.count_rows(found.cells(name)))
-        elif LABELS in found.spellings:  # several targets share the first one's labels
+        elif LABELS in found.spellings:
             out.part(name, vocabulary.count_rows(Tokens(found.columns["labels 0"], found.spellings[LABELS])))
+            out.part(OF_ALL_TARGETS, vocabulary.count_rows(found.cells(LABELS)))
     return {}
 
 
 def merge_shard(out: Output, *, counts: Sequence[Mapping[str, Blob]], numbering: Numbering) -> Facts:
-    vocab = {}
+    vocab, respelled = {}, dict[str, str]()
     for counted_as, name in numbering.names.items():
-        merged = vocabulary.merge_counts(shard[counted_as].view() for shard in counts if counted_as in shard)
         if name != LABELS:
-            frequent = vocabulary.most_frequent(merged, numbering.max_vocab, numbering.min_count)
+            frequent = vocabulary.most_frequent(_merged(counts, counted_as), numbering.max_vocab, numbering.min_count)
             vocab[name] = list(dict.fromkeys([*SPECIALS, *frequent]))
         elif numbering.labels:
             vocab[name] = framed_labels(numbering.labels, numbering.crf_labels)
         else:
-            labels = vocabulary.most_frequent(merged)
-            vocab[name] = framed_labels(
-                _sorted(labels) if numbering.label_order == "sorted" else labels, numbering.crf_labels
-            )
-    return write_vocab(out, vocab)
+            labels, respelled = _counted_labels(counts, numbering.label_order)
+            vocab[name] = framed_labels(labels, numbering.crf_labels)
+    return write_vocab(out, vocab) | {"respelled": respelled}
+
+
+def _merged(counts: Sequence[Mapping[str, Blob]], name: str) -> Columns:
+    return vocabulary.merge_counts(shard[name].view() for shard in counts if name in shard)
+
+
+def _counted_labels(counts: Sequence[Mapping[str, Blob]], order: str) -> tuple[list[str], dict[str, str]]:
+    """The labels in order, and the label that each other spelling of one stands for."""
+    of_first, of_all = _merged(counts, LABELS), _merged(counts, OF_ALL_TARGETS)
+    label_of = one_spelling_each(of_all["item"].to_pylist())
+    # By frequency, the first target orders its labels, and those that only later targets have follow.
+    by_frequency: list[str] = []
+    for counted in (of_first, of_all):
+        items = strings([label_of[item] for item in counted["item"].to_pylist()])
+        by_frequency += vocabulary.most_frequent(vocabulary.merge_counts([{"item": items, "count": counted["count"]}]))
+    labels = [label for label in dict.fromkeys(by_frequency) if label != NO_LABEL]
+    respelled = {spelling: label for spelling, label in label_of.items() if spelling != label}
+    return sorted_labels(labels) if order == "sorted" else labels, respelled
 
 
 def framed_labels(labels: Sequence[str], for_crf: bool) -> list[str]:
@@ -71,24 +85,3 @@ def framed_labels(labels: Sequence[str], for_crf: bool) -> list[str]:
 def write_vocab(out: Output, vocab: Vocab) -> Facts:
     out.file(VOCAB_FILE, orjson.dumps(vocab, option=orjson.OPT_INDENT_2))
     return {"sizes": {name: len(items) for name, items in vocab.items() if name != LABELS}, LABELS: vocab.get(LABELS)}
-
-
-def _value(label: str) -> Decimal | None:
-    try:
-        return Decimal(label) if NUMBER.fullmatch(label) else None
-    except InvalidOperation:  # an exponent beyond any use
-        return None
-
-
-def _sorted(labels: Sequence[str]) -> list[str]:
-    values = {label: _value(label) for label in labels}
-    all_numbers = all(value is not None for value in values.values())
-    return sorted(labels, key=lambda label: (values[label] or 0 if all_numbers else 0, label))
-
-
-def alike_labels(labels: Sequence[str]) -> Iterator[str]:
-    """Labels that differ only in letter case, spacing or the spelling of a number."""
-    groups = defaultdict(list)
-    for label in labels:
-        groups[name_key(label) if (value := _value(label)) is None else value].append(label)
-    return (" and ".join(map(quoted, group[:3])) for group in groups.values() if len(group) > 1)

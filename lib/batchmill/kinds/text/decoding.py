@@ -1,6 +1,6 @@
 """A model's output, back to labels, numbers, tags, answers or text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ def decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
     info = contents.manifest.info
     task = info["task"]
     if task == "classification":
-        return named(chosen_ids(output, "[B]", len(info["labels"])), info["labels"])
+        return _named(chosen_ids(output, "[B]", len(info["labels"])), info["labels"])
     if task == "regression":
         numbers = as_tensor(output)
         return list(numbers.squeeze(1).tolist() if numbers.ndim == 2 else numbers.reshape(-1).tolist())
@@ -33,7 +33,14 @@ def decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
     return _tags(output, batch, info) if task == "tagging" else _answers(output, batch)
 
 
-def _tags(output: Any, batch: Batch, info: Info) -> list[list[str]]:
+def _named(ids: Tensor, labels: Sequence[str]) -> list[str | None]:
+    """None stands for no label."""
+    has_label = ids != IGNORED
+    names = iter(named(ids[has_label], labels))
+    return [next(names) if has else None for has in has_label.tolist()]
+
+
+def _tags(output: Any, batch: Batch, info: Info) -> list[list[str | None]]:
     """One tag for each word that the model saw."""
     ids = chosen_ids(output, "[B, L]", len(info["labels"]))
     if "word_starts" in batch:
@@ -47,7 +54,7 @@ def _tags(output: Any, batch: Batch, info: Info) -> list[list[str]]:
         real = (words != PAD) & (steps < batch[f"{name}.length"].cpu()[:, None] - wrap)
         tagged = (real.flip(1).cumsum(1).flip(1) > 0) & (steps >= wrap)  # up to the last word: fixed_length adds pads
     _check_shape(ids, tagged)
-    return [named(row[wanted], info["labels"]) for row, wanted in zip(ids, tagged, strict=True)]
+    return [_named(row[wanted], info["labels"]) for row, wanted in zip(ids, tagged, strict=True)]
 
 
 def _answers(output: Any, batch: Batch) -> list[str]:

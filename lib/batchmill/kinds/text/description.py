@@ -59,13 +59,15 @@ def target_keys(info: Info) -> Sequence[str]:
     return ["labels"] if len(targets) == 1 else targets
 
 
-def batch_keys(recipe: TextRecipe, info: Info, frame: WordFrame | HubFrame, has_targets: bool) -> dict[str, str]:
+def batch_keys(
+    recipe: TextRecipe, info: Info, frame: WordFrame | HubFrame, has_targets: bool, lacks_some_labels: bool
+) -> dict[str, str]:
     tokens = f"int64 [B, {frame.max_length if isinstance(frame, HubFrame) and frame.fixed else 'L'}]"
     if isinstance(frame, HubFrame):
         names = ["input_ids", "position_ids" if frame.pack else "attention_mask"]
         names += ["token_type_ids"] * frame.gives_types + ["labels"] * bool(frame.objective)
         keys = dict.fromkeys(names, tokens)
-        if recipe.task == "tagging" and not has_targets:
+        if recipe.task == "tagging" and (lacks_some_labels or not has_targets):
             keys["word_starts"] = tokens.replace("int64", "bool")
     else:
         keys = {}

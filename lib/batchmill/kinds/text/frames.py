@@ -65,19 +65,31 @@ class HubFrame:
         length = recipe.fixed_length or recipe.max_length or traits.model_max_length
         assert not isinstance(length, dict)
         default = "causal" if traits.mask_id is None else "masked"
+        objective = (recipe.objective or default) if recipe.task == "lm" else None
         return cls(
             template=traits.templates[len(recipe.inputs) - 1],
             max_length=length,
             fixed=bool(recipe.fixed_length or recipe.pack),
             cut_left=traits.cut_left,
             gives_types=traits.gives_types and not recipe.pack,
-            objective=(recipe.objective or default) if recipe.task == "lm" else None,
+            objective=objective,
             pack=recipe.pack,
         )
 
     @property
     def specials(self) -> int:
         return sum(piece[0] is None for piece in self.template)
+
+    @property
+    def opening_id(self) -> int | None:
+        """The special token that stands first in every row, if any does."""
+        token_id: int | None = self.template[0][1]
+        return token_id
+
+    @property
+    def closing_id(self) -> int | None:
+        token_id: int | None = self.template[-1][1]
+        return token_id
 
     @property
     def room(self) -> int:
@@ -94,8 +106,11 @@ def check_fit(recipe: TextRecipe, traits: Traits) -> None:
         raise InputError("`tokenizer` has no token to pad with. Set its `pad_token`, and save it again.")
     if frame.objective == "masked" and traits.mask_id is None:
         raise InputError('`tokenizer` has no mask token. Use another, or set `objective = "causal"`.')
-    if frame.objective == "masked" and recipe.pack:
-        raise InputError('`pack` is for `objective = "causal"`, and this tokenizer\'s default is "masked"')
+    if frame.objective == "masked" and (recipe.pack or recipe.eos):
+        key = "pack" if recipe.pack else "eos"
+        raise InputError(f'`{key}` is for `objective = "causal"`, and this tokenizer\'s default is "masked"')
+    if recipe.eos and traits.eos_id is None:
+        raise InputError("`eos` needs an end token, and `tokenizer` has none. Set its `eos_token`, and save it again.")
     if frame.objective == "causal" and isinstance(recipe.augment, Masking) and recipe.augment != Masking():
         raise InputError("[augment] is for the masked objective, and `tokenizer` has no mask token")
     if recipe.pack and not 1 < (frame.max_length or 0) <= MAX_LENGTH:

@@ -15,6 +15,7 @@ from batchmill import vocabulary
 from batchmill.cache.columns import Array, Ragged, strings
 from batchmill.kinds.text.counting import EOS, LABELS, OUTSIDE_TAG, PAD, START, UNK, Vocab
 from batchmill.kinds.text.frames import Framing, HubFrame, WordFrame
+from batchmill.kinds.text.labels import NOT_LISTED, label_ids
 from batchmill.kinds.text.tokenized import Tokenized, vocabulary_of
 from batchmill.ops.devices import to_device
 from batchmill.ops.masking import IGNORED
@@ -30,7 +31,7 @@ IN_WORD, STARTS_WORD = 1, 2  # the values of `word_flags`; a special token has 0
 
 
 class UnknownLabel(Exception):
-    """The arguments are the sample's index and its label."""
+    """The arguments are the sample's index, its target's number and its label."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,13 @@ def frame(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.de
     plain = {k: v.to_pylist() if isinstance(v, pyarrow.Array) else v for k, v in tokenized.columns.items()}
     given = to_device(plain, device)
     final = {
-        name: vocabulary.ids_in(strings(vocab[framing.names[name]]), spellings, -1 if name == LABELS else UNK)
+        name: vocabulary.ids_in(strings(vocab[framing.names[name]]), spellings, UNK)
         for name, spellings in tokenized.spellings.items()
+        if name != LABELS
     }
-    _check_labels(tokenized, final.get(LABELS))
+    if LABELS in tokenized.spellings:
+        final[LABELS] = label_ids(vocab[LABELS], tokenized.spellings[LABELS].to_pylist())
+        _check_labels(tokenized, final[LABELS])
     for name in filter(tokenized.uses_spellings, tokenized.columns):
         given[f"local {name}"] = given[name].long()
         given[name] = torch.from_numpy(final[vocabulary_of(name)]).to(device)[given[f"local {name}"]]
@@ -79,20 +83,19 @@ def frame(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.de
     rows |= {name: given[name] for name in tokenized.columns if name.startswith(("number", "passage", "answer"))}
     for name in (name for name in tokenized.columns if vocabulary_of(name) == LABELS):
         rows |= _labels(given, name, places[0], framing, vocab)
-    if "word_count" in given:
-        counts["lost_words"] = int(given["word_count"].sum()) - int((given["word_number"] >= 0).sum())
     if framing.passage is not None:
         rows |= _passage(given, places[framing.passage])
         counts["lost_answers"] = int((rows["first"] == IGNORED).sum()) if "first" in rows else 0
     return rows, counts
 
 
-def _check_labels(tokenized: Tokenized, ids: Array | None) -> None:
+def _check_labels(tokenized: Tokenized, ids: Array) -> None:
     unknown = []
     for name, column in tokenized.columns.items():
-        if ids is not None and vocabulary_of(name) == LABELS and (flags := ids[column.values] < 0).any():
-            sample = int(column.offsets.searchsorted(at := flags.argmax(), side="right")) - 1
-            unknown.append((sample, tokenized.spellings[LABELS][int(column.values[at])].as_py()))
+        if vocabulary_of(name) == LABELS and (flags := ids[column.values] == NOT_LISTED).any():
+            at = flags.argmax()
+            sample, target = int(column.offsets.searchsorted(at, side="right")) - 1, int(name.rpartition(" ")[2])
+            unknown.append((sample, target, tokenized.spellings[LABELS][int(column.values[at])].as_py()))
     if unknown:
         raise UnknownLabel(*min(unknown))
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,9 +11,9 @@ from batchmill import hub_tokenizer
 from batchmill.errors import InputError
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
-from batchmill.sources.inputs import InputFile
 
 Slot = Sequence[Any]  # of a row: an input's number or None, a special token's id or None, and the token type
+T5_SENTINEL = "<extra_id_0>"  # tells T5 where the tokenizer was saved without its model
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ class Traits:
     vocab_size: int
     model_max_length: int | None
     split_special_tokens: bool
+    unknown_token: str | None
+    has_encoder: bool  # its model reads one text and writes another
 
     @classmethod
-    def of(cls, tokenizer: Any) -> Traits:
+    def of(cls, tokenizer: Any, has_encoder: bool = False) -> Traits:
         longest = int(tokenizer.model_max_length)
         return cls(
             templates=[_template(tokenizer, ["a"]), _template(tokenizer, ["a", "b"])],
@@ -46,6 +49,8 @@ class Traits:
             vocab_size=len(tokenizer),
             model_max_length=longest if 0 < longest < 2**31 else None,
             split_special_tokens=tokenizer.split_special_tokens,
+            unknown_token=tokenizer.unk_token,
+            has_encoder=has_encoder or T5_SENTINEL in tokenizer.all_special_tokens,
         )
 
 
@@ -63,8 +68,9 @@ def _template(tokenizer: Any, texts: Sequence[str]) -> list[Slot]:
     return template
 
 
-def save_tokenizer(out: Output, *, files: Mapping[str, InputFile]) -> Facts:
+def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
-        traits = Traits.of(tokenizer)
+        model = json.loads(files.files["config.json"].read()) if "config.json" in files.files else {}
+        traits = Traits.of(tokenizer, has_encoder=bool(model.get("is_encoder_decoder")))
         hub_tokenizer.save(out, tokenizer)
     return asdict(traits)

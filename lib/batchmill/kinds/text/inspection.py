@@ -27,6 +27,8 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
             labels = labels[np.tile(rows["word 0"].values != PAD, len(flat))]
         values = Ragged.join(list(inputs.values())).values
         tokens, unknown = values[values >= UNK], UNK
+    if labels is not None:
+        labels = labels[labels >= 0]
     sizes = {f"tokens in {name}": Sizes(column.lengths) for name, column in inputs.items()}
     return Measures(list(inputs.values()), sizes, labels, info["labels"] or (), tokens, unknown)
 
@@ -43,7 +45,10 @@ def show(contents: Contents, batch: Batch) -> Shown:
     shown: dict[str, Any] = dict((_pieces if "input_ids" in sample else _words)(contents, sample))
     for key in (key for key in target_keys(info) if key in sample and info["task"] != "tagging"):
         value = sample[key]
-        shown[key] = value if isinstance(value, str) else info["labels"][value] if info["labels"] else numbers(value)
+        if info["labels"] is None:
+            shown[key] = value if isinstance(value, str) else numbers(value)
+        else:
+            shown[key] = info["labels"][value] if value >= 0 else "(no label)"
     return shown
 
 

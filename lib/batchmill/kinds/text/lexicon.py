@@ -55,6 +55,11 @@ class Lexicon:
         self._stopwords = set(contents["stopwords"])
         self._ranks = {tuple(pair): rank for rank, pair in enumerate(contents["merges"])}
 
+    @property
+    def parts_at_spaces(self) -> bool:
+        """Whether a text without spaces stays in one piece."""
+        return self.name != "jieba" and not self._ranks
+
     def tokens(self, texts: Sequence[Text]) -> Tokens:
         tokens = self._words(texts)
         if self._stopwords:

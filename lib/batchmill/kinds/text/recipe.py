@@ -15,6 +15,7 @@ from batchmill.kinds.text.values import (
     Names,
     PerInput,
     Stopwords,
+    Unlabelled,
 )
 from batchmill.recipe import InputPath, Name, Recipe, Settings, check_sample_size, input_path
 from batchmill.tabular.options import Reading, TableSplit, check_splits
@@ -22,6 +23,7 @@ from batchmill.words.splitters import LIBRARIES
 
 Task = Literal["classification", "regression", "tagging", "mrc", "lm"]
 PASSAGE = "passage"
+TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
 
 
 class Masking(Settings):
@@ -46,6 +48,7 @@ class TextRecipe(Reading, Recipe):
     max_vocab: int = Field(800_000, ge=1, lt=2**31, description="The most words, besides the four special ones.")
     vocab_splits: Names | None = Field(None, description="The splits that are counted.")
     labels: Labels | None = Field(None, description="The labels, in the order of their ids.")
+    unlabelled: Unlabelled = Field([], description="Values of the target that mean that a row has no label.")
     label_order: Literal["sorted", "frequency"] = Field("sorted", description="The order without `labels`.")
     vocab: InputPath | None = Field(None, description="Reuse a cache's vocab.json or NeuronBlocks' problem.pkl.")
     add_start_end: bool | None = Field(None, description="Wrap each input in <start> and <eos>.")
@@ -57,6 +60,7 @@ class TextRecipe(Reading, Recipe):
     all_embedding_words: bool = Field(False, description="Add all their words to the vocabulary.")
     objective: Literal["masked", "causal"] | None = Field(None, description="For lm; masked if there is a mask token.")
     pack: bool = Field(False, description="For causal lm: fill each row with whole documents.")
+    eos: bool = Field(False, description="For causal lm: end each document with the end token.")
     splits: dict[Name, TableSplit] = Field(min_length=1)
     augment: SerializeAsAny[Masking | Settings] = Field({}, validate_default=True)
 

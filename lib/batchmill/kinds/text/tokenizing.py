@@ -4,20 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from batchmill import hub_tokenizer
-from batchmill.cache.columns import Ragged, strings
+from batchmill.cache.columns import Ragged, Strings, strings
 from batchmill.cache.origins import reject_columns
-from batchmill.errors import BadRow
-from batchmill.hub_encoding import Text, encodings_of, ids_and_words, token_ids
+from batchmill.errors import BadRow, quoted
+from batchmill.hub_encoding import SPANS, WORD_STARTS, Detail, Pieces, Text, check_length, pieces_of, token_ids
 from batchmill.kinds.text import hub, lexicon
 from batchmill.kinds.text.frames import HubFrame
+from batchmill.kinds.text.labels import NO_LABEL
+from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tokenized import Tokenized
+from batchmill.long_texts import MAX_UNCUT_CHARS
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell
@@ -26,6 +31,11 @@ from batchmill.words.tokens import Tokens
 
 Faults = dict[int, str]  # by the sample's index
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+# Chinese and Japanese, then Thai, Lao, Burmese and Khmer: more letters in a row than a word has.
+_IDEOGRAPHS, _ABUGIDAS = "[\u3040-\u30ff\u3400-\u9fff]", "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
+_NEEDS_PARTING = re.compile(f"{_IDEOGRAPHS}{{12}}|{_ABUGIDAS}{{30}}")
+_NEEDS_PARTING_IF_NO_SPACE = re.compile(f"{_IDEOGRAPHS}{{4}}|{_ABUGIDAS}{{12}}")
+MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it
 
 
 @dataclass(frozen=True)
@@ -33,11 +43,33 @@ class HubUse:
     split_special_tokens: bool
     needs_words: bool
     longest_question: int | None  # mrc cuts only the passage
+    stand_in: str  # for a tagged word that gives no piece
+    opening_id: int | None  # the special tokens that framing puts around a text
+    closing_id: int | None
+    end_id: int | None  # of a causal document
+    adds_end: bool
 
     @classmethod
-    def of(cls, task: str, traits: hub.Traits, frame: HubFrame) -> "HubUse":
-        needs_words = task == "tagging" or frame.objective == "masked"
-        return cls(traits.split_special_tokens, needs_words, frame.room - 1 if task == "mrc" else None)
+    def of(cls, recipe: TextRecipe, traits: hub.Traits) -> "HubUse":
+        frame = HubFrame.of(recipe, traits)
+        needs_end = frame.objective == "causal" and frame.closing_id != traits.eos_id
+        return cls(
+            split_special_tokens=traits.split_special_tokens,
+            needs_words=recipe.task == "tagging" or frame.objective == "masked",
+            longest_question=frame.room - 1 if recipe.task == "mrc" else None,
+            stand_in=traits.unknown_token or "?",
+            opening_id=frame.opening_id,
+            closing_id=frame.closing_id,
+            end_id=traits.eos_id if needs_end else None,
+            adds_end=recipe.eos,
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tokenized: Tokenized
+    faults: Faults
+    counts: Counter[str]  # of what a note may mention
 
 
 def tokenize_shard(
@@ -59,17 +91,24 @@ def tokenize_shard(
 
     if hub_use:
         backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, hub_use.split_special_tokens)
-        tokenized, late_faults = by_hub(samples, roles, backend, hub_use)
+        outcome = by_hub(samples, roles, backend, hub_use)
     else:
-        tokenized, late_faults = by_words(samples, roles, lexicon.load(tokenizer.read_bytes()))
+        outcome = by_words(samples, roles, lexicon.load(tokenizer.read_bytes()))
+    tokenized, late_faults = outcome.tokenized, outcome.faults
+    counts.update(outcome.counts)
     faults |= {indices[sample]: fault for sample, fault in late_faults.items()}
     keep = np.ones(len(samples), bool)
     keep[list(late_faults)] = False
     if roles.task == "lm":
-        keep &= (filled := tokenized.columns["piece 0"].lengths > 0)
-        counts["empty"] = int((~filled).sum())
+        empty = keep & (tokenized.columns["piece 0"].lengths == 0)
+        counts["empty"] = int(empty.sum())
+        keep &= ~empty
     kept = np.flatnonzero(keep)
     counts["blank"] = sum(not any(samples[index].texts) for index in kept.tolist())
+    if roles.labels:
+        counts["unlabelled"] = sum(NO_LABEL in chain(*samples[index].targets) for index in kept.tolist())
+    if roles.task == "tagging":
+        counts["one_word"] = sum(len(samples[index].texts[0]) == 1 for index in kept.tolist())
     if roles.task == "mrc":
         counts["other_answer"] = sum(not answer.matches for index in kept for answer in samples[index].targets)
 
@@ -81,7 +120,7 @@ def tokenize_shard(
 
 
 def _number_style(cell: Cell) -> str:
-    text = str(cell).strip()
+    text = "".join(cell or "").strip(" []")
     return "like_thousands" if _LIKE_THOUSANDS.fullmatch(text) else "decimal" if "." in text else "whole"
 
 
@@ -91,7 +130,7 @@ def _sizes(samples: Sequence[Sample]) -> Mapping[str, Any]:
     return {"bytes": np.fromiter(map(len, texts), np.int64), "hash": (hashes >> np.uint64(32)).astype(np.uint32)}
 
 
-def by_words(samples: Sequence[Sample], roles: Roles, words: lexicon.Lexicon) -> tuple[Tokenized, Faults]:
+def by_words(samples: Sequence[Sample], roles: Roles, words: lexicon.Lexicon) -> Outcome:
     tokenized, faults = _with_targets(samples, roles), Faults()
     inputs = range(len(roles.inputs))
     texts = [sample.texts[index] for index in inputs for sample in samples]
@@ -99,36 +138,117 @@ def by_words(samples: Sequence[Sample], roles: Roles, words: lexicon.Lexicon) ->
         spans = words.spans([text for text in texts if isinstance(text, str)])
         sliced = {text: [text[begin:end] for begin, end in places] for text, places in spans.items()}
         texts = [sliced[text] if isinstance(text, str) else text for text in texts]
-        passages = [str(sample.texts[roles.passage]) for sample in samples]
-        faults = _add_passages(tokenized, samples, roles, [spans[passage] for passage in passages])
+        of_passages = [spans[str(sample.texts[roles.passage])] for sample in samples]
+        begins = Ragged.of_integers([[begin for begin, _ in row] for row in of_passages])
+        ends = Ragged.of_integers([[end for _, end in row] for row in of_passages])
+        faults = _add_passages(tokenized, samples, roles, begins, ends)
     tokenized.add("word", inputs, words.tokens(texts))
     for feature in dict.fromkeys(number for number, _, _ in roles.features):
         places = {index: place for place, (number, index, _) in enumerate(roles.features) if number == feature}
         cells = [sample.features[place] for place in places.values() for sample in samples]
         tokenized.add(f"feature {feature}", list(places), Tokens.of(cells))
-    return tokenized, faults
+    for index in roles.uncut_chars:
+        faults |= _overlong_tokens(tokenized.columns[f"word {index}"], tokenized.spellings["word"], roles.inputs[index])
+    counts = Counter[str]()
+    if words.parts_at_spaces:
+        counts["unspaced"] = sum(any(map(_lacks_spaces, sample.texts)) for sample in samples)
+    return Outcome(tokenized, faults, counts)
 
 
-def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -> tuple[Tokenized, Faults]:
-    tokenized, faults = _with_targets(samples, roles), Faults()
+def _lacks_spaces(text: Text) -> bool:
+    if isinstance(text, list) or text.isascii():
+        return False
+    return bool((_NEEDS_PARTING if " " in text else _NEEDS_PARTING_IF_NO_SPACE).search(text))
+
+
+def _overlong_tokens(ids: Ragged, spellings: Strings, column: str) -> Faults:
+    widths = pc.utf8_length(spellings).to_numpy()
+    faults = Faults()
+    for place in np.flatnonzero((widths > MAX_TOKEN_CHARS)[ids.values]).tolist():
+        token, sample = int(ids.values[place]), int(ids.offsets.searchsorted(place, side="right")) - 1
+        faults[sample] = (
+            f"`{column}` has a token of {widths[token]:,} characters, {quoted(spellings[token].as_py(), 20)}, "
+            f"past the limit of {MAX_TOKEN_CHARS:,} for `chars`; set `word_length` to cut it"
+        )
+    return faults
+
+
+def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -> Outcome:
+    outcome = Outcome(_with_targets(samples, roles), Faults(), Counter())
+    columns = outcome.tokenized.columns
     for index, column in enumerate(roles.inputs):
-        texts: list[Text] = [sample.texts[index] for sample in samples]
         has_words = use.needs_words and index == 0
-        if index == roles.passage:
-            encodings = encodings_of(backend, texts, with_positions=True)
-            pieces = Ragged.of_integers([encoding.ids for encoding in encodings])
-            faults |= _add_passages(tokenized, samples, roles, [encoding.offsets for encoding in encodings])
-        elif has_words:
-            pieces, tokenized.columns["word_number"] = ids_and_words(backend, texts)
-        else:
-            pieces = token_ids(backend, texts)
-        tokenized.columns[f"piece {index}"] = pieces
+        detail = SPANS if index == roles.passage else WORD_STARTS if has_words else None
+        texts = [sample.texts[index] for sample in samples]
+        overlong = _overlong_texts(backend, texts, detail, column)
+        texts = [text[:0] if sample in overlong else text for sample, text in enumerate(texts)]
+        pieces = pieces_of(backend, texts, detail)
         if has_words and roles.task == "tagging":
-            tokenized.columns["word_count"] = np.fromiter(map(len, texts), np.int64)
+            outcome.counts["lost_words"] = _replace_lost_words(backend, texts, pieces, use.stand_in)
+            pieces = pieces_of(backend, texts, detail) if outcome.counts["lost_words"] else pieces
+        ids = columns[f"piece {index}"] = pieces.ids
+        if detail is SPANS:
+            begins, ends = (Ragged(side, ids.offsets) for side in pieces.details.T)
+            outcome.faults.update(_add_passages(outcome.tokenized, samples, roles, begins, ends))
+        elif detail is WORD_STARTS:
+            columns["word_number"] = _word_numbers(Ragged(pieces.details, ids.offsets))
         if index != roles.passage and use.longest_question is not None:
-            for sample in np.flatnonzero(pieces.lengths > use.longest_question).tolist():
-                faults[sample] = f"`{column}` has {pieces.lengths[sample]} tokens, which leave the passage no room"
-    return tokenized, faults
+            for sample in np.flatnonzero(ids.lengths > use.longest_question).tolist():
+                cause = f"`{column}` has {ids.lengths[sample]} tokens, which leave the passage no room"
+                outcome.faults[sample] = cause
+        outcome.faults.update(overlong)
+    _look_at_ends(outcome, use, last_input=len(roles.inputs) - 1)
+    return outcome
+
+
+def _overlong_texts(backend: Any, texts: Sequence[Text], detail: Detail | None, column: str) -> Faults:
+    faults = Faults()
+    for sample, text in enumerate(texts):
+        try:
+            if isinstance(text, list) or len(text) > MAX_UNCUT_CHARS:
+                check_length(backend, text, detail)
+        except BadRow as error:
+            faults[sample] = f"`{column}` {error}"
+    return faults
+
+
+def _replace_lost_words(backend: Any, texts: list[Text], pieces: Pieces, stand_in: str) -> int:
+    """A word without a piece, such as a zero-width space, could carry no tag, and later tags would slip by one."""
+    found = _count_in_rows(pieces.details, pieces.ids)
+    lost = 0
+    for sample in np.flatnonzero(found < np.fromiter(map(len, texts), np.int64)).tolist():
+        words = texts[sample]
+        sizes = token_ids(backend, [[word] for word in words]).lengths.tolist()
+        texts[sample] = [word if size else stand_in for word, size in zip(words, sizes, strict=True)]
+        lost += sizes.count(0)
+    return lost
+
+
+def _word_numbers(starts: Ragged) -> Ragged:
+    """For each piece, the number of the word that it starts, or -1 if it continues one."""
+    so_far = np.append(0, starts.values.cumsum())
+    numbers = so_far[:-1] - so_far[starts.offsets[:-1]].repeat(starts.lengths)
+    return Ragged(np.where(starts.values, numbers, -1), starts.offsets)
+
+
+def _look_at_ends(outcome: Outcome, use: HubUse, last_input: int) -> None:
+    """Count the texts that already have a token which framing adds, and end the documents that should be ended."""
+    columns, counts = outcome.tokenized.columns, outcome.counts
+    first, last = columns["piece 0"], columns[f"piece {last_input}"]
+    filled = np.flatnonzero(last.lengths)
+    last_ids = last.values[last.offsets[filled + 1] - 1]
+    if use.opening_id is not None:
+        counts["opened_twice"] = int(first.starts_with(use.opening_id).sum())
+    counts["closed_twice"] = int((last_ids == use.closing_id).sum())
+    if use.end_id is None:
+        return
+    unended = filled[last_ids != use.end_id]
+    if use.adds_end:
+        lengths = last.lengths
+        lengths[unended] += 1
+        columns["piece 0"] = Ragged.from_lengths(np.insert(last.values, last.offsets[unended + 1], use.end_id), lengths)
+    else:
+        counts["unended"] = len(unended)
 
 
 def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
@@ -142,9 +262,8 @@ def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
 
 
 def _add_passages(
-    tokenized: Tokenized, samples: Sequence[Sample], roles: Roles, spans: Sequence[Sequence[tuple[int, int]]]
+    tokenized: Tokenized, samples: Sequence[Sample], roles: Roles, begins: Ragged, ends: Ragged
 ) -> Faults:
-    begins, ends = (Ragged.of_integers([[span[side] for span in row] for row in spans]) for side in (0, 1))
     passages = strings([str(sample.texts[roles.passage or 0]) for sample in samples])
     tokenized.columns.update(passage=passages, begins=begins, ends=ends)
     if not roles.targets:

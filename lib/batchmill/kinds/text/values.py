@@ -59,6 +59,14 @@ def _labels(value: Any) -> object:
     return _distinct([label.strip() for label in labels])
 
 
+def _unlabelled(value: Any) -> object:
+    try:
+        values = cell_of(value if isinstance(value, list) else [value], "unlabelled")
+    except BadRow:
+        raise ValueError(f'should be a list of values, such as [-1, "?"], not {quoted(value)}') from None
+    return [one.strip() for one in values or ()]
+
+
 def _tokenizer(name: str, info: ValidationInfo) -> str:
     if name not in LIBRARIES and name.lower() in LIBRARIES:
         raise ValueError(f"is {quoted(name)}; did you mean `{name.lower()}`?")
@@ -71,4 +79,5 @@ Chars = Annotated[bool | list[str], BeforeValidator(_chars)]
 PerInput = Annotated[int | dict[str, int], BeforeValidator(_per_input)]
 Stopwords = Annotated[bool | Path, BeforeValidator(_stopwords)]
 Labels = Annotated[list[str], BeforeValidator(_labels)]
+Unlabelled = Annotated[list[str], BeforeValidator(_unlabelled)]
 AnyTokenizer = Annotated[str, AfterValidator(_tokenizer)]
