@@ -9,6 +9,7 @@ from transformers import XLNetTokenizer
 import batchmill
 from tests.graph_qa import data
 from tests.graph_qa.data import cache_of, empty_graph, graph, lists, question, questions, values_of, whole
+from tests.text.data import notes
 
 THREE = ("water", "sand", "air")
 
@@ -221,3 +222,26 @@ def test_scores_that_are_not_finite_are_kept_and_pointed_out(tmp_path, caplog):
     record = graph((10,), links=(), scores={10: float("-inf")})
     assert values_of(tmp_path, None, [record, graph()])["node_scores"][0][0][1] == [float("-inf")]
     assert "NaN or infinity stands in 1 node score" in caplog.text
+
+
+def test_a_negative_answer_key_is_no_label_and_in_train_a_bad_row(tmp_path):
+    rows = [question(answerKey=key) for key in (["B"], -1, "-1", -100.0)]
+    rows.append(question(labels=["-1", "1"], answerKey=-1))
+    cache = cache_of(tmp_path, rows, name="test")
+    encoded = cache.encode([row | {"graphs": [graph()] * 2} for row in rows])
+    assert whole(cache, "test")["labels"].tolist() == encoded["labels"].tolist() == [1, -100, -100, -100, 0]
+    cache = cache_of(tmp_path, rows, name="train", max_bad_rows=0.6)
+    assert (whole(cache, "train")["labels"].tolist(), cache.rejects["line"].tolist()) == ([1, 0], [2, 3, 4])
+
+
+def test_one_answer_for_every_question_is_noted(tmp_path):
+    assert "split `dev` has only one label, 0" in notes(cache_of(tmp_path, questions(3)))
+    assert notes(cache_of(tmp_path, [question(), question(answerKey="B")])) == ""
+    assert notes(cache_of(tmp_path, [question(choices=["water"])] * 2)) == ""
+
+
+def test_a_huge_question_is_a_bad_row(tmp_path):
+    rows = [question("huge", stem="a " * 2**18, choices=("b " * 2**18, "c")), question("q2")]
+    cache = cache_of(tmp_path, rows, max_bad_rows=0.5)
+    assert whole(cache)["qids"] == ["q2"]
+    assert "has 1,048,577 bytes, and the limit is 1 MiB" in cache.rejects["cause"][0]

@@ -1,7 +1,9 @@
 """The tasks that read a table of `image` and `text`."""
 
 import io
+import json
 
+import numpy as np
 import pandas
 import pytest
 from PIL import Image
@@ -50,6 +52,29 @@ def test_a_photos_captions_stay_on_one_side(tmp_path):
     assert len(batches[0]["masked_tokens"]) == 4 * len(val)
 
 
+@pytest.mark.parametrize("printed", [str, json.dumps, lambda items: str(np.array(items))])
+def test_a_printed_list_is_the_list_that_json_lines_give(tmp_path, printed):
+    frame = pandas.DataFrame(
+        {"image": list(PHOTOS), "text": [["a red square", "it's red, [a] square"], ["the hexagon"]]}
+    )
+    files = PHOTOS | {"t.jsonl": frame.to_json(orient="records", lines=True)}
+    files["t.csv"] = frame.assign(text=frame["text"].map(printed)).to_csv(index=False)
+    lists, cells = (
+        data.build(tmp_path, files, "retrieval", {"train": {"annotations": n}}) for n in ("t.jsonl", "t.csv")
+    )
+    assert data.whole(cells)["image_id"] == [0, 0, 1]
+    assert (cells.digest, data.notes(cells)) == (lists.digest, "")
+
+
+def test_brackets_alone_make_no_list_and_a_list_of_words_is_noted(tmp_path):
+    texts = ["[2019]", "[...]", "[red] 'square'", ["a", "red", "square"]]
+    files = PHOTOS | {"t.jsonl": data.jsonl(*({"image": "b.jpg", "text": text} for text in texts))}
+    cache = data.build(tmp_path, files, "retrieval", {"train": {"annotations": "t.jsonl"}})
+    rows = [row[1 : row.index(2)] for row in data.whole(cache)["language_tokens"]]
+    assert rows == list(map(data.ids, [*texts[:3], *texts[3]]))
+    assert '`text` is a list of single words in 1 row, such as ["a", "red", "square"]' in data.notes(cache)
+
+
 def test_tables_in_several_folders_need_images(tmp_path):
     files = {f"{folder}/t.csv": "image,text\nb.jpg,red\n" for folder in "ab"}
     assert "so it needs `images`" in data.refusal(tmp_path, files, "retrieval", {"train": {"annotations": "*/t.csv"}})
@@ -65,7 +90,15 @@ def test_only_train_needs_captions(tmp_path):
 
 @pytest.mark.parametrize(
     ("row", "phrase"),
-    [("b.jpg,", "`text` is empty"), (",red", "`image` is empty"), ("sub,red", "sub is not a file"), ("b.jpg,a,b", "3")],
+    [
+        ("b.jpg,", "`text` is empty"),
+        (",red", "`image` is empty"),
+        ("sub,red", "sub is not a file"),
+        ("b.jpg,a,b", "3"),
+        ("b.jpg,[]", "an empty list"),
+        ("b.jpg,['a' ... 'b']", "shortened"),
+        pytest.param("b.jpg," + "é" * (2**19 + 1), "`text` has 1,048,578 bytes, and the limit is 1 MiB", id="huge"),
+    ],
 )
 def test_a_bad_row(tmp_path, row, phrase):
     files = PHOTOS | {"t.csv": f"image,text\nb.jpg,red\n{row}\n"}

@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 import batchmill
 from batchmill.cache.export import write_export
 from batchmill.kinds.image_text import upstream
+from batchmill.kinds.image_text.inspection import show
 from tests.image_text import data
 from tests.image_text.data import entry, ids
 from tests.text.data import TINY_BERT
@@ -123,6 +124,23 @@ def test_classes_and_their_images_are_in_code_point_order_without_stray_files(tm
     assert cache.trace("val", 0) == [{"file": f"{tmp_path}/data/data_val/b/1.jpg"}]
     lines = export(cache, tmp_path / "export")["imagenet.train.index.jsonl"].splitlines()
     assert lines == [f'{{"image_path": "train/{name}", "label": {0 if name < "a" else 2}}}' for name in names]
+
+
+def test_nlvr2_takes_rows_without_a_label_outside_train(tmp_path):
+    files = nlvr2([["True"], "False", None, "", -1, -100.0])
+    cache = data.build(tmp_path, files, "nlvr2", ["test"])
+    assert data.whole(cache, "test")["label"] == [1, 0, -100, -100, -100, -100]
+    assert "no label, so the label -100, for 4 samples" in data.notes(cache)
+    assert show(cache._contents, cache.batch("test", [2]))["label"] == "unknown"
+    assert "4 bad rows among 6" in data.refusal(tmp_path, files, "nlvr2")
+
+
+def test_a_split_with_one_label_is_noted(tmp_path):
+    cache = data.build(tmp_path, nlvr2(["False"] * 2), "nlvr2", ["test"])
+    assert 'split `test` has only one class, "False"' in data.notes(cache)
+    files = data.vqa("train", (1, 1, "yes", ["yes"]), (2, 1, "t-shirt", ["t-shirt", "yes"]))
+    notes = data.notes(data.build(tmp_path, files, "vqav2", data.vqa_splits("train"), min_answer_count=1))
+    assert 'has only one answer, "yes"' in notes and 'lacks samples for 1 of the 2 labels: "t shirt"' in notes
 
 
 def test_an_export_beside_the_images_leaves_their_folders(tmp_path):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from transformers import AutoTokenizer
 
 from tests.region_text import data
 from tests.text.data import tsv
@@ -150,3 +151,29 @@ def test_a_picture_without_tags_has_no_text_b(tmp_path, files, good):
     assert data.texts(cache) == expected
     assert data.whole(cache)["segment_ids"][2] == [0] * 20
     assert "has 1 row without tags" in data.notes(cache)
+
+
+def test_a_writers_quotes_and_printed_lists_are_noted(tmp_path):
+    texts = ['"one" on a "cake"', '"a dog"', '"a ""red"" ball"', "['a dog', 'a bus']", '"two', "[a dog]"]
+    for _ in range(2):
+        notes = data.notes(data.build(tmp_path, data.coco([(text, "dog") for text in texts]))).splitlines()
+        assert len(notes) == 2
+        assert "line 3: the file is read without quoting" in notes[0] and notes[0].endswith("in 2 rows")
+        assert "line 4: a row has one caption" in notes[1] and notes[1].endswith("in 1 row")
+
+
+def test_huge_texts_are_bad_rows(tmp_path):
+    huge = "a" * (2**20 + 1)
+    cache = data.build(tmp_path, data.coco([(huge, "dog"), ("one", huge), ("two", "bus")]), max_bad_rows=0.7)
+    assert data.texts(cache) == ["[CLS] two [SEP] bus [SEP]"]
+    assert ["the limit is 1 MiB" in cause for cause in cache.rejects["cause"]] == [True, True]
+
+
+def test_tags_and_answers_keep_their_spaces_with_a_byte_level_tokenizer(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
+    tokenizer.add_special_tokens({"cls_token": "[CLS]", "sep_token": "[SEP]", "mask_token": "[MASK]"})
+    tokenizer.save_pretrained(tmp_path / "bytes")
+    files = data.good() | {data.ANSWERS: [data.answer_row(101, "red", "ball"), data.answer_row(201, "no")]}
+    batch = data.tensors(data.build(tmp_path, files, tokenizer="../bytes"))
+    texts_b = [tokenizer.decode(batch["input_ids"][row][batch["segment_ids"][row] == 1]) for row in (1, 3)]
+    assert texts_b == ["bus road tree[SEP]", "red ball[SEP]"]

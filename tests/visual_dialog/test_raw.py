@@ -278,3 +278,14 @@ def test_a_wrong_file(tmp_path, content, phrase):
 )
 def test_a_wrong_recipe(tmp_path, raw, keys, phrase):
     assert phrase in data.refusal(tmp_path, raw | {"words.json": data.params(["a"])}, **keys)
+
+
+def test_a_huge_caption_is_a_bad_row_and_a_huge_answer_is_refused(tmp_path):
+    huge = "a " * 2**19 + "cat"
+    dialogs = [data.dialog(11, huge, [data.turn()]), data.dialog(12, "a cat", [data.turn()])]
+    cache = data.build(tmp_path, data.raw(dialogs), tokenizer="words", max_bad_rows=0.5)
+    assert data.whole(cache)["image_id"] == [12]
+    assert "`caption` has 1,048,579 bytes, and the limit is 1 MiB" in cache.rejects["cause"][0]
+    files = data.raw(answers=("yes", "no", huge))
+    for layout in (files, data.spelled_out(files)):
+        assert 'limit is 1 MiB; shorten it. It starts "a a a' in data.refusal(tmp_path, layout, tokenizer="words")

@@ -11,6 +11,7 @@ from batchmill.sources.nesting import PastLimit, check_json
 
 ZIP = b"PK\x03\x04"
 LARGEST = 2**63 - 1
+MAX_TEXT_BYTES = 1 << 20  # a tokenizer can take several hundred times as much memory
 
 
 def read_document(file: InputFile, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
@@ -71,3 +72,9 @@ def text(value: object, name: str) -> str:
         return value.encode().decode()
     except UnicodeError:
         raise BadRow(f"`{name}` holds half of a surrogate pair, which is no character") from None
+
+
+def check_text_size(content: str, called: str) -> None:
+    """For a text that is tokenized whole, though only its start is kept."""
+    if (size := len(content.encode())) > MAX_TEXT_BYTES:
+        raise BadRow(f"{called} has {size:,} bytes, and the limit is {MAX_TEXT_BYTES >> 20} MiB; shorten it")

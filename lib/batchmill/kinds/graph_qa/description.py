@@ -58,6 +58,8 @@ def notes(recipe: GraphQARecipe, tokenizer: Facts, selected: Mapping[str, Facts]
             yield f"split `{name}`: `fact1`, the gold fact, is in the text of {counted(facts['with_fact'], 'question')}"
         if facts["unlabelled"]:
             yield f"split `{name}`: no answerKey, so the label -100, for {counted(facts['unlabelled'], 'question')}"
+        if facts["only_answer"] is not None and facts["choices"] > 1:
+            yield f"split `{name}` has only one label, {facts['only_answer']}: every answerKey names the same choice"
         if facts["with_bos"]:
             yield double_bos_note(name, facts["with_bos"])
         if facts["odd_scores"]:

@@ -13,7 +13,7 @@ from batchmill.kinds.graph_qa.graphs import graph_columns
 from batchmill.kinds.graph_qa.packing import pack_graphs, pack_text
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.kinds.graph_qa.records import parse_record
-from batchmill.kinds.graph_qa.statements import Question, parse_question, text_columns
+from batchmill.kinds.graph_qa.statements import NO_LABEL, WITHHELD, Question, parse_question, text_columns
 from batchmill.kinds.graph_qa.tokens import Layout, tokenize
 from batchmill.loading.request import Batch
 from batchmill.ops.devices import to_device
@@ -39,9 +39,10 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
     layout, texts = Layout.of(contents.tokenizer), text_columns(questions)
     tokens = tokenize(texts["stems"], texts["choices"], contents.tokenizer_backend(), layout.family, choices)
     real_choices = torch.tensor([question.choice_count for question in questions], device=device)
+    labels = [NO_LABEL if question.label == WITHHELD else question.label for question in questions]
     packed = {
         "qids": [question.id for question in questions],
-        "labels": torch.tensor([question.label for question in questions], device=device),
+        "labels": torch.tensor(labels, device=device),
         **pack_text(to_device(tokens, device), choices, layout, recipe.max_length),
         **pack_graphs(to_device(graphs, device), real_choices, choices, rules.node_slots, rules.forward_types),
     }

@@ -12,7 +12,7 @@ from batchmill.cache.columns import Array, Ragged
 from batchmill.cache.origins import reject_columns
 from batchmill.errors import counted
 from batchmill.kinds.graph_qa.id_filter import listed_in
-from batchmill.kinds.graph_qa.statements import NO_LABEL, UNKNOWN
+from batchmill.kinds.graph_qa.statements import NO_LABEL, UNKNOWN, WITHHELD
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output, table_of
 from batchmill.sources.boundaries import Cutter
@@ -28,6 +28,7 @@ class Wanted:
     limit: int | None
     subsample: float
     num_choices: int | None
+    is_train: bool
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,14 @@ class _Questions:
     graph_count: Array
 
     @classmethod
-    def read(cls, parts: Sequence[Blob], graphs_if_unreadable: int) -> "_Questions":
+    def read(cls, parts: Sequence[Blob], graphs_if_unreadable: int, is_train: bool) -> "_Questions":
         columns = table_of(parts).read()
+        withheld = np.flatnonzero(columns["label"] == WITHHELD)
+        if is_train:
+            for row in withheld.tolist():
+                columns["fault"][row] = "its answerKey is negative, which means no label; `train` needs one"
+        elif len(withheld):
+            columns["label"] = np.where(columns["label"] == WITHHELD, NO_LABEL, columns["label"])
         given = columns["choice_count"].astype(np.int64)
         counts = np.where(given == UNKNOWN, graphs_if_unreadable, given)
         span = np.arange(len(parts)).repeat([part.rows for part in parts])
@@ -64,7 +71,7 @@ def select_shard(
     bytes_per_choice: int,
 ) -> Facts:
     """Filters come first and bad rows go last, so that mending a row moves no other into or out of the split."""
-    every = _Questions.read(questions, graphs_if_unreadable)
+    every = _Questions.read(questions, graphs_if_unreadable, wanted.is_train)
     chunk_starts = _starts(graph_sizes)
     allowed, unknown_ids = _filter(every, wanted)
     rows = allowed[: wanted.limit or int(len(allowed) * wanted.subsample)]
@@ -77,11 +84,14 @@ def select_shard(
     first, count = every.first_graph[rows], every.graph_count[rows]
     sizes = bytes_before[first + count] - bytes_before[first] + choices * bytes_per_choice
     parts = [_write_part(out, n, every, part, chunk_starts) for n, part in enumerate(_cut(every, rows, sizes))]
+    labels = every.columns["label"][rows]
+    answers = labels[labels != NO_LABEL]
     return {
         "samples": len(rows),
         "choices": choices,
         "parts": parts,
-        "unlabelled": int((every.columns["label"][rows] == NO_LABEL).sum()),
+        "unlabelled": len(labels) - len(answers),
+        "only_answer": int(answers[0]) if len(answers) > 1 and (answers == answers[0]).all() else None,
         "with_fact": int(every.columns["has_fact"][rows].sum()),
         "filtered_out": len(every.span) - len(allowed),
         "unknown_ids": len(unknown_ids),

@@ -86,10 +86,22 @@ class _SplitStages:
 
     def stages(self) -> list[Stage]:
         return [
-            Stage(self.statements, "index", lambda _: [partial(index_statements, span=s) for s in self._spans()]),
+            Stage(
+                self.statements,
+                "index",
+                lambda _: [partial(index_statements, span=s) for s in self._spans()],
+                version=2,
+            ),
             Stage(self.graphs, "index", lambda _: [partial(index_graphs, file=self.inputs.file(self.split.graphs))]),
             Stage(self.adjacency, "adjacency", self._adjacency_shards, [self.graphs]),
-            Stage(self.select, "index", self._select_shards, [self.statements, self.adjacency], check=self._check),
+            Stage(
+                self.select,
+                "index",
+                self._select_shards,
+                [self.statements, self.adjacency],
+                version=2,
+                check=self._check,
+            ),
             Stage(
                 self.tokenize, "tokenize", self._tokenize_shards, [TOKENIZER, self.statements], libraries=["tokenizers"]
             ),
@@ -126,13 +138,14 @@ class _SplitStages:
         split, index, chunks = self.split, results[self.statements], results[self.adjacency]
         records = sum(chunk.blobs["graphs"].rows for chunk in chunks)
         ids = self.inputs.file(path) if (path := split.keep_ids or split.drop_ids) else None
+        is_train = self.name == "train"
         yield partial(
             select_shard,
             questions=[receipt.blobs["questions"] for receipt in index],
             graph_sizes=[chunk.blobs["sizes"] for chunk in chunks],
             graph_faults=[chunk.blobs["faults"] for chunk in chunks],
             graphs_if_unreadable=graphs_of_unreadable_line(self._spans(), index, split.graphs, records),
-            wanted=Wanted(ids, bool(split.drop_ids), split.limit, split.subsample, self.recipe.num_choices),
+            wanted=Wanted(ids, bool(split.drop_ids), split.limit, split.subsample, self.recipe.num_choices, is_train),
             bytes_per_choice=3 * self.recipe.max_length + 9 * self.recipe.max_node_num,
         )
 

@@ -13,10 +13,12 @@ from batchmill.cache.columns import Columns
 from batchmill.errors import LISTED, BadRow, quoted
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
+from batchmill.sources.documents import check_text_size
 from batchmill.sources.inputs import Span
 from batchmill.sources.lines import decoded, json_object, numbered_lines
 
 NO_LABEL = -100
+WITHHELD = -1  # the label of an answerKey such as -1, until it is known which split the question is in
 UNKNOWN = -1  # the choice count of a line that cannot be read
 
 
@@ -94,7 +96,7 @@ def parse_question(row: Mapping[str, Any], default_id: int | None = None) -> Que
         if question.choice_count < 1:
             raise BadRow("`question.choices` should be a list of one or more objects with `label` and `text`")
         fact, para = _field(row, "fact1"), _field(row, "para")
-        return replace(
+        whole = replace(
             question,
             stem=_text(_field(body, "stem"), "question.stem"),
             choices=tuple(_text(_field(c, "text"), f"question.choices[{i}].text") for i, c in enumerate(choices)),
@@ -102,6 +104,8 @@ def parse_question(row: Mapping[str, Any], default_id: int | None = None) -> Que
             has_fact=fact is not None,
             label=_label(_field(row, "answerKey"), [_field(choice, "label") for choice in choices]),
         )
+        check_text_size("".join([whole.preface, whole.stem, *whole.choices]), "the question, with its choices,")
+        return whole
     except BadRow as error:
         return replace(question, fault=str(error))
 
@@ -135,6 +139,8 @@ def _key(value: object, name: str) -> str:
 
 
 def _label(answer: object, given: Sequence[object]) -> int:
+    if isinstance(answer, list) and len(answer) == 1:  # as annotation tools export it
+        answer = answer[0]
     if not (key := _key(answer, "answerKey")):
         return NO_LABEL
     labels = [_key(label, "label") for label in given]
@@ -142,6 +148,8 @@ def _label(answer: object, given: Sequence[object]) -> int:
         labels = list(string.ascii_uppercase[: len(labels)])
     matches = [i for i, label in enumerate(labels) if label == key]
     matches = matches or [i for i, label in enumerate(labels) if label.lower() == key.lower()]
+    if not matches and key in ("-1", "-100"):
+        return WITHHELD
     if len(matches) != 1:
         fault = "fits more than one of" if matches else "is not among"
         raise BadRow(f"answerKey {quoted(key)} {fault} {', '.join(labels):.100}")

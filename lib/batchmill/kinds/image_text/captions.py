@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from batchmill.errors import BadRow
+from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.image_text.samples import Samples, filled
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Blob, Output
-from batchmill.tabular.cells import plain_path
+from batchmill.tabular.cells import Cell, plain_path
 from batchmill.tabular.index import read_chunk
+from batchmill.tabular.printed_lists import printed_list
 
 
 def index_captions(out: Output, *, split: str, chunks: Sequence[Blob], wanted: Sequence[str], has_text: bool) -> Facts:
-    samples, numbers = Samples(), dict[str, int]()
+    samples, numbers, word_lists = Samples(), dict[str, int](), list[list[str]]()
     for source, chunk in enumerate(chunks):
         places, rows = read_chunk(chunk, wanted)
         for line, fault, row in zip(places["line"].tolist(), places["fault"], rows, strict=True):
@@ -20,9 +21,10 @@ def index_captions(out: Output, *, split: str, chunks: Sequence[Blob], wanted: S
                 if fault:
                     raise BadRow(fault)
                 name = plain_path(filled(row["image"], "image"))
-                # A list is several captions of one photo.
-                texts = row["text"] if isinstance(row["text"], list) and row["text"] else [row["text"]]
-                captions = [{"text": filled(text, "text")} for text in texts] if has_text else [{}]
+                texts = _captions(row["text"]) if has_text else []
+                if len(texts) > 1 and all(text.isascii() and len(text.split()) == 1 for text in texts):
+                    word_lists.append(texts)
+                captions = [{"text": text} for text in texts] if has_text else [{}]
                 for caption in captions:
                     samples.add(
                         source, line, name, image=name, image_id=numbers.setdefault(name, len(numbers)), **caption
@@ -30,4 +32,20 @@ def index_captions(out: Output, *, split: str, chunks: Sequence[Blob], wanted: S
             except BadRow as error:
                 samples.reject(source, line, name, error)
     samples.write(out, split)
-    return {}
+    if not word_lists:
+        return {}
+    note = (
+        f"split `{split}`: `text` is a list of single words in {counted(len(word_lists), 'row')}, such as "
+        f"{quoted(word_lists[0])}. Each is a caption of its own; join the words of one caption with spaces"
+    )
+    return {"notes": [note]}
+
+
+def _captions(cell: Cell) -> list[str]:
+    """A list is several captions of one photo, also where it was printed. `[2019]` or `[...]` is a caption."""
+    if isinstance(cell, str) and ("'" in cell or '"' in cell or cell.strip() == "[]"):
+        items = printed_list(cell)
+        cell = cell if items is None else items
+    if cell == []:
+        raise BadRow("`text` is an empty list")
+    return [filled(text, "text") for text in (cell if isinstance(cell, list) else [cell])]

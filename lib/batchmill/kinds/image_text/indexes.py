@@ -28,9 +28,14 @@ def index_of(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
 
 
 def _single(
-    name: str, step: Step, shard: Callable[[str, Results], Shard], split: str, needs: Sequence[str] = ()
+    name: str,
+    step: Step,
+    shard: Callable[[str, Results], Shard],
+    split: str,
+    needs: Sequence[str] = (),
+    version: int = 1,
 ) -> Stage:
-    return Stage(f"{name} {split}", step, lambda results: [shard(split, results)], needs)
+    return Stage(f"{name} {split}", step, lambda results: [shard(split, results)], needs, version)
 
 
 def _fixed(unit: str, *files: Path | None) -> Callable[[Results], list[Source]]:
@@ -56,7 +61,7 @@ def _annotated(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
         Portion(name, name, f"index {name}", recipe.images_of(name), _fixed(unit, _annotations(recipe, name)))
         for name in recipe.splits
     ]
-    return Index([_single("index", "index", shard, name) for name in recipe.splits], portions)
+    return Index([_single("index", "index", shard, name, version=2) for name in recipe.splits], portions)
 
 
 def _classes(recipe: ImageTextRecipe, _: Inputs) -> Index:
@@ -116,7 +121,7 @@ def _vqa(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
             if name == "val":
                 yield portion(vqa.TRAINABLE_VAL, TRAIN if TRAIN in recipe.splits else None)
 
-    stages = [_single("index", "index", join, name) for name in recipe.splits] + [
+    stages = [_single("index", "index", join, name, version=2) for name in recipe.splits] + [
         Stage(VOCAB, "vocab", vocab, counting)
     ]
     stages += [_single("vocab labels", "vocab", label, name, [f"index {name}", VOCAB]) for name in recipe.splits]
@@ -139,7 +144,9 @@ def _tables(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
         return [chunk.source for chunk in tables[split].chunks(results, split)]
 
     stages = list({table.stage.name: table.stage for table in tables.values()}.values())
-    stages += [_single("index samples", "index", shard, name, [table.stage.name]) for name, table in tables.items()]
+    stages += [
+        _single("index samples", "index", shard, name, [table.stage.name], version=2) for name, table in tables.items()
+    ]
     portions = [
         Portion(name, name, f"index samples {name}", recipe.images_of(name), partial(sources, name)) for name in tables
     ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchmill.cache.columns import Array, Ragged
 from batchmill.cache.contents import Contents
-from batchmill.kinds.image_text.samples import IMAGE_KEYS
+from batchmill.kinds.image_text.samples import IMAGE_KEYS, NO_LABEL
 from batchmill.kinds.image_text.tables import IMAGE_TABLE
 from batchmill.loading.request import Batch
 from batchmill.report.measures import Measures, Sizes, unknown_id
@@ -39,7 +39,8 @@ def show(contents: Contents, batch: Batch) -> Shown:
             targets = batch["language_tokens"].where(batch["language_masked_pos"] > 0, -1)[0][real].tolist()
         shown["text"] = masked_text(partial(_decoded, contents), ids, targets)
     if "label" in batch:
-        shown["label"] = info["labels"][batch["label"][0]]
+        label = int(batch["label"][0])
+        shown["label"] = "unknown" if label == NO_LABEL else info["labels"][label]
     if "labels" in batch:
         scores = batch["labels"][0]
         shown["answers"] = ", ".join(f"{info['labels'][n]} ({scores[n]:.1f})" for n in scores.nonzero()[:, 0].tolist())

@@ -98,7 +98,7 @@ def label_notes(split: str, labels: Array, names: Sequence[str], noun: str) -> I
     used = np.flatnonzero(counts)
     if len(used) == 1 and (split == TRAIN or counts.sum() > 1):
         yield f"split `{split}` has only one {noun}, {quoted(names[used[0]])}"
-    if split == TRAIN and (lacking := [names[label] for label in np.flatnonzero(counts == 0)]):
+    if split == TRAIN and (lacking := [names[label] for label in np.flatnonzero(counts == 0).tolist()]):
         yield f"`train` lacks samples for {len(lacking):,} of the {len(names):,} labels: {_few(lacking)}"
 
 

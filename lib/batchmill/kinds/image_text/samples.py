@@ -14,7 +14,7 @@ from batchmill.errors import BadRow
 from batchmill.pipeline.stage import LocatedBlob, Results, Stage
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import cut_texts
-from batchmill.sources.documents import text
+from batchmill.sources.documents import check_text_size, text
 
 TEXT_PART_BYTES = 256 << 10
 IMAGE_KEYS = ("image", "image2")
@@ -53,6 +53,7 @@ def _column(values: list[Any]) -> Any:
 def filled(value: object, name: str) -> str:
     if not (found := text(value, name)).strip():
         raise BadRow(f"`{name}` is empty")
+    check_text_size(found, f"`{name}`")
     return found
 
 

@@ -13,11 +13,20 @@ from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.region_text.corpus_yaml import full_name
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
+from batchmill.sources.documents import check_text_size
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.lines import decoded, lf_lines
+from batchmill.tabular.printed_lists import looks_printed
 
 MOST_DATASETS_NAMED = 20
 _CHUNK_NUMBER = re.compile(r"0|[1-9][0-9]{0,18}")
+# A CSV writer quotes a cell for a quote in it, which it doubles, or for a tab or line break, where the text then ends.
+_WRITERS_QUOTES = re.compile(r'"[^"]*+(?:(?:""[^"]*+)++"|(?:""[^"]*+)*+)')
+ODDITIES = {
+    "tabbed": "what follows a third tab is ignored",
+    "quoted": "the file is read without quoting, so a text keeps the quotes that a writer such as pandas added",
+    "listed": "a row has one caption, so a text that is a printed list keeps its brackets",
+}
 
 
 class Row(NamedTuple):
@@ -36,14 +45,16 @@ class _LeftOut(Exception):
 
 def index_corpus(out: Output, *, span: Span, chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> Facts:
     """Ids and texts are parts of their own, so that an edit to a text changes nothing that finds pictures."""
-    rows, lines, rejects, tabbed, left_out = [], [], [], [], Counter[str]()
+    rows, lines, rejects, left_out = [], [], [], Counter[str]()
+    odd_lines: dict[str, list[int]] = {name: [] for name in ODDITIES}
     for line, record in enumerate(span.read().split(b"\n"), 1):
         try:
             cells = decoded(record).split("\t")
             if any(map(str.strip, cells)):
                 rows.append(_row(cells, chunked, chunks))
                 lines.append(line)
-                tabbed += [line] * any(map(str.strip, cells[3:]))
+                if oddity := _oddity(rows[-1].text, cells[3:]):
+                    odd_lines[oddity].append(line)
         except _LeftOut as other:
             left_out[other.args[0]] += 1
         except BadRow as error:
@@ -66,7 +77,15 @@ def index_corpus(out: Output, *, span: Span, chunked: Mapping[str, bool], chunks
     out.part("rejects", reject_columns(rejects))
     named = dict(left_out.most_common(MOST_DATASETS_NAMED))
     facts = {"groups": list(groups.values()), "left_out": left_out.total(), "left_out_of": named}
-    return facts | {"tabbed": len(tabbed), "first_tabbed": tabbed[:1]}
+    return facts | {name: {"rows": len(own), "first": own[0]} for name, own in odd_lines.items() if own}
+
+
+def _oddity(text: str, spare_cells: Sequence[str]) -> str | None:
+    if text[0] == '"' and _WRITERS_QUOTES.fullmatch(text):
+        return "quoted"
+    if text[0] == "[" and looks_printed(text):
+        return "listed"
+    return "tabbed" if any(map(str.strip, spare_cells)) else None
 
 
 def _row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> Row:
@@ -99,6 +118,7 @@ def _row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequence[int
         raise BadRow(f"the ids {quoted(img_id)} and {quoted(label_id)} differ in picture; no part can contain `_`")
     if not text:
         raise BadRow(f"{quoted(img_id)} has an empty text")
+    check_text_size(text, "its text")
     return Row(dataset, chunk, img_id, image[-1], label[-1] if is_question else "", text, len(image) > parts)
 
 

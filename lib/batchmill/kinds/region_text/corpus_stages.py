@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError, counted, quoted
-from batchmill.kinds.region_text.corpus import count_offsets, index_corpus
+from batchmill.kinds.region_text.corpus import ODDITIES, count_offsets, index_corpus
 from batchmill.kinds.region_text.corpus_yaml import read_corpus
 from batchmill.kinds.region_text.needed_files import Group
 from batchmill.kinds.region_text.recipe import Split
@@ -23,7 +23,7 @@ class CorpusIndex:
         self._name, self._chunks, self._max_bad_rows, self._inputs = name, split.chunks, max_bad_rows, inputs
         self._corpus = read_corpus(split, inputs)
         self._lineidx = self._corpus.file.with_suffix(".lineidx")
-        self.stage = Stage(f"index corpus {name}", "index", self._list_shards, check=self._check)
+        self.stage = Stage(f"index corpus {name}", "index", self._list_shards, version=2, check=self._check)
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -52,10 +52,12 @@ class CorpusIndex:
         shards = self.shards(results)
         if left_out := self._left_out(shards):
             yield f"split `{self._name}` {left_out}"
-        if tabbed := sum(shard.facts["tabbed"] for shard in shards):
+        for name, said in ODDITIES.items():
             pairs = zip(self.spans, shards, strict=True)
-            line = next(span.lines_before + line for span, shard in pairs for line in shard.facts["first_tabbed"])
-            yield f"{self._corpus.file}, line {line}: what follows a third tab is ignored, in {counted(tabbed, 'row')}"
+            if found := [(span, shard.facts[name]) for span, shard in pairs if name in shard.facts]:
+                span, first = found[0]
+                total = counted(sum(own["rows"] for _, own in found), "row")
+                yield f"{self._corpus.file}, line {span.lines_before + first['first']}: {said}, in {total}"
         rows = sum(shard.blobs["ids"].rows + shard.blobs["rejects"].rows + shard.facts["left_out"] for shard in shards)
         for lineidx in results[self.stage.name][len(shards) :]:
             if (offsets := lineidx.facts["offsets"]) != rows:

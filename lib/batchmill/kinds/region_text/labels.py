@@ -9,6 +9,7 @@ from batchmill.errors import BadRow
 from batchmill.kinds.region_text.cells import cells_of, json_cell
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
+from batchmill.sources.documents import check_text_size
 from batchmill.sources.keyed_rows import Excerpt
 
 
@@ -20,6 +21,7 @@ def label_shard(out: Output, *, rows: Excerpt, are_answers: bool, use_b: bool, u
             value = json_cell(cells_of(row))
             size = (0, 0) if are_answers else _size(value)
             text = "" if not use_b else _answer(value) if are_answers else _tags(value, use_gtlabels)
+            check_text_size(text, "its text")
         except BadRow as error:
             text, size = "", (0, 0)
             faults.append((index, str(error)))

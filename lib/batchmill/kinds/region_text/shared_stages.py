@@ -39,7 +39,7 @@ class SharedStages:
         return [
             Stage(IDS, "index", self._id_shards, self.indexes),
             Stage(ROWS, "index", self._row_shards, [*first, IDS]),
-            Stage(LABELS, "index", self._label_shards, [ROWS]),
+            Stage(LABELS, "index", self._label_shards, [ROWS], version=2),
             Stage(SIZES, "index", self._size_shards, [IDS, ROWS, LABELS]),
         ]
 

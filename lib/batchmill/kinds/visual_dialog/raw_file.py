@@ -4,18 +4,27 @@ from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchmill.cache.columns import Array, Ragged, strings
-from batchmill.errors import BadRow, InputError, counted
+from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS
 from batchmill.pipeline.stage import Facts
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import cut_items, cut_texts
-from batchmill.sources.documents import holds_list, listed_under, plain_keys, read_document, text, whole
+from batchmill.sources.documents import (
+    check_text_size,
+    holds_list,
+    listed_under,
+    plain_keys,
+    read_document,
+    text,
+    whole,
+)
 from batchmill.sources.inputs import InputFile
 
 TEXT_PART_BYTES = 512 << 10
@@ -79,6 +88,12 @@ def index_file(out: Output, *, file: InputFile) -> Facts:
     else:
         raise InputError(f"{file.path} has no known layout: a list of dialogs (v0.5), or an object with `data`")
 
+    try:
+        for entry in chain(*pools):
+            check_text_size(entry, "a question or an answer")
+    except BadRow as error:
+        raise InputError(f"{file.path}: {error}. It starts {quoted(entry)}") from None
+
     questions = [f"{question}?" for question in pools[0]]
     for name, pool in (("questions", questions), ("answers", pools[1])):
         for number, part in enumerate(cut_texts(pool, TEXT_PART_BYTES)):
@@ -104,6 +119,7 @@ def _dialog(record: Any, questions: int, answers: int, spelled: _Spelled | None)
         if not isinstance(record, dict):
             raise BadRow("should be an object with `image_id`, `caption` and `dialog`")
         image_id, caption = whole(record.get("image_id"), "image_id"), text(record.get("caption"), "caption")
+        check_text_size(caption, "`caption`")
         if not isinstance(given := record.get("dialog"), list):
             raise BadRow("`dialog` should be a list of rounds")
         if len(given) > ROUNDS:

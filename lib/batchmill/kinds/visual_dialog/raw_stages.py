@@ -54,7 +54,9 @@ class _File:
     def __init__(self, name: str, path: Path, recipe: VisualDialogRecipe, inputs: Inputs) -> None:
         """Its stages are named for the first split that reads it."""
         self._recipe, libraries = recipe, splitters.LIBRARIES[recipe.tokenizer]
-        self.index = Stage(f"index file {name}", "index", lambda _: [partial(index_file, file=inputs.file(path))])
+        self.index = Stage(
+            f"index file {name}", "index", lambda _: [partial(index_file, file=inputs.file(path))], version=2
+        )
         needs = [TOKENIZER, self.index.name]
         self.tokenize = Stage(f"tokenize {name}", "tokenize", self._tokenize_shards, needs, libraries=libraries)
         needs = [self.index.name, self.tokenize.name, VOCAB]
