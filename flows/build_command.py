@@ -22,6 +22,7 @@ from tasks.cluster_choice import ClusterChoice
 def run_build(recipes: list[str], options: BuildOptions, in_process: bool, as_json: bool) -> bool:
     """Whether every recipe was built."""
     check_device_name(options.device)
+    options.check_paths(recipes)
     if options.choice() != ClusterChoice() and in_process:
         raise InputError("--in-process and the flags for workers each say where shards run; give one of them")
     watcher = ConsoleWatcher()

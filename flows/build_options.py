@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from batchmill.errors import InputError, quoted
+from batchmill.paths import local_path
+from batchmill.pipeline.destination import Destination
 from tasks.cluster_choice import WAIT_SECONDS, ClusterChoice
 
 
@@ -38,6 +40,12 @@ class BuildOptions:
     def choice(self) -> ClusterChoice:
         options = dict(map(_keyword, self.cluster_option))
         return ClusterChoice(self.workers, self.scheduler, self.cluster, options, self.wait)
+
+    def check_paths(self, recipes: list[str]) -> None:
+        """The flow would refuse the same, but only once a server is up, or tonight."""
+        Destination.of(self.out, self.store)
+        for recipe in recipes:
+            local_path(recipe, "the recipe")
 
     def flow_parameters(self, recipes: list[str]) -> dict[str, Any]:
         parameters = {key: value for key, value in vars(self).items() if key != "cluster_option"}

@@ -13,6 +13,7 @@ from typing import Annotated, NoReturn
 from cyclopts import App, Parameter
 
 from batchmill.errors import BatchmillError, InputError, printable
+from batchmill.paths import local_path
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from flows.build_options import BuildOptions
 
@@ -104,7 +105,7 @@ def init(kind: str, folder: Path | None = None, /) -> None:
     """
     from batchmill.registry import find_kind
 
-    example, folder = find_kind(kind).example, folder or Path(kind)
+    example, folder = find_kind(kind).example, local_path(folder or kind, "the folder")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already holds something. Name a new folder: batchmill init {kind} FOLDER")
     # File by file: an installed example may be read-only, and the copy should not be.
@@ -135,7 +136,7 @@ def show(
     """
     from flows import show_command
 
-    show_command.show(cache, digest, sample, split, augment, json)
+    show_command.show(local_path(cache, "the cache"), digest, sample, split, augment, json)
 
 
 @app.command
@@ -148,7 +149,7 @@ def report(cache: Path, page: Path | None = None, /, *, digest: Digest = None) -
     """
     from flows import cache_commands
 
-    cache_commands.report(cache, page, digest)
+    cache_commands.report(local_path(cache, "the cache"), page and local_path(page, "the page"), digest)
 
 
 @app.command
@@ -162,7 +163,7 @@ def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None, j
     """
     from flows import cache_commands
 
-    cache_commands.trace(cache, split, position, digest, json)
+    cache_commands.trace(local_path(cache, "the cache"), split, position, digest, json)
 
 
 @app.command
@@ -174,7 +175,7 @@ def verify(cache: Path, /, *, json: Json = False) -> bool:
     """
     from flows import cache_commands
 
-    return cache_commands.verify(cache, json)
+    return cache_commands.verify(local_path(cache, "the cache"), json)
 
 
 @app.command
@@ -188,7 +189,7 @@ def export(cache: Path, folder: Path, /, *, digest: Digest = None, overwrite: bo
     """
     from flows import cache_commands
 
-    cache_commands.export(cache, folder, digest, overwrite)
+    cache_commands.export(local_path(cache, "the cache"), local_path(folder, "the folder"), digest, overwrite)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -7,6 +7,7 @@ from prefect.runtime import deployment
 from pydantic import Field
 
 from batchmill.errors import InputError, quoted
+from batchmill.paths import local_path
 
 Out = Annotated[str, Field(min_length=1, description="The folder that holds the caches.")]
 StoreFolder = Annotated[
@@ -16,8 +17,9 @@ StartFolder = Annotated[str | None, Field(description="The folder at which relat
 
 
 def start_folder(folder: str | None, *paths: str | None) -> Path:
-    start = Path(folder or "").expanduser()
-    relative = [path for path in paths if path and not (start / Path(path).expanduser()).is_absolute()]
+    start = local_path(folder or "", "`folder`").expanduser()
+    given = [local_path(path, "a path") for path in paths if path]
+    relative = [str(path) for path in given if not (start / path.expanduser()).is_absolute()]
     if relative and deployment.id:
         raise InputError(
             f"{quoted(relative[0])} is a relative path, and a deployed run starts in a temporary folder. "

@@ -37,6 +37,7 @@ def run_serve(
     port: int,
 ) -> None:
     check_device_name(options.device)
+    options.check_paths(recipes)
     for recipe in find_recipes(recipes):
         read_toml(recipe)  # a mistyped path should fail now, and not tonight
     name = re.sub(r"[/%&><]", "-", name or Path.cwd().name) or "batchmill"  # Prefect refuses these

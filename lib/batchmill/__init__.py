@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from batchmill import kinds
 from batchmill.errors import BatchmillError, CacheError, InputError
+from batchmill.paths import local_path
 
 if TYPE_CHECKING:
     from batchmill.cache.reader import Cache
@@ -21,7 +22,8 @@ def build(
     from batchmill.pipeline.destination import Destination
     from batchmill.pipeline.in_process import build_in_process
 
-    summary = build_in_process(Path(recipe).expanduser(), Destination.of(out, store), str(device))
+    recipe_file = local_path(recipe, "the recipe").expanduser()
+    summary = build_in_process(recipe_file, Destination.of(out, store), str(device))
     return open(summary.path, digest=summary.digest)
 
 
@@ -29,4 +31,4 @@ def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -
     """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large."""
     from batchmill.cache.reader import Cache
 
-    return Cache(Path(path).expanduser(), digest, verify)
+    return Cache(local_path(path, "the cache").expanduser(), digest, verify)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from batchmill.errors import InputError
+from batchmill.paths import local_path
 from batchmill.recipe import DEFAULT_FILE, read_toml
 from batchmill.registry import find_kind, kind_names
 
@@ -13,7 +14,8 @@ def find_recipes(paths: Sequence[str | Path]) -> list[Path]:
 
     A folder stands for its own TOML recipes and the `recipe.toml` of each folder directly in it.
     """
-    given = [Path(path).absolute() for path in paths] or [find_kind(name).example for name in kind_names()]
+    named = [local_path(path, "the recipe").absolute() for path in paths]
+    given = named or [find_kind(name).example for name in kind_names()]
     found = [recipe for path in given for recipe in (_recipes_in(path) if path.is_dir() else [path])]
     return list({recipe.resolve(): recipe for recipe in found}.values())
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 
 from batchmill.errors import InputError, bullets, quoted
+from batchmill.paths import url_fault
 from batchmill.recipe_errors import explain
 from batchmill.registry import find_kind, kind_names
 from batchmill.sources.nesting import PastLimit, parse_toml
@@ -34,6 +35,8 @@ def _printable(name: str) -> str:
 
 def beside_recipe(value: str, info: ValidationInfo) -> Path:
     """Resolve against the recipe's folder. A recipe read back from a manifest has none, and absolute paths."""
+    if fault := url_fault(value):
+        raise ValueError(f"is {fault}")
     folder = info.context["folder"] if info.context else Path()
     path = folder / os.path.expanduser(value)  # noqa: PTH111 (never raises)
     # A link to a file keeps its own name, whose suffix may say how to read it.

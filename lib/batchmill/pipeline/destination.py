@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from batchmill.paths import local_path
+
 DEFAULT_STORE = ".store"
 KEEP_DAYS = 7  # how long cleaning leaves a replaced version, or an unused result
 
@@ -14,8 +16,10 @@ class Destination:
 
     @classmethod
     def of(cls, out: str | Path, store: str | Path | None, start: Path = Path()) -> "Destination":
-        folder = (start / Path(out).expanduser()).resolve()
-        return cls(folder, (start / Path(store).expanduser()).resolve() if store else folder / DEFAULT_STORE)
+        folder = (start / local_path(out, "`out`").expanduser()).resolve()
+        if not store:
+            return cls(folder, folder / DEFAULT_STORE)
+        return cls(folder, (start / local_path(store, "`store`").expanduser()).resolve())
 
     def cache_lock(self, name: str) -> Path:
         """Held alone by whoever builds or cleans that cache, also through a link."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from batchmill.errors import InputError, quoted
 from batchmill.kinds.region_text.recipe import Split
+from batchmill.paths import url_fault
 from batchmill.recipe import MAX_RECIPE_BYTES, not_utf8
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.nesting import PastLimit, parse_yaml
@@ -32,7 +33,7 @@ class Folder:
     @classmethod
     def at(cls, base: Path, written: str) -> "Folder":
         path = Path(os.path.realpath(base / os.path.expanduser(written)))  # noqa: PTH111 (never raises)
-        if fault := not_utf8(path):
+        if fault := url_fault(written) or not_utf8(path):
             raise InputError(f"a corpus YAML names {fault}")
         return cls(path, written)
 

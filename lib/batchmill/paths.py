@@ -1,0 +1,26 @@
+"""Telling a path from a URL, which `Path` would take for a folder named `s3:`."""
+
+import re
+from pathlib import Path
+
+from batchmill.errors import InputError, quoted
+
+# One slash is enough, since `Path` makes one of two. Colons may stand inside, as in `simplecache::s3://`.
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.:_-]*):/")
+
+
+def url_fault(place: str | Path) -> str | None:
+    """The end of a sentence, if this is a URL."""
+    if not (scheme := _SCHEME.match(str(place))):
+        return None
+    return (
+        f"{quoted(str(place))}, and the scheme `{scheme[1]}` is not supported. Give a path on a local or mounted disk; "
+        f"a folder that is really named `{scheme[1]}:` needs its absolute path."
+    )
+
+
+def local_path(place: str | Path, subject: str) -> Path:
+    """`subject` says in a message what the path is for."""
+    if fault := url_fault(place):
+        raise InputError(f"{subject} is {fault}")
+    return Path(place)
