@@ -6,6 +6,8 @@ import socket
 import sys
 import threading
 import time
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 import uvicorn
 
@@ -27,6 +29,7 @@ def serve(descriptor: int) -> None:
     gc.disable()  # the import makes a million objects that all stay
     from prefect.server.api.server import create_app
 
+    _queue_transactions()
     wanted.wait()  # nothing has touched the database so far
     server = uvicorn.Server(uvicorn.Config(create_app(), log_level="error", lifespan="on"))
     gc.freeze()
@@ -39,6 +42,24 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=stop_when_unwanted, daemon=True).start()
     server.run(sockets=[socket.socket(fileno=descriptor)])
     os._exit(0)  # all is saved, and freeing those objects takes a second
+
+
+def _queue_transactions() -> None:
+    """Make each wait for SQLite's write lock as it begins. PostgreSQL is not affected.
+
+    Most of Prefect's read first and then write. If anything else writes in between, SQLite refuses them at once,
+    and the request fails with a 503, which loses a click on Run.
+    """
+    from prefect.server.database import PrefectDBInterface
+    from prefect.server.database.dependencies import set_interface_class
+
+    class Queued(PrefectDBInterface):
+        def session_context(
+            self, begin_transaction: bool = False, with_for_update: bool = False
+        ) -> AbstractAsyncContextManager[Any]:
+            return super().session_context(begin_transaction, with_for_update=True)
+
+    set_interface_class(Queued)
 
 
 if __name__ == "__main__":
