@@ -1,14 +1,18 @@
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import batchmill
+from batchmill.files import digest_bytes
 from batchmill.pipeline.keys import key_and_reads
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Store
-from batchmill.sources import inputs
+from batchmill.registry import BUNDLED, find_kind
+from batchmill.sources import folders, inputs
 from batchmill.sources.inputs import Inputs
+from tests.support import build, built_by_step, snapshot
 
 
 def test_an_unchanged_file_is_not_read_again_and_a_disguised_edit_is(tmp_path, monkeypatch):
@@ -71,3 +75,51 @@ def test_a_passing_read_error_costs_the_store_no_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="Input/output"):
         blob.checked_path()
     assert blob.path.exists()
+
+
+def stat_as(monkeypatch, **fields):
+    """Every file shows these fields, as on another mount."""
+
+    def changed(function):
+        def stat(*arguments, **options):
+            real = function(*arguments, **options)
+            own = {name: getattr(real, name) for name in dir(real) if name.startswith("st_")}
+            return SimpleNamespace(**own | fields)
+
+        return stat
+
+    monkeypatch.setattr(os, "stat", changed(os.stat))
+
+
+@pytest.mark.parametrize("kind", BUNDLED)
+def test_no_input_is_read_again_on_another_mount(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(inputs, "SETTLE_SECONDS", -1)
+    monkeypatch.setattr(folders, "SETTLE_SECONDS", -1)
+    first = build(find_kind(kind).example, tmp_path)
+    notes = snapshot(tmp_path / ".store/inputs")
+    stat_as(monkeypatch, st_dev=tmp_path.stat().st_dev + 1)
+    again = build(find_kind(kind).example, tmp_path)
+    assert notes
+    assert snapshot(tmp_path / ".store/inputs") == notes, "whatever is read gets a new note"
+    assert (again.digest, built_by_step(again)) == (first.digest, {})
+
+
+def test_a_worker_on_another_mount_finds_a_file_untouched_until_it_is_written(tmp_path, monkeypatch):
+    (tmp_path / "rows").write_text("one")
+    file = Inputs(tmp_path / "memory").file(tmp_path / "rows")
+    stat_as(monkeypatch, st_dev=tmp_path.stat().st_dev + 1)
+    file.check_untouched()
+    os.utime(file.path, ns=(1, 1))
+    with pytest.raises(batchmill.InputError, match="changed during the build"):
+        file.check_untouched()
+
+
+def test_files_of_two_disks_that_agree_in_inode_size_and_times_keep_their_own_digests(tmp_path, monkeypatch):
+    """As in two disk images that were made with fixed times."""
+    stat_as(monkeypatch, st_ino=2, st_mtime_ns=0, st_ctime_ns=0, st_ctime=0)
+    for disk in ("one", "two"):
+        (tmp_path / disk).mkdir()
+        (tmp_path / disk / "rows").write_text(disk)
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(disk)
+        assert Inputs(tmp_path / "memory").file(tmp_path / "current/rows").digest == digest_bytes(disk.encode())

@@ -1,5 +1,6 @@
 """Input files, known by their digests."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -51,7 +52,7 @@ class InputFile:
 
     def check_untouched(self) -> None:
         """For a shard that reads a slice, and cannot afford to hash the whole file again."""
-        if _stamp(self.path)[2:] != [self.size, *self.times]:
+        if not _stamp(self.path).agrees_with(self.size, self.times):
             raise _changed(self.path)
 
 
@@ -67,6 +68,23 @@ class Span:
 
     def read(self) -> bytes:
         return _read(self.path, self.start, self.size, self.digest)
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    """What tells that a file is unchanged, without reading it.
+
+    A device's number differs between mounts and nodes. So the path tells apart files of two disks, which can agree
+    in all else.
+    """
+
+    place: str
+    inode: int
+    size: int
+    times: list[int]
+
+    def agrees_with(self, size: int, times: Sequence[int]) -> bool:
+        return self.size == size and self.times == list(times)
 
 
 def _read(path: Path, start: int, size: int, digest: str) -> bytes:
@@ -87,7 +105,7 @@ def _changed(path: Path) -> InputError:
 
 
 class Inputs:
-    """One build's view of its files. Each is scanned once, and not at all if its size, inode and times are known."""
+    """One build's view of its files. Each is scanned once, and not at all if its stamp is known."""
 
     def __init__(self, memory: Path) -> None:
         self.memory = memory
@@ -125,7 +143,7 @@ class Inputs:
         """A file may change after its last shard has read it. One that was only touched is hashed, and passes."""
         now = Inputs(self.memory)
         for (path, _), scan in self._scans.items():
-            if "times" not in scan or (path.exists() and _stamp(path)[2:] == [scan["size"], *scan["times"]]):
+            if "times" not in scan or (path.exists() and _stamp(path).agrees_with(scan["size"], scan["times"])):
                 continue
             if not path.exists() or now.file(path).digest != scan["digest"]:
                 raise _changed(path)
@@ -141,7 +159,7 @@ class Inputs:
         started, stamp = time.time(), _stamp(path)
         note, whole = (self.memory / f"{digest_json([SCAN_VERSION, way, stamp])}.json" for way in (how, WHOLE))
         if (known := recall(note)) and is_sound(known):
-            return known | {"times": stamp[3:]}
+            return known | {"times": stamp.times}
         refuse_lfs_pointer(path)
         if (size := path.stat().st_size) > ANNOUNCED_BYTES:
             log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
@@ -151,12 +169,12 @@ class Inputs:
         if started - path.stat().st_ctime > SETTLE_SECONDS:
             remember(whole, {"digest": found["digest"], "size": found["size"]})
             remember(note, found)
-        return found | {"times": stamp[3:]}
+        return found | {"times": stamp.times}
 
 
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+def _stamp(path: Path) -> _Stamp:
+    status, place = path.stat(), os.fsencode(path.resolve()).hex()
+    return _Stamp(place, status.st_ino, status.st_size, [status.st_mtime_ns, status.st_ctime_ns])
 
 
 def refuse_lfs_pointer(path: Path) -> None:
