@@ -1,5 +1,6 @@
 """Digests, and files that are either whole or absent."""
 
+import errno
 import hashlib
 import os
 import uuid
@@ -10,6 +11,9 @@ from typing import Any
 
 import orjson
 import xxhash
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_CANNOT_FLUSH = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
 
 
 def digest_bytes(*pieces: bytes | memoryview) -> str:
@@ -29,12 +33,21 @@ def digest_file(path: Path) -> str:
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on disk."""
+    """Wait until a file is on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    """Wait until its list of names is on disk. Some network file systems do not offer that."""
+    try:
+        sync(folder)
+    except OSError as error:
+        if error.errno not in _CANNOT_FLUSH:
+            raise OSError(error.errno, error.strerror, str(folder)) from error
 
 
 @contextmanager
@@ -50,6 +63,11 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             sync(temporary)
         temporary.replace(path)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        # A failed write names no file, and a failed copy names its source.
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
 

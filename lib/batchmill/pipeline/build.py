@@ -1,6 +1,5 @@
 """One build of one recipe. A runner decides where and in what order its stages run; all else is here."""
 
-import errno
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
 from batchmill.errors import BatchmillError, InputError, log, quoted
+from batchmill.files import NO_ROOM
 from batchmill.locks import locked
 from batchmill.pipeline import provenance
 from batchmill.pipeline.destination import Destination
@@ -85,10 +85,11 @@ def _explaining_a_full_disk(destination: Destination) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in NO_ROOM:
             raise
+        place = error.filename or f"a file in {destination.out}, {destination.store} or the temporary folder"
         raise BatchmillError(
-            f"no room is left for {error.filename or destination.store}: {error.strerror}. "
+            f"no room is left for {place}: {error.strerror}. "
             "Make some, with `batchmill clean` for one, and build again; the finished shards are kept."
         ) from None
 

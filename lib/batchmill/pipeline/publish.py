@@ -8,7 +8,7 @@ from batchmill.cache import manifest as layout
 from batchmill.cache.checks import fault_of, find_damage, marked_damaged
 from batchmill.cache.manifest import Lineage, Located, Manifest, Split, Stored, readable_manifest
 from batchmill.errors import InputError
-from batchmill.files import digest_json, replacing, seal, sync, write_atomically
+from batchmill.files import digest_json, replacing, seal, sync_folder, write_atomically
 from batchmill.pipeline.rejects import reject_note
 from batchmill.pipeline.stage import Draft, LocatedBlob
 from batchmill.pipeline.store import Blob
@@ -46,9 +46,9 @@ def publish(folder: Path, recipe: Recipe, draft: Draft, lineage: Lineage) -> Man
 def _add_version(folder: Path, manifest: Manifest, number: int) -> None:
     data = seal(manifest.model_dump(mode="json"))
     write_atomically(folder / layout.VERSIONS / f"{number:08}-{manifest.digest}.json", data)
-    sync(folder / layout.VERSIONS)
+    sync_folder(folder / layout.VERSIONS)
     write_atomically(folder / layout.CURRENT, data)
-    sync(folder)
+    sync_folder(folder)
 
 
 def _copy_vocab(copy: Path, blob: Blob | None) -> None:
@@ -76,7 +76,7 @@ def _bring_files(folder: Path, blobs: dict[Path, Blob]) -> None:
     for path in damage:
         _link(blobs[path], path)
     for directory in {path.parent for path in damage}:
-        sync(directory)
+        sync_folder(directory)
     for digest in marked & {blob.digest for blob in blobs.values()}:
         (folder / layout.DAMAGED / digest).unlink(missing_ok=True)
 
