@@ -22,6 +22,19 @@ def explain(error: ValidationError, model: type[BaseModel], toml: str = "") -> l
     return sentences
 
 
+def unknown_settings(error: ValidationError) -> list[str]:
+    """The keys and values that a later release may take. None leaves out a key, or takes an unsafe name."""
+    faults = [fault for fault in error.errors() if fault["type"] != "missing" and "[key]" not in fault["loc"]]
+    return list(dict.fromkeys(map(_setting, faults)))
+
+
+def _setting(fault: Mapping[str, Any]) -> str:
+    if not fault["loc"]:  # a rule about several keys
+        return f"a combination of keys: {fault['msg'].removeprefix('Value error, ')}"
+    key = f"`{'.'.join(map(str, fault['loc']))}`"
+    return f"the key {key}" if fault["type"] == "extra_forbidden" else f"the value {quoted(fault['input'])} of {key}"
+
+
 def _sentence(fault: Mapping[str, Any], place: Place, model: type[BaseModel]) -> str:
     key = f"`{'.'.join(place)}`"
     match fault["type"]:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ import batchmill
 from batchmill.cache.manifest import FORMAT_VERSION
 from batchmill.files import digest_bytes, seal, unseal
 from batchmill.registry import BUNDLED, find_kind
-from tests.support import epoch
+from tests.support import epoch, flip_bit
 
 RELEASED = Path(__file__).parent / "released"
 # Of an epoch's plain batches, and of its shuffled, augmented ones.
@@ -63,6 +65,67 @@ def test_a_newer_format_is_neither_read_nor_overwritten(cache):
         batchmill.open(cache)
     with pytest.raises(batchmill.CacheError, match="format version 99"):
         batchmill.build(find_kind("graph_qa").example, cache.parent)
+
+
+def refusal_of_recipe(tmp_path, kind, place, value):
+    def change(manifest):
+        *tables, key = place.split(".")
+        reduce(getitem, tables, manifest["recipe"])[key] = value
+
+    rewrite_manifest(cache := shutil.copytree(RELEASED / "v1" / kind, tmp_path / kind), change)
+    with pytest.raises(batchmill.CacheError, match=r"(?s)built by a newer batchmill.*Upgrade") as error:
+        batchmill.open(cache).batch("train", [0])
+    assert "damaged" not in str(error.value)
+    return str(error.value)
+
+
+@pytest.mark.parametrize("place", ["novel", "splits.train.novel", "augment.novel"])
+@pytest.mark.parametrize("kind", BUNDLED)
+def test_a_recipe_with_a_newer_key_is_called_newer(tmp_path, kind, place):
+    said = refusal_of_recipe(tmp_path, kind, place, True)
+    assert ("`augment` takes no keys" if (kind, place) == ("text", "augment.novel") else f"the key `{place}`") in said
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        ("text", "task", "chat"),
+        ("text", "max_length", [8, 16]),
+        ("image_text", "task", "detection"),
+        ("image_text", "input_size", 100_000),
+        ("visual_dialog", "tokenizer", "spacy"),
+    ],
+)
+def test_a_recipe_with_a_newer_value_is_called_newer(tmp_path, kind, key, value):
+    assert f"the value {json.dumps(value)} of `{key}`" in refusal_of_recipe(tmp_path, kind, key, value)
+
+
+def test_newer_keys_of_a_manifest_are_passed_over_or_called_newer(cache):
+    rewrite_manifest(cache, lambda manifest: manifest["lineage"].update(novel=1))
+    rewrite_manifest(cache, lambda manifest: manifest.update(groups={}))
+    assert fingerprints(batchmill.open(cache)) == FINGERPRINTS["graph_qa"]
+    rewrite_manifest(cache, lambda manifest: manifest.pop("tables"))
+    with pytest.raises(batchmill.CacheError, match='newer batchmill, with the key "groups"'):
+        batchmill.open(cache)
+    with pytest.raises(batchmill.CacheError, match="newer batchmill"):
+        batchmill.build(find_kind("graph_qa").example, cache.parent)
+
+
+def test_an_unknown_key_under_a_wrong_checksum_is_damage(cache):
+    (cache / "manifest.json").write_text((cache / "manifest.json").read_text().replace('"max_length"', '"mix_length"'))
+    with pytest.raises(batchmill.CacheError, match=r"manifest\.json is damaged"):
+        batchmill.open(cache)
+
+
+def test_past_its_budget_opening_checks_only_sizes(cache, monkeypatch):
+    monkeypatch.setattr("batchmill.cache.checks.QUICK_CHECK_BYTES", 1000)
+    flip_bit(part := max((cache / "parts").iterdir(), key=lambda file: file.stat().st_size))
+    assert batchmill.open(cache).splits == ["train", "dev"]
+    with pytest.raises(batchmill.CacheError, match="does not match its digest"):
+        batchmill.open(cache, verify=True)
+    part.write_bytes(part.read_bytes()[:-1])
+    with pytest.raises(batchmill.CacheError, match="bytes, not"):
+        batchmill.open(cache)
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,13 @@ from pydantic import ValidationError
 from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.cache.checks import check
 from batchmill.cache.columns import Array, map_file
-from batchmill.cache.manifest import VOCAB_FILE, Manifest, Split, Stored, find_manifest
+from batchmill.cache.manifest import VOCAB_FILE, Manifest, NewerFormat, Split, Stored, find_manifest
 from batchmill.cache.origins import Reject, read_rejects, trace
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError, InputError, bullets, quoted
 from batchmill.loading.arguments import sample_positions
 from batchmill.recipe import Recipe
-from batchmill.recipe_errors import explain
+from batchmill.recipe_errors import explain, unknown_settings
 from batchmill.registry import Kind, find_kind
 
 
@@ -63,6 +63,11 @@ class Contents:
         try:
             return self.kind.recipe.model_validate(self.manifest.recipe)
         except ValidationError as error:
+            if unknown := unknown_settings(error):  # the checksum was right, so they were written like this
+                raise NewerFormat(
+                    f"{self.folder} was built by a newer batchmill. Its recipe has what this one does not know:"
+                    f"{bullets(unknown)}\nUpgrade batchmill, and the package of its kind if it has one."
+                ) from None
             faults = bullets(explain(error, self.kind.recipe))
             raise CacheError(f"{self.folder} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
 

@@ -167,13 +167,25 @@ def read_manifest(file: Path) -> Manifest:
         check_json(data := file.read_bytes())
         content = orjson.loads(data)
         _refuse_newer(file, content)
-        return Manifest.model_validate(unseal(content))
+        return _validated(file, unseal(content))
     except OSError as error:
         raise CacheError(f"{file} cannot be read: {error.strerror}") from None
     except ValueError as error:
         cause = explain(error, Manifest)[0] if isinstance(error, ValidationError) else str(error).splitlines()[0]
         advice = "Build the cache again." if file.name == CURRENT else "Delete it to give up that version."
         raise CacheError(f"{file} is damaged ({cause}). {advice}") from None
+
+
+def _validated(file: Path, content: dict[str, Any]) -> Manifest:
+    """Keys of a later release are passed over, as long as the rest can be read without them."""
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError:
+        if unknown := sorted(content.keys() - Manifest.model_fields.keys()):
+            raise NewerFormat(
+                f"{file} was written by a newer batchmill, with the key {quoted(unknown[0])}. Upgrade batchmill."
+            ) from None
+        raise
 
 
 def readable_manifest(file: Path) -> Manifest | None:
