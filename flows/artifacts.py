@@ -11,7 +11,7 @@ from rich import filesize
 from batchmill.cache.contents import Contents
 from batchmill.cache.lineage_graph import Node, lineage_graph
 from batchmill.cache.manifest import find_manifest
-from batchmill.errors import log
+from batchmill.errors import cause_of, log
 from batchmill.pipeline.build import Summary
 from flows.outcomes import Failure, Outcome
 
@@ -74,4 +74,4 @@ def _never_failing() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.warning("the run's artifacts were not saved: %s", error)
+        log.warning("the run's artifacts were not saved: %s", cause_of(error))

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 from cyclopts import App, Parameter
 
-from batchmill.errors import BatchmillError, InputError, printable
+from batchmill.errors import BatchmillError, InputError, cause_of, printable
 from batchmill.paths import local_path
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from flows.build_options import BuildOptions
@@ -200,7 +200,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except BrokenPipeError:  # as after `| head`
         os._exit(128 + signal.SIGPIPE)
     except (BatchmillError, OSError) as error:
-        sys.exit(printable(f"error: {error}"))
+        sys.exit(printable(f"error: {cause_of(error)}"))
     sys.exit(0 if succeeded else 1)
 
 

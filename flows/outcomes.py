@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchmill.discovery import find_recipes
-from batchmill.errors import BatchmillError, InputError
+from batchmill.errors import BatchmillError, InputError, cause_of
 from batchmill.pipeline.build import Summary
 from batchmill.recipe import cache_name
 
@@ -32,7 +32,7 @@ def build_each(
                 raise InputError(f"{path} and {first} would both build the cache `{name}`. Give one another `name`.")
             outcomes.append(build(path))
         except (BatchmillError, OSError) as error:
-            outcomes.append(Failure(name, str(error)))
+            outcomes.append(Failure(name, cause_of(error)))
         except Exception:  # a fault in batchmill, where the traceback is what helps
             outcomes.append(Failure(name, traceback.format_exc().rstrip()))
         report(outcomes[-1])

@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 
 from batchmill.discovery import find_recipes
-from batchmill.errors import BatchmillError, printable
+from batchmill.errors import BatchmillError, cause_of, printable
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.forecast import Forecast, StageForecast, forecast
 from batchmill.recipe import cache_name
@@ -18,7 +18,7 @@ def run_plan(recipes: list[str], destination: Destination, as_json: bool) -> boo
         try:
             forecasts.append(forecast(path, destination))
         except (BatchmillError, OSError) as error:
-            print(printable(f"error: {cache_name(path)}: {error}"), file=sys.stderr)
+            print(printable(f"error: {cache_name(path)}: {cause_of(error)}"), file=sys.stderr)
     if as_json:
         print_as_json({"datasets": list(map(asdict, forecasts))})
     else:

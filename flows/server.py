@@ -6,14 +6,15 @@ Prefect's own temporary server shares the terminal's signals: Ctrl-C leaves the 
 import http.client
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 
+import httpx
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from batchmill.errors import BatchmillError
+from batchmill.errors import BatchmillError, cause_of
 from batchmill.locks import locked
 from flows.server_launch import HOST, STOP_SECONDS, WITHOUT_SERVICES, Launched, launched
 
@@ -28,18 +29,31 @@ def any_server(early: Launched | None = None, ui_port: int | None = None) -> Ite
             early.process.kill()
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
-                raise BatchmillError(
-                    f"the Prefect server at {url} does not answer ({error}). "
-                    "Start it, unset PREFECT_API_URL, or build with --in-process."
-                )
-        yield
+                raise _no_answer(url, error)
+        with _explaining_silence(url):
+            yield
         return
-    with temporary_server(early, ui_port) as url, temporary_settings({PREFECT_API_URL: url}):
+    with temporary_server(early, ui_port) as url, temporary_settings({PREFECT_API_URL: url}), _explaining_silence(url):
         try:
             yield
         finally:
             EventsWorker.drain_all(timeout=STOP_SECONDS)
             APILogWorker.drain_all(timeout=STOP_SECONDS)
+
+
+@contextmanager
+def _explaining_silence(url: str) -> Iterator[None]:
+    try:
+        yield
+    except httpx.TransportError as error:
+        raise _no_answer(url, error) from None
+
+
+def _no_answer(url: str, error: Exception) -> BatchmillError:
+    return BatchmillError(
+        f"the Prefect server at {url} does not answer ({cause_of(error)}). "
+        "Start it, unset PREFECT_API_URL, or build with --in-process."
+    )
 
 
 @contextmanager
@@ -56,21 +70,27 @@ def temporary_server(early: Launched | None = None, ui_port: int | None = None) 
     settings = WITHOUT_SERVICES if ui_port is None else with_ui
     with nullcontext(early) if early else launched(settings, ui_port or 0) as server:
         with locked(home / "batchmill-server.lock"):  # two first starts at once would both make the database
-            if not _starts(server):
+            if fault := _start_fault(server):
                 server.log.seek(0)
+                said = server.log.read().decode(errors="replace")[-1500:]
                 raise BatchmillError(
-                    f"a temporary Prefect server did not start:\n{server.log.read().decode(errors='replace')[-1500:]}\n"
+                    f"a temporary Prefect server did not start: {fault}.\n{said}"
                     "Point PREFECT_HOME at an empty local folder, or build with --in-process."
                 )
         yield f"http://{HOST}:{server.port}/api"
 
 
-def _starts(server: Launched) -> bool:
+def _start_fault(server: Launched) -> str | None:
     """The request waits in the socket's queue until the server is ready, and fails at once if it dies."""
     assert server.process.stdin
     connection = http.client.HTTPConnection(HOST, server.port, timeout=START_SECONDS)
-    with suppress(OSError, http.client.HTTPException), closing(connection):
-        server.process.stdin.write(b".")
-        connection.request("GET", "/api/health")
-        return connection.getresponse().status == http.client.OK
-    return False
+    try:
+        with closing(connection):
+            server.process.stdin.write(b".")
+            connection.request("GET", "/api/health")
+            status = connection.getresponse().status
+    except TimeoutError:
+        return f"it timed out after {START_SECONDS:g} seconds, as on a busy machine or a slow disk"
+    except (OSError, http.client.HTTPException):
+        return "its process ended"
+    return None if status == http.client.OK else f"it answered with the status {status}"

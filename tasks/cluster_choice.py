@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError, cause_of, quoted
 
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
@@ -64,7 +64,7 @@ def connect(choice: ClusterChoice, closing: ExitStack) -> Client:
     try:
         client: Client = closing.enter_context(Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError) as error:
-        raise InputError(f"no answer from {choice}: {error}. Check its address, and that it runs.") from None
+        raise InputError(f"no answer from {choice}: {cause_of(error)}. Check its address, and that it runs.") from None
     return client
 
 
@@ -89,7 +89,7 @@ def _start_class(choice: ClusterChoice, closing: ExitStack) -> Any:
         if choice.workers or not cluster.plan:
             cluster.scale(choice.workers or 1)
     except Exception as error:  # another package's, for its own options
-        raise InputError(f"{choice} did not start: {error}. Check each --cluster-option.") from None
+        raise InputError(f"{choice} did not start: {cause_of(error)}. Check each --cluster-option.") from None
     return cluster
 
 

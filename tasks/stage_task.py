@@ -9,7 +9,7 @@ from prefect import State, Task, get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from batchmill.errors import counted, log
+from batchmill.errors import cause_of, counted, log
 from batchmill.pipeline.build import Build, Progress
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage, Step
@@ -44,7 +44,7 @@ class StageRun:
             record = self.cluster.stop.call(lambda: self.build.run_stage(self.stage, execute, self._report))
         except Exception as error:
             self.cluster.stop.pause()  # an error that the stop caused is not retried
-            self._last_error = (str(error).strip() or repr(error)).splitlines()[-1]
+            self._last_error = cause_of(error).splitlines()[-1]
             raise
         built = counted(record.built, "shard")
         get_run_logger().info("%s: %s built, %d reused, in %.1f s", record.name, built, record.reused, record.seconds)

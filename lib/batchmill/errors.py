@@ -39,6 +39,11 @@ def quoted(value: object, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
+def cause_of(error: BaseException) -> str:
+    """Never empty, as the text of a time-out often is."""
+    return str(error).strip() or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)
+
+
 def bullets(lines: Sequence[str], total: int | None = None, most: int = LISTED) -> str:
     """The first few lines, indented, and how many more there are."""
     shown = list(lines[:most])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from batchmill.errors import log
+from batchmill.errors import cause_of, log
 from batchmill.pipeline.build import Build, Progress, Summary, start_build
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
@@ -31,7 +31,7 @@ def _run_with_retries(build: Build, stage: Stage, progress: Progress) -> None:
         except OSError as error:
             if delay is None or not may_pass(error):
                 raise
-            log.warning("%s failed (%s); trying again in %g s", build.title_of(stage), error, delay)
+            log.warning("%s failed (%s); trying again in %g s", build.title_of(stage), cause_of(error), delay)
             time.sleep(delay)
 
 

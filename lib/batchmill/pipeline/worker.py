@@ -9,7 +9,7 @@ from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 import batchmill
-from batchmill.errors import BatchmillError, InputError, bullets
+from batchmill.errors import BatchmillError, InputError, bullets, cause_of
 from batchmill.files import digest_file, digest_json
 from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.store import Job, Receipt, run_job
@@ -75,7 +75,7 @@ def attempt(job: Job, setup: Setup) -> Receipt | Exception:
     except BatchmillError as error:
         return type(error)(str(error))
     except OSError as error:
-        return OSError(error.errno, error.strerror, error.filename) if error.errno else OSError(str(error))
+        return OSError(error.errno, error.strerror, error.filename) if error.errno else OSError(cause_of(error))
     except Exception:
         return RuntimeError(f"a shard failed on its worker:\n{traceback.format_exc()[-4000:]}")
 
