@@ -23,6 +23,7 @@ from batchmill.pipeline.destination import Destination
 from batchmill.recipe import cache_name
 from flows import artifacts
 from flows.dataset import SHARED, Shared, build_dataset
+from flows.dead_runs import claim_this_run, tidy_earlier_runs
 from flows.lineage_events import Emitter
 from flows.outcomes import Failure, build_each
 from flows.parameters import Out, StartFolder, StoreFolder, start_folder
@@ -56,6 +57,7 @@ def build_all(
         cluster_options: The keyword arguments of that class.
         wait: How many seconds a cluster may be without workers.
     """
+    claim_this_run()
     start = start_folder(folder, out, store, *recipes or [])
     destination = Destination.of(out, store, start)
     paths = [start / Path(recipe).expanduser() for recipe in recipes or []]
@@ -66,6 +68,7 @@ def build_all(
         return named(str(path), str(destination.out), str(destination.store), device)
 
     with logging_to_prefect(), closing(Emitter()) as emitter, closing(Cluster(choice, device)) as dask:
+        tidy_earlier_runs()
         token = SHARED.set(Shared(dask, emitter))
         try:
             outcomes = build_each(paths, in_subflow, WATCHER.get().finished)

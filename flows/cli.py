@@ -83,6 +83,14 @@ def serve(
 
 
 @app.command
+def recover() -> None:
+    """Beside a work pool's worker, keep ending the runs that die on this machine. Example: `batchmill recover &`"""
+    from flows.recovery import run_recover
+
+    run_recover()
+
+
+@app.command
 def clean(*, out: Out = "caches", store: Store = None, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> None:
     """Remove old versions, and what no cache uses. Example: `batchmill clean --keep-days 30 --dry-run`
 

@@ -12,6 +12,7 @@ from prefect.runtime import flow_run
 from batchmill.pipeline.build import Build, Summary, start_build
 from batchmill.pipeline.destination import Destination
 from flows import artifacts
+from flows.dead_runs import claim_this_run
 from flows.lineage_events import Emitter
 from flows.run_log import literally
 from flows.watching import WATCHER
@@ -34,6 +35,7 @@ SHARED: ContextVar[Shared] = ContextVar("shared")
 @flow(name="batchmill-dataset", persist_result=False)
 def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
     """Build one recipe into its cache, reusing every shard that the store has."""
+    claim_this_run()
 
     def build_and_publish() -> Summary:
         with start_build(Path(recipe), Destination.of(out, store), device) as build:

@@ -14,6 +14,7 @@ from batchmill.cache.checks import verify
 from batchmill.cleaning.clean import caches_in, clean
 from batchmill.errors import CacheError
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
+from flows.dead_runs import claim_this_run, tidy_earlier_runs
 from flows.parameters import Out, StartFolder, StoreFolder, start_folder
 from flows.run_log import literally
 
@@ -32,6 +33,8 @@ def maintain(
         keep_days: How long a replaced version stays, and an unused result in the store.
         dry_run: Only say what would be removed.
     """
+    claim_this_run()
+    tidy_earlier_runs()
     destination = Destination.of(out, store, start_folder(folder, out, store))
     rows, faults = [], []
     for cache in caches_in(destination.out):

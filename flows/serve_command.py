@@ -21,6 +21,7 @@ from batchmill.recipe import read_toml
 from flows.build_all import build_all
 from flows.build_options import BuildOptions
 from flows.maintain import maintain
+from flows.recovery import recovering
 from flows.server import any_server
 
 POLL_SECONDS = 2
@@ -59,7 +60,8 @@ def run_serve(
                 f"To reach this server from other commands: export PREFECT_API_URL={shlex.quote(str(settings.api.url))}"
             )
         print(f"Prefect UI: {settings.ui_url or str(settings.api.url).removesuffix('/api')}", flush=True)
-        serve(*deployments, limit=1, query_seconds=POLL_SECONDS, print_starting_message=False)
+        with recovering():
+            serve(*deployments, limit=1, query_seconds=POLL_SECONDS, print_starting_message=False)
 
 
 def _schedule(flag: str, cron: str | None, timezone: str) -> Schedule | None:

@@ -22,6 +22,8 @@ _IN_BATCHES = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
 }
+# By default a restart forgets the leases on slots: a dead run's never expires, and a live run stops without its own.
+_LASTING_LEASES = {"PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def launched(settings: Mapping[str, str] = WITHOUT_SERVICES, port: int = 0) -> I
             port = listener.getsockname()[1]
             process = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), str(listener.fileno())],
-                env={**_IN_BATCHES, **os.environ, **settings, "PREFECT__SERVER_FINAL": "1"},
+                env={**_IN_BATCHES, **_LASTING_LEASES, **os.environ, **settings, "PREFECT__SERVER_FINAL": "1"},
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=log,

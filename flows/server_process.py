@@ -6,7 +6,8 @@ import socket
 import sys
 import threading
 import time
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import uvicorn
@@ -54,10 +55,12 @@ def _queue_transactions() -> None:
     from prefect.server.database.dependencies import set_interface_class
 
     class Queued(PrefectDBInterface):
-        def session_context(
+        @asynccontextmanager
+        async def session_context(
             self, begin_transaction: bool = False, with_for_update: bool = False
-        ) -> AbstractAsyncContextManager[Any]:
-            return super().session_context(begin_transaction, with_for_update=True)
+        ) -> AsyncIterator[Any]:
+            async with super().session_context(begin_transaction, with_for_update=True) as session:
+                yield session
 
     set_interface_class(Queued)
 

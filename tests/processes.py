@@ -75,6 +75,14 @@ class Started:
     def family(self):
         return processes_marked(self.mark)
 
+    def kill_all(self):
+        """As a power cut would: all are stopped first, so that none sees another die."""
+        while family := self.family():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for process in family:
+                    with suppress(psutil.Error):
+                        process.send_signal(number)
+
     def said(self):
         return self.log.read_text()
 
@@ -99,13 +107,11 @@ def started(command, folder, **environment):
             start_new_session=True,
             preexec_fn=_hear_interrupts,
         )
+    job = Started(process, log, mark)
     try:
-        yield Started(process, log, mark)
+        yield job
     finally:
-        while leftovers := processes_marked(mark):
-            for leftover in leftovers:
-                with suppress(psutil.Error):
-                    leftover.kill()
+        job.kill_all()
         process.wait()
         print(log.read_text())  # shown if the test fails
 
@@ -127,7 +133,7 @@ def ask(prefect_url, path, body=None):
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(prefect_url + path, data, {"Content-Type": "application/json"})
     with urllib.request.urlopen(request, timeout=60) as response:
-        return json.load(response)
+        return json.loads(response.read() or "null")
 
 
 def answers(prefect_url):

@@ -66,3 +66,10 @@ def flip_bit(path):
 
 def snapshot(folder):
     return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+
+
+def prefect_settings(**values):
+    """Prefect reads the environment as it is imported, so no test may import it before the fixtures have run."""
+    from prefect import settings
+
+    return settings.temporary_settings({getattr(settings, f"PREFECT_{name}"): value for name, value in values.items()})

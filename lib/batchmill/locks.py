@@ -5,6 +5,15 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
+
+
+class Busy(Exception):
+    """Someone else holds the lock."""
+
+
+def refuse_to_wait() -> NoReturn:
+    raise Busy
 
 
 @contextmanager

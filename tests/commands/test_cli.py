@@ -80,6 +80,7 @@ def test_a_failed_recipe_does_not_stop_the_others_and_its_text_stays_text(cli, t
         ("plan missing.toml", "No such file"),
         ("serve missing.toml", "No such file"),
         ("serve --cron nightly", "is no cron schedule"),
+        ("recover", "Set PREFECT_API_URL"),
         ("serve --timezone Mars", "is unknown"),
         ("build --in-process --out /dev/null/caches", "cannot write to"),
         ("build missing.toml --in-process", "No such file"),

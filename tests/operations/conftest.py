@@ -1,3 +1,6 @@
+import os
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +44,15 @@ class Scene:
         summary = build(self.recipe, self.out)
         assert sum(built_by_step(summary).values()) == left
         assert self.opened() == summary.digest == self.digest
+
+
+@pytest.fixture
+def home(tmp_path, prefect_url):
+    """A Prefect home of its own, so that schedules stay out of other tests. Copying a database beats making one."""
+    (folder := tmp_path / "prefect home").mkdir()
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
+        database.execute("VACUUM INTO ?", [str(folder / "prefect.db")])
+    return {"PREFECT_HOME": str(folder)}
 
 
 @pytest.fixture

@@ -1,16 +1,13 @@
 """Runs that a Prefect server starts: through `batchmill serve`, and on a work pool."""
 
 import json
-import os
 import re
 import shutil
 import signal
-import sqlite3
 import sys
 import urllib.error
 import urllib.request
-from contextlib import closing
-from pathlib import Path
+from http import HTTPStatus
 
 import pytest
 
@@ -36,6 +33,8 @@ from tests.support import flip_bit
 from tests.text import data as text
 
 PREFECT = [sys.executable, "-m", "prefect"]
+SERVER = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--no-ui", "--port"]
+WORKER = [*PREFECT, "worker", "start", "--pool", "batchmill", "--type", "process"]
 MARKUP = "<img src=x> **`a`** [b](c)"
 POOL_TEMPLATE = """
 import json
@@ -44,19 +43,23 @@ print(json.dumps(ProcessWorker.get_default_base_job_template()))
 """
 
 
-@pytest.fixture
-def home(tmp_path, prefect_url):
-    """A Prefect home of its own, so that schedules stay out of other tests. Copying a database beats making one."""
-    (folder := tmp_path / "prefect home").mkdir()
-    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
-        database.execute("VACUUM INTO ?", [str(folder / "prefect.db")])
-    return {"PREFECT_HOME": str(folder)}
-
-
 def start_run(url, deployment, **parameters):
     """As the UI's form does."""
     found = ask(url, f"/deployments/name/batchmill-{deployment}")
     return ask(url, f"/deployments/{found['id']}/create_flow_run", {"parameters": parameters})["id"]
+
+
+def start_pool_run(url, deployment, **parameters):
+    """Prefect's own server refuses a request that meets another write, and Prefect's client then asks again."""
+
+    def attempt():
+        try:
+            return start_run(url, deployment, **parameters)
+        except urllib.error.HTTPError as error:
+            if error.code != HTTPStatus.SERVICE_UNAVAILABLE:
+                raise
+
+    return eventually(attempt)
 
 
 def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_path, home):
@@ -123,32 +126,31 @@ def check_artifacts(found, cache):
     assert bars == [100] * len(json.loads(by_key["films-stages"]))
 
 
+def deploy_to_a_pool(url, tmp_path, home):
+    data.write((project := tmp_path / "project") / "recipes/questions")
+    # Through the API, since `prefect work-pool create` asks the internet for templates.
+    template = json.loads(run([sys.executable, "-c", POOL_TEMPLATE]).stdout)
+    eventually(lambda: answers(url))
+    pool = {"name": "batchmill", "type": "process", "base_job_template": template, "concurrency_limit": 1}
+    ask(url, "/work_pools/", pool)
+    file = shutil.copy(ROOT / "deployments/prefect.yaml", tmp_path)
+    deploy = [*PREFECT, "--no-prompt", "deploy", "--all", "--prefect-file", file]
+    result = run(deploy, cwd=project, PWD=str(project), PREFECT_API_URL=url, **home)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_prefect_yaml_deploys_to_a_work_pool_of_a_real_server(tmp_path, home):
     port = free_port()
     url = f"http://127.0.0.1:{port}/api"
-
-    def prefect(*arguments, cwd=tmp_path):
-        result = run([*PREFECT, *arguments], cwd=cwd, PWD=str(cwd), PREFECT_API_URL=url, **home)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    data.write(tmp_path / "project/recipes/questions")
-    server = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
-    worker = [*PREFECT, "worker", "start", "--pool", "batchmill", "--type", "process"]
-    with started(server, tmp_path, **home):
-        # Through the API, since `prefect work-pool create` asks the internet for templates.
-        template = json.loads(run([sys.executable, "-c", POOL_TEMPLATE]).stdout)
-        eventually(lambda: answers(url))
-        pool = {"name": "batchmill", "type": "process", "base_job_template": template, "concurrency_limit": 1}
-        ask(url, "/work_pools/", pool)
-        file = shutil.copy(ROOT / "deployments/prefect.yaml", tmp_path)
-        prefect("--no-prompt", "deploy", "--all", "--prefect-file", file, cwd=tmp_path / "project")
+    with started([*SERVER, port], tmp_path, **home):
+        deploy_to_a_pool(url, tmp_path, home)
         deployments = {one["name"]: one for one in ask(url, "/deployments/filter", {})}
         crons = {name: [entry["schedule"]["cron"] for entry in one["schedules"]] for name, one in deployments.items()}
         assert crons == {"nightly": ["0 2 * * *"], "on-demand": [], "weekly": ["0 5 * * 0"]}
         assert all(one["global_concurrency_limit"]["limit"] == 1 for one in deployments.values())
 
-        with started(worker, tmp_path, PREFECT_API_URL=url, PREFECT_WORKER_QUERY_SECONDS="1", **home):
-            runs = [start_run(url, "build-all/on-demand", workers=1), start_run(url, "maintain/weekly")]
+        with started(WORKER, tmp_path, PREFECT_API_URL=url, PREFECT_WORKER_QUERY_SECONDS="1", **home):
+            runs = [start_pool_run(url, "build-all/on-demand", workers=1), start_pool_run(url, "maintain/weekly")]
             assert [final_state(url, one)["type"] for one in runs] == ["COMPLETED", "COMPLETED"]
             built, maintained = (ask(url, f"/flow_runs/{one}") for one in runs)
             assert built["end_time"] <= maintained["start_time"]
@@ -157,7 +159,10 @@ def test_prefect_yaml_deploys_to_a_work_pool_of_a_real_server(tmp_path, home):
             assert cache.splits == ["dev"]
 
             flip_bit(next((cache.path / "parts").iterdir()))
-            damaged, lost = start_run(url, "maintain/weekly"), start_run(url, "build-all/nightly", folder=None)
+            damaged, lost = (
+                start_pool_run(url, "maintain/weekly"),
+                start_pool_run(url, "build-all/nightly", folder=None),
+            )
             assert re.search(
                 "does not match its digest.*Nothing was cleaned", final_state(url, damaged)["message"], re.S
             )

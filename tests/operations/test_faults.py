@@ -93,9 +93,10 @@ def test_a_signal_leaves_no_process_no_lock_and_no_run_running(scene, tmp_path, 
         assert job.process.wait(120) in (128 + number, -number)
         eventually(lambda: not job.family(), 60)
         assert "Traceback" not in job.said()
-    if number != signal.SIGKILL:
-        eventually(lambda: all(run["state_type"] != "RUNNING" for run in runs_tagged(prefect_url, name)), 60)
-        assert [run["state_type"] for run in runs_tagged(prefect_url, name)[:2]] == ["CRASHED", "CRASHED"]
+    if number == signal.SIGKILL:  # the next run tells Prefect, even one that fails
+        failed_flow("missing.toml", "--out", scene.out, PREFECT_API_URL=prefect_url)
+    eventually(lambda: all(run["state_type"] != "RUNNING" for run in runs_tagged(prefect_url, name)), 60)
+    assert [run["state_type"] for run in runs_tagged(prefect_url, name)[:2]] == ["CRASHED", "CRASHED"]
     assert scene.opened() == scene.last_good
     assert scene.finished()
     scene.recover()

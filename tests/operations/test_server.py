@@ -8,18 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from prefect.client.orchestration import get_client
-from prefect.settings import (
-    PREFECT_API_REQUEST_TIMEOUT,
-    PREFECT_API_URL,
-    PREFECT_CLIENT_MAX_RETRIES,
-    PREFECT_HOME,
-    temporary_settings,
-)
 
 import batchmill
-from flows.server import any_server, temporary_server
 from tests.processes import ask
+from tests.support import prefect_settings
 
 
 def test_a_click_on_run_waits_for_another_writer(prefect_url):
@@ -35,27 +27,33 @@ def test_a_click_on_run_waits_for_another_writer(prefect_url):
 
 
 def test_a_temporary_server_that_is_too_slow(tmp_path, monkeypatch):
+    from flows.server import temporary_server
+
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
     monkeypatch.setattr("flows.server.START_SECONDS", 0.01)
     monkeypatch.setattr("flows.server_launch.STOP_SECONDS", 0)
     refused = pytest.raises(batchmill.BatchmillError, match=r"did not start: it timed out after 0\.01 seconds")
-    with temporary_settings({PREFECT_HOME: tmp_path}), refused, temporary_server():
+    with prefect_settings(HOME=tmp_path), refused, temporary_server():
         pass
 
 
 @pytest.mark.parametrize("at_first", [True, False], ids=["from the start", "later"])
 def test_a_configured_server_that_falls_silent(prefect_url, at_first):
+    from prefect.client.orchestration import get_client
+
+    from flows.server import any_server
+
     with socket.create_server(("127.0.0.1", 0)) as mute:
         silence = {
-            PREFECT_API_URL: f"http://127.0.0.1:{mute.getsockname()[1]}/api",
-            PREFECT_API_REQUEST_TIMEOUT: 0.1,
-            PREFECT_CLIENT_MAX_RETRIES: 0,
+            "API_URL": f"http://127.0.0.1:{mute.getsockname()[1]}/api",
+            "API_REQUEST_TIMEOUT": 0.1,
+            "CLIENT_MAX_RETRIES": 0,
         }
         with (
             pytest.raises(batchmill.BatchmillError, match=r"Prefect server at \S+ does not answer \(timed out\)"),
-            temporary_settings(silence if at_first else {PREFECT_API_URL: prefect_url}),
+            prefect_settings(**silence) if at_first else prefect_settings(API_URL=prefect_url),
             any_server(),
-            temporary_settings(silence),
+            prefect_settings(**silence),
         ):
             get_client(sync_client=True).hello()
 

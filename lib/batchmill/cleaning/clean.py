@@ -5,7 +5,6 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 from rich.filesize import decimal
 
@@ -14,7 +13,7 @@ from batchmill.cleaning.caches import clean_cache
 from batchmill.cleaning.removal import Removal
 from batchmill.cleaning.store import clean_store
 from batchmill.errors import CacheError, InputError, bullets, counted
-from batchmill.locks import locked
+from batchmill.locks import Busy, locked, refuse_to_wait
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.store import Store
 
@@ -36,10 +35,6 @@ class Cleaned:
         return "\n".join([*lines, *(f"Left {reason}" for reason in self.left), total])
 
 
-class _Busy(Exception):
-    pass
-
-
 def caches_in(out: Path) -> list[Path]:
     if not out.is_dir():
         raise InputError(f"{out} is no folder. `--out` should name the folder that holds the caches.")
@@ -55,7 +50,7 @@ def clean(destination: Destination, keep_days: float, dry_run: bool) -> Cleaned:
     kept, versions, left, is_store_known = list[Manifest](), {}, [], True
 
     def alone(lock: Path) -> AbstractContextManager[None]:
-        return nullcontext() if dry_run and not lock.exists() else locked(lock, when_busy=_refuse)
+        return nullcontext() if dry_run and not lock.exists() else locked(lock, when_busy=refuse_to_wait)
 
     for folder in caches_in(destination.out):
         if folder.is_symlink():  # it is cleaned with the folder that really holds it
@@ -65,7 +60,7 @@ def clean(destination: Destination, keep_days: float, dry_run: bool) -> Cleaned:
             with alone(destination.cache_lock(folder.name)):
                 staying, versions[folder.name] = clean_cache(folder, cutoff, removal)
             kept += staying
-        except _Busy:
+        except Busy:
             left.append(f"{folder}, which is being built")
         except CacheError as error:
             left.append(f"{folder} as it is: {error}")
@@ -75,12 +70,8 @@ def clean(destination: Destination, keep_days: float, dry_run: bool) -> Cleaned:
             with alone(destination.store_lock):
                 if recent := clean_store(store, [manifest.lineage for manifest in kept], cutoff, removal):
                     left.append(f"{decimal(recent)} in the store that no cache uses, as it is newer than `--keep-days`")
-    except _Busy:
+    except Busy:
         left.append(f"{store.folder}, which a build is using")
     if removal.refused:
         left.append(f"what could not be removed:{bullets(removal.refused)}")
     return Cleaned(dry_run, {name: n for name, n in versions.items() if n}, removal.files, removal.freed, left)
-
-
-def _refuse() -> NoReturn:
-    raise _Busy
