@@ -21,6 +21,7 @@ from batchmill.recipe import read_toml
 from flows.build_all import build_all
 from flows.build_options import BuildOptions
 from flows.maintain import maintain
+from flows.recovery import recovering
 from flows.server import any_server
 
 POLL_SECONDS = 2
@@ -37,6 +38,7 @@ def run_serve(
     port: int,
 ) -> None:
     check_device_name(options.device)
+    options.check_paths(recipes)
     for recipe in find_recipes(recipes):
         read_toml(recipe)  # a mistyped path should fail now, and not tonight
     name = re.sub(r"[/%&><]", "-", name or Path.cwd().name) or "batchmill"  # Prefect refuses these
@@ -58,7 +60,8 @@ def run_serve(
                 f"To reach this server from other commands: export PREFECT_API_URL={shlex.quote(str(settings.api.url))}"
             )
         print(f"Prefect UI: {settings.ui_url or str(settings.api.url).removesuffix('/api')}", flush=True)
-        serve(*deployments, limit=1, query_seconds=POLL_SECONDS, print_starting_message=False)
+        with recovering():
+            serve(*deployments, limit=1, query_seconds=POLL_SECONDS, print_starting_message=False)
 
 
 def _schedule(flag: str, cron: str | None, timezone: str) -> Schedule | None:
