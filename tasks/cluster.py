@@ -111,7 +111,7 @@ class Cluster:
             return Placement()
         if self.choice.is_local:
             # One worker alone uses the GPU, since each user costs memory on it. It keeps its name when restarted.
-            if client.submit(worker.has_gpu, workers=[0], pure=False).result():
+            if client.submit(worker.has_gpu, self._device, workers=[0], pure=False).result():
                 return Placement(self._device, workers=[0])
             fault = "torch sees no GPUs here"
         elif self._within(min(GPU_WAIT_SECONDS, self.choice.wait) * must_have, lambda: gpu_workers(client)):

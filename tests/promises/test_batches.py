@@ -1,7 +1,10 @@
 """A batch depends on its samples, the seed and the epoch, and on nothing else."""
 
+import re
+
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 from batchmill.cache.manifest import find_manifest
 from tests.support import epoch, needs_cuda, plain
@@ -106,6 +109,23 @@ def test_collation_neither_waits_for_its_device_nor_mixes_in_host_tensors(shared
     batch = next(iter(cache.loader("train", 9, augment=augment, device="meta", device_budget=budget)))
     for key, value in expected.items():
         assert isinstance(value, list) or (batch[key].is_meta, batch[key].shape) == (True, value.shape)
+
+
+@pytest.mark.parametrize("route", ["cpu", "gpu"])
+def test_the_programs_precision_settings_change_no_batch(shared, torch_only, route):
+    """TF32 and its like round only matrix products and convolutions, so collation has none."""
+    if route == "gpu":
+        torch_only()
+    expected, precision = epoch(shared.open(), augment=True), torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu"):
+            assert epoch(shared.open(), augment=True) == expected
+    finally:
+        torch.set_float32_matmul_precision(precision)
+    with profile(activities=[ProfilerActivity.CPU]) as ran:
+        shared.open().batch("train", range(20), augment=True)
+    assert not [event.key for event in ran.key_averages() if re.search(r"::(\w*mm|\w*mv|conv\w*)$", event.key)]
 
 
 def test_threads_change_no_batch(shared):

@@ -8,6 +8,7 @@ import pytest
 import batchmill
 from batchmill.cache import checks
 from batchmill.cache.manifest import find_manifest
+from batchmill.loading.state import STREAMS_VERSION
 from batchmill.pipeline import freezing
 from tests.processes import run_flow
 from tests.support import built_by_step, flip_bit, needs_cuda, plain
@@ -65,6 +66,16 @@ def test_the_flow_freezes_on_its_workers_and_follows_augment(own, frozen_epoch, 
     own.recipe.write_text(own.recipe.read_text() + own.subject.augment)
     run_flow(own.recipe, "--out", own.out, "--workers", 1, "--device", device, PREFECT_API_URL=prefect_url)
     assert_frozen(own, frozen_epoch, 1)
+
+
+@pytest.mark.parametrize("shared", ["text masked"], indirect=True)
+def test_epochs_frozen_before_a_correction_are_made_again(own, monkeypatch):
+    freeze(own, 1)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(freezing, "VERSION", STREAMS_VERSION)
+        own.rebuild()
+    stages = own.rebuild().stages
+    assert {stage.name for stage in stages if stage.built} == {freezing.SIZE, freezing.FROZEN}
 
 
 def test_an_unknown_split_fails_at_once(own):

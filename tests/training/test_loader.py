@@ -154,3 +154,50 @@ def test_an_error_in_a_thread_reaches_the_caller_in_its_turn(watched):
     with pytest.raises(OSError, match="a fault in a thread"):
         served.extend(map(plain, loader))
     assert (len(served), loader.state_dict()["cursor"], prefetchers()) == (5, 50, [])
+
+
+def test_the_epoch_and_the_state_are_bound_at_the_first_batch(cache):
+    loader, other = (cache.loader("train", 10, shuffle=True) for _ in range(2))
+    other.set_epoch(4)
+    expected = list(map(plain, other))
+    batches = iter(loader)
+    loader.sampler.set_epoch(4)
+    assert plain(next(batches)) == expected[0]
+    state = loader.state_dict()
+    assert (state["epoch"], state["cursor"]) == (4, 10)
+    loader.set_epoch(5)
+    assert list(map(plain, batches)) == expected[1:]
+
+    batches = iter(loader)
+    loader.load_state_dict(state)
+    assert list(map(plain, batches)) == expected[1:]
+
+
+def test_iterators_made_ahead_for_several_epochs_keep_their_own(cache):
+    def iterators():
+        loader = cache.loader("train", 100, shuffle=True)
+        for epoch in range(3):
+            loader.set_epoch(epoch)
+            yield iter(loader)
+
+    one_by_one = [list(map(plain, batches)) for batches in iterators()]
+    assert [list(map(plain, batches)) for batches in list(iterators())] == one_by_one
+
+
+@pytest.mark.parametrize(
+    ("options", "warnings"),
+    [({"shuffle": True}, 1), ({"augment": True}, 1), ({"shuffle": True, "drop_last": True}, 1), ({}, 0)],
+)
+def test_finishing_an_epoch_twice_gets_one_warning(cache, caplog, options, warnings):
+    loader = cache.loader("train", 50, **options)
+    for epoch in range(2):
+        loader.set_epoch(epoch)
+        list(islice(loader, len(loader) - 1))
+        state = loader.state_dict()
+        list(loader)
+    loader.load_state_dict(state)
+    list(loader)
+    assert not caplog.text
+    for _ in range(2):
+        list(islice(loader, len(loader)))  # as trainers do, which never ask for one more
+        assert caplog.text.count("served epoch 1 twice") == warnings

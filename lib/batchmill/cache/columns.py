@@ -10,13 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import orjson
 import pyarrow
 
+from batchmill.errors import InputError
+
 Array = np.ndarray[Any, Any]
+Form = Literal["dense", "ragged", "strings"]
 
 INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")
 _STORED_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4"}
@@ -112,7 +115,20 @@ def narrow(values: Array) -> Array:
 def serialize(columns: Columns) -> tuple[list[memoryview], int]:
     """A part's bytes, in pieces, and its number of rows."""
     (rows,) = {len(column) for column in columns.values()}
+    _check_names(columns)
     return serialize_tensors(_tensors(columns), {}), rows
+
+
+def _check_names(columns: Columns) -> None:
+    """Any name will do, except one that another column needs for its own tensors."""
+    dense = {name for name, column in columns.items() if not isinstance(column, Ragged | list | pyarrow.Array)}
+    for name in [name for name in columns if name not in dense]:
+        clashes = dense & {f"{name}.values", f"{name}.offsets", f"{name}.utf8"}
+        column, lengths = columns[name], f"{name}.lengths"
+        if isinstance(column, Ragged) and lengths in columns and not np.array_equal(columns[lengths], column.lengths):
+            clashes.add(lengths)
+        if clashes:
+            raise InputError(f"the column `{name}` needs the name `{min(clashes)}`, which another has. Rename one.")
 
 
 def serialize_tensors(tensors: Iterable[tuple[str, Array]], metadata: Mapping[str, str]) -> list[memoryview]:
@@ -149,17 +165,36 @@ def _utf8(texts: list[str] | Strings) -> Ragged:
     return whole.between(texts.offset, texts.offset + len(texts))
 
 
-def view_part(file: Path | Array) -> dict[str, Any]:
-    """A part's columns as read-only views of the file, with strings as `Strings`."""
+def column_forms(tensors: Mapping[str, Array], rows: int | None) -> dict[str, Form]:
+    """A part's columns by name. A dense one may be named like offsets, which have one entry more than `rows`."""
+    with_offsets = {
+        tensor.removesuffix(".offsets")
+        for tensor, array in tensors.items()
+        if tensor.endswith(".offsets") and len(array) != rows
+    }
+    forms: dict[str, Form] = {}
+    for tensor in tensors:
+        name, dot, ending = tensor.rpartition(".")
+        if not dot or name not in with_offsets or ending not in ("values", "utf8", "offsets"):
+            forms[tensor] = "dense"
+        elif ending != "offsets":
+            forms[name] = "ragged" if ending == "values" else "strings"
+    return forms
+
+
+def view_part(file: Path | Array, rows: int | None = None) -> dict[str, Any]:
+    """A part's columns as read-only views of the file, with strings as `Strings`.
+
+    Without `rows`, every tensor `x.offsets` is taken for offsets.
+    """
     tensors, columns = map_part(file), {}
-    for tensor, array in tensors.items():
-        name, _, form = tensor.rpartition(".")
-        if form == "utf8":
-            columns[name] = as_strings(Ragged(array, tensors[f"{name}.offsets"]))
-        elif form == "values":
-            columns[name] = Ragged(array, tensors[f"{name}.offsets"])
-        elif form != "offsets":
-            columns[tensor] = array
+    for name, form in column_forms(tensors, rows).items():
+        if form == "strings":
+            columns[name] = as_strings(Ragged(tensors[f"{name}.utf8"], tensors[f"{name}.offsets"]))
+        elif form == "ragged":
+            columns[name] = Ragged(tensors[f"{name}.values"], tensors[f"{name}.offsets"])
+        else:
+            columns[name] = tensors[name]
     return columns
 
 

@@ -1,5 +1,6 @@
 """Ragged rows as a matrix. A row is copied as one window of the values, with no index for each element."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from batchmill.cache.columns import Array, Columns, Ragged, rows_between
 
 @dataclass(frozen=True)
 class Padded:
-    """[rows, the longest row's length], with zeros after each row's own values."""
+    """[rows, the longest row's length, ...], with zeros after each row's own values."""
 
     values: Array
     lengths: Array
@@ -19,7 +20,10 @@ class Padded:
     @classmethod
     def masked(cls, windows: Array, lengths: Array) -> "Padded":
         """Zero, in place, what the windows hold of later rows."""
-        windows *= ones_then_zeros(lengths, windows.shape[1], windows.dtype)
+        # Floats are multiplied as their bits, since zero times infinity is NaN.
+        bits = windows.view(f"u{windows.itemsize}") if windows.dtype.kind == "f" else windows
+        keep = ones_then_zeros(lengths, windows.shape[1], bits.dtype)
+        bits *= keep.reshape(keep.shape + (1,) * (windows.ndim - 2))
         return cls(windows, lengths)
 
     @classmethod
@@ -39,7 +43,11 @@ def ones_then_zeros(lengths: Array, width: int, dtype: Any) -> Array:
 
 
 def windows_at(values: Array, starts: Array, width: int) -> Array:
-    """A copy of `width` values from each start; zeros where they run out."""
+    """A copy of `width` values from each start; zeros where they run out. A value may itself be an array."""
+    if values.ndim > 1:
+        size = math.prod(values.shape[1:])
+        flat = windows_at(values.ravel(), starts.astype(np.int64) * size, width * size)
+        return flat.reshape(len(starts), width, *values.shape[1:])
     last = len(values) - width
     if last < 0:
         return _copied(np.concatenate([values, np.zeros(width, values.dtype)]), starts, width)

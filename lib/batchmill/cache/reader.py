@@ -129,7 +129,7 @@ class Cache:
         from batchmill.loading.dataset import Dataset
 
         collator = self._collator(split, augment, seed, "cpu")
-        return Dataset(collator, draws=bool(collator.augment and dict(collator.augment)))
+        return Dataset(collator, draws=collator.has_draws)
 
     def batch(
         self,

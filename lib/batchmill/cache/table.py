@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged, map_part, narrow
+from batchmill.cache.columns import Array, Ragged, column_forms, map_part, narrow
 from batchmill.cache.padding import Padded, windows_at
 
 MOST_PADDING = 32  # times the values themselves; one very long row should not widen all the others
@@ -25,7 +25,10 @@ class Table:
         self._dtypes = {name: np.result_type(*{a.dtype for a in arrays}) for name, arrays in self._tensors.items()}
         self._firsts: dict[str, Array] = {}  # by ragged column, where each part's values start
         self.nbytes = sum(array.nbytes for part in mapped for array in part.values())
-        self.ragged = [name.removesuffix(".values") for name in self._tensors if name.endswith(".values")]
+        self._forms = column_forms(mapped[0], parts[0][1])
+        self.dense = [name for name, form in self._forms.items() if form == "dense"]
+        self.ragged = [name for name, form in self._forms.items() if form == "ragged"]
+        self._numeric = {*self.dense, *(f"{name}.values" for name in self.ragged)}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -39,7 +42,7 @@ class Table:
 
     def numeric(self) -> dict[str, np.dtype[Any]]:
         """The tensors of dense columns and the values of ragged ones, each with a type that holds all its parts."""
-        return {name: dtype for name, dtype in self._dtypes.items() if not name.endswith((".offsets", ".utf8"))}
+        return {name: dtype for name, dtype in self._dtypes.items() if name in self._numeric}
 
     @property
     def joined_bytes(self) -> int:
@@ -54,7 +57,7 @@ class Table:
         return starts + self._firsts[name][picks.part_of_row], stops - starts
 
     def take_strings(self, rows: Array) -> dict[str, Any]:
-        names = [tensor.removesuffix(".utf8") for tensor in self._tensors if tensor.endswith(".utf8")]
+        names = [name for name, form in self._forms.items() if form == "strings"]
         return {name: self._strings(name, _Picks(rows, self._starts)) for name in names}
 
     def mapped(self, name: str) -> list[Array]:
@@ -65,21 +68,21 @@ class Table:
         """The columns at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
         picks = _Picks(rows, self._starts)
         columns: dict[str, Any] = {}
-        for tensor, arrays in self._tensors.items():
-            name, _, form = tensor.rpartition(".")
-            if only and only not in (name, tensor):
+        for name, form in self._forms.items():
+            if only and name != only:
                 continue
-            if form not in ("offsets", "values", "utf8"):
-                columns[tensor] = self._joined(tensor, picks.entries(arrays, picks.local)).take(picks.rank, axis=0)
-            elif form == "utf8":
+            if form == "dense":
+                grouped = self._joined(name, picks.entries(self._tensors[name], picks.local))
+                columns[name] = grouped.take(picks.rank, axis=0)
+            elif form == "strings":
                 columns[name] = self._strings(name, picks)
-            elif form == "values":
-                columns[name] = self._ragged(tensor, picks, self._bounds(name, picks), padded)
+            else:
+                columns[name] = self._ragged(f"{name}.values", picks, self._bounds(name, picks), padded)
         return columns
 
     def views(self, name: str, rows: Array) -> list[Array]:
         """Of a heavy column, each row where it is mapped: read-only, for the caller to copy once."""
-        if name in self._tensors:
+        if self._forms[name] == "dense":
             parts = self._starts.searchsorted(rows, side="right") - 1
             arrays = map(self._tensors[name].__getitem__, parts.tolist())
             return list(map(getitem, arrays, (rows - self._starts[parts]).tolist()))

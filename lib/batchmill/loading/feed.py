@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from batchmill.cache.columns import Array
 from batchmill.cache.padding import in_batches
+from batchmill.forks import thread_lock
 from batchmill.loading.resident import Resident
 from batchmill.ops import heavy
 from batchmill.ops.devices import send, to_device
@@ -26,7 +26,6 @@ class Feed:
         self.contents, self.device = contents, device
         self._budget = self._room = budget
         self._residents: dict[str, Resident | None] = {}
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type[Feed], tuple[Contents, torch.device, int]]:
         return Feed, (self.contents, self.device, self._budget)
@@ -34,7 +33,9 @@ class Feed:
     def resident(self, name: str) -> Resident | None:
         if not self._budget:
             return None
-        with self._lock:
+        if name in self._residents:
+            return self._residents[name]
+        with thread_lock("residents"):
             if name not in self._residents:
                 size = (table := self.contents.table(name)).joined_bytes
                 self._residents[name] = Resident(table, self.device) if size <= self._room else None

@@ -1,5 +1,6 @@
 """An epoch's samples, dealt to ranks in turn and cut into batches."""
 
+import os
 from collections.abc import Iterator, Mapping
 from itertools import chain, tee
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from batchmill.cache.columns import Array
-from batchmill.errors import InputError
+from batchmill.errors import InputError, log
 from batchmill.loading.arguments import flag, whole_number
 from batchmill.loading.order import Order
 from batchmill.loading.prefetch import made
-from batchmill.loading.ranks import place_in_job
+from batchmill.loading.ranks import group_size, place_in_job
 from batchmill.loading.request import Batch, Collator
+from batchmill.loading.sampler import SamplerStandIn
 from batchmill.loading.state import LARGEST_SEED, State, checked_state
 
 ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
@@ -39,6 +41,7 @@ class Loader:
         self._batch_size = whole_number("batch_size", batch_size, 1, 2**31 - 1)
         self._drop_last, self._pad = flag("drop_last", drop_last), flag("pad", pad)
         self._rank, self._world_size = place_in_job(rank, world_size)
+        self._assumes_no_group = world_size is None and self._world_size == 1
         usual_threads = GPU_THREADS * (collator.feed.device.type == "cuda")
         self._threads = usual_threads if threads is None else whole_number("threads", threads, 0, MAX_THREADS)
         self._step = self._batch_size * self._world_size
@@ -51,6 +54,9 @@ class Loader:
         )
         self._run = _Run(self._start)
         self._resumes = False
+        self._iterators = 0
+        self._finished_epochs: set[int] = set()
+        self._warned_of_repeat = False
         # The last rank has the fewest, and all ranks should fail alike.
         if self._drop_last and (fewest := self._share(0, self._world_size - 1)) < self._batch_size:
             advice = f"Use a `batch_size` from 1 to {fewest}." if fewest else "Use fewer ranks, or `pad=True`."
@@ -64,8 +70,18 @@ class Loader:
         positions: list[int] = self._run.positions.tolist()
         return positions
 
+    @property
+    def sampler(self) -> SamplerStandIn:
+        """Lightning sets the epoch through it."""
+        return SamplerStandIn(self.set_epoch, self._batch_size)
+
+    @property
+    def batch_sampler(self) -> SamplerStandIn:
+        """Lightning expects it of whatever has a `sampler`."""
+        return self.sampler
+
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order and the draws of the next iteration. The epoch of a loaded state keeps its place."""
+        """Choose the order and the draws, before an iteration's first batch. A loaded state's epoch keeps its place."""
         epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
         if not self._resumes or epoch != self._start.epoch:
             self._start_over(epoch)
@@ -78,6 +94,7 @@ class Loader:
         """Take its seed, shuffling and bucketing too, and go on from there in the next iteration."""
         self._start = checked_state(state, self._start, self._collator.samples)
         self._collator.seed, self._run, self._resumes = self._start.seed, _Run(self._start), True
+        self._finished_epochs.clear()  # going back to a state is no oversight
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
@@ -86,24 +103,60 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         if not self._resumes:
             self._start_over(self._start.epoch)
-        return self._batches(self._run)
+        self._iterators += 1
+        return self._iteration(self._run, self._iterators)
 
     def _start_over(self, epoch: int) -> None:
         changes = {"epoch": epoch, "cursor": 0, "bucket": self._step * bool(self._start.bucket)}
         self._start = self._start.model_copy(update=changes)
         self._run, self._resumes = _Run(self._start), False
 
-    def _batches(self, run: "_Run") -> Iterator[Batch]:
-        # Only now, as some trainers make an iterator that they never use.
+    def _iteration(self, run: "_Run", number: int) -> Iterator[Batch]:
+        """This starts at the first batch: trainers set the epoch after `iter`, and make iterators that they drop."""
+        if number == self._iterators:
+            run = self._run
         self._resumes = self._resumes and run is not self._run
-        size, count = self._batch_size, self._collator.samples
-        for_jobs, for_caller = tee(self._blocks(run.start))
-        jobs = chain.from_iterable(self._collator.jobs(block, size, run.start.epoch) for block in for_jobs)
+        self._check_group()
+        yield from self._batches(run, run.start)
+
+    def _batches(self, run: "_Run", start: State) -> Iterator[Batch]:
+        size, count, process = self._batch_size, self._collator.samples, os.getpid()
+        cursor, left = start.cursor, self._served(start.cursor)
+        for_jobs, for_caller = tee(self._blocks(start))
+        jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch) for block in for_jobs)
         positions = (block[first : first + size] for block in for_caller for first in range(0, len(block), size))
         for batch in made(jobs, self._threads, self._collator.feed.device):
-            run.positions, run.cursor = next(positions), min(run.cursor + self._step, count)
+            cursor, left = min(cursor + self._step, count), left - size
+            run.positions, run.cursor = next(positions), cursor
+            if left <= 0:  # and not after the loop, since trainers stop at `len`
+                self._finish(start)
             yield batch
+            if self._threads and os.getpid() != process:
+                # A forked child has none of the threads, so it makes anew what they had begun.
+                yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
+                return
         run.cursor = count
+
+    def _finish(self, start: State) -> None:
+        is_random = start.shuffle or self._collator.has_draws
+        if is_random and start.epoch in self._finished_epochs and not self._warned_of_repeat:
+            self._warned_of_repeat = True
+            log.warning(
+                "the loader of split `%s` has served epoch %d twice, with the same order and draws; "
+                "call `loader.set_epoch` with a new number before each epoch",
+                start.split,
+                start.epoch,
+            )
+        self._finished_epochs.add(start.epoch)
+
+    def _check_group(self) -> None:
+        if self._assumes_no_group and group_size() > 1:
+            self._assumes_no_group = False
+            log.warning(
+                "the loader of split `%s` was made before the process group, so every rank reads all of it. "
+                "Make it later, as in Lightning's `train_dataloader`, or pass `world_size=1` if that is meant.",
+                self._start.split,
+            )
 
     def _blocks(self, start: State) -> Iterator[Array]:
         """This rank's positions, in blocks of whole batches. To even out the ranks, the order starts over."""

@@ -1,5 +1,7 @@
 """Making batches ahead of the caller: in threads, and on a GPU in streams of their own."""
 
+import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -27,20 +29,22 @@ def _ahead(jobs: Iterable[Callable[[], Result]], threads: int) -> Generator[Resu
     if not threads:
         yield from (job() for job in jobs)
         return
-    pool, waiting = ThreadPoolExecutor(threads, THREAD_NAME), iter(jobs)
+    pool, waiting, process = ThreadPoolExecutor(threads, THREAD_NAME), iter(jobs), os.getpid()
     try:
         running = deque(map(pool.submit, islice(waiting, threads)))
         while running:
             running.extend(map(pool.submit, islice(waiting, 1)))
             yield running.popleft().result()
     finally:
-        # The garbage collector may close this in one of the pool's own threads, which cannot wait for itself.
-        pool.shutdown(wait=not threading.current_thread().name.startswith(THREAD_NAME), cancel_futures=True)
+        if os.getpid() == process:  # in a forked child, the pool's locks may be held for ever
+            # The garbage collector may close this in one of the pool's own threads, which cannot wait for itself.
+            pool.shutdown(wait=not threading.current_thread().name.startswith(THREAD_NAME), cancel_futures=True)
 
 
 def _on_side_streams(jobs: Iterable[Callable[[], Batch]], threads: int, device: torch.device) -> Iterator[Batch]:
     """Copies and collation overlap with training, and where collation must wait, it waits for its own work alone."""
-    streams = [torch.cuda.Stream(device) for _ in range(max(threads, 1))]
+    gpu = torch.cuda.current_device() if device.index is None else device.index
+    streams, process = [_side_stream(gpu, number) for number in range(max(threads, 1))], os.getpid()
 
     def on_stream(number: int, job: Callable[[], Batch]) -> Callable[[], tuple[Batch, Any]]:
         def run() -> tuple[Batch, Any]:
@@ -62,5 +66,12 @@ def _on_side_streams(jobs: Iterable[Callable[[], Batch]], threads: int, device: 
             yield batch
     finally:
         results.close()
-        for stream in streams:
-            stream.synchronize()  # batches made ahead may still read tables that are freed with the loader
+        if os.getpid() == process:  # a forked child cannot use CUDA
+            for stream in streams:
+                stream.synchronize()  # batches made ahead may still read tables that are freed with the loader
+
+
+@functools.cache
+def _side_stream(gpu: int, number: int) -> torch.cuda.Stream:
+    """Kept for all epochs and loaders, since torch reuses cached memory only on the stream that first had it."""
+    return torch.cuda.Stream(gpu)

@@ -73,6 +73,11 @@ class Collator:
         if self.augment and contents.kind.check_augment:
             contents.kind.check_augment(contents, split, self.augment)
 
+    @property
+    def has_draws(self) -> bool:
+        """Whether the epoch can change a sample."""
+        return bool(self.augment and dict(self.augment))
+
     def __call__(self, positions: Array, epoch: int) -> Batch:
         return next(self.jobs(positions, len(positions), whole_number("epoch", epoch, 0, LARGEST_SEED)))()
 
@@ -102,4 +107,9 @@ class Collator:
     def _batch(self, seed: int, epoch: int, positions: Array, columns: Columns | None) -> Batch:
         feed = self.feed
         rows = feed.gather(self.split, positions) if columns is None else to_device(columns, feed.device)
-        return feed.contents.kind.collate(Request(feed, self.split, positions, rows, self.augment, seed, epoch))
+        request = Request(feed, self.split, positions, rows, self.augment, seed, epoch)
+        if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
+            return feed.contents.kind.collate(request)
+        # Autocast belongs to this thread alone, so with it a batch would depend on `threads`.
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return feed.contents.kind.collate(request)

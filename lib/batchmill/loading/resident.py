@@ -22,11 +22,10 @@ class Resident:
     def take(self, rows: Array, padded: bool) -> dict[str, Any]:
         """What `to_device` would make of the table's own `take`."""
         columns, places = self._table.take_strings(rows), send(rows, self._device)
-        for tensor in self._tensors:
-            if (name := tensor.removesuffix(".values")) == tensor:
-                columns[name] = self.dense(name, places)
-            else:
-                columns[name], columns[f"{name}.lengths"] = (self._padded if padded else self.flat)(name, rows)
+        for name in self._table.dense:
+            columns[name] = self.dense(name, places)
+        for name in self._table.ragged:
+            columns[name], columns[f"{name}.lengths"] = (self._padded if padded else self.flat)(name, rows)
         return columns
 
     def dense(self, name: str, places: Tensor) -> Tensor:
@@ -44,7 +43,10 @@ class Resident:
         starts, lengths = self._table.extents(name, rows)
         steps, sent = torch.arange(int(lengths.max()), device=self._device), send(lengths, self._device)
         real = steps < sent[:, None]
-        return self.dense(f"{name}.values", (send(starts, self._device)[:, None] + steps) * real) * real, sent
+        values = self.dense(f"{name}.values", (send(starts, self._device)[:, None] + steps) * real)
+        real = real.view(*real.shape, *[1] * (values.ndim - 2))
+        # A product is quicker, but would leave NaN for an infinite float.
+        return values.where(real, 0) if values.is_floating_point() else values.mul_(real), sent
 
 
 def _joined(parts: list[Array], dtype: np.dtype[Any], device: torch.device) -> Tensor:

@@ -1,7 +1,6 @@
 """Memory for a batch's large outputs. Fresh pages cost about as much as filling them, so buffers are used again."""
 
 import math
-import threading
 import weakref
 from collections import deque
 
@@ -10,12 +9,12 @@ import torch
 from torch import Tensor
 
 from batchmill.cache.columns import Array
+from batchmill.forks import thread_lock
 
 SMALLEST = 1 << 20  # bytes; the allocator already reuses less
 KEPT = 8
 
 _idle: deque[Array] = deque(maxlen=KEPT)
-_lock = threading.Lock()
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -31,7 +30,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
 
 
 def _take(size: int) -> Array:
-    with _lock:
+    with thread_lock("buffers"):
         for _ in range(len(_idle)):
             buffer = _idle.pop()
             if size <= len(buffer) <= 1.5 * size:

@@ -10,15 +10,17 @@ from torch import Tensor
 from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
 from batchmill.cache.padding import Padded
 from batchmill.errors import InputError, quoted
-from batchmill.ops import buffers, shortcuts
+from batchmill.ops import buffers, gpus, openmp, shortcuts
 
 HOST = torch.device("cpu")
 
+openmp.end_threads_before_forks()  # here, as all that uses torch comes through this module
+
 
 def find_device(name: str | torch.device) -> torch.device:
-    """A device that exists here. `auto` is the GPU if there is one."""
+    """A device that exists here. `auto` is this process's GPU if it works."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return gpus.own_gpu() or HOST
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -70,7 +72,7 @@ def to_host(tensors: Mapping[str, Any]) -> Columns:
     for name, value in tensors.items():
         if f"{name}.lengths" in tensors:
             columns[name] = Ragged.from_lengths(_narrowed(value), _narrowed(tensors[f"{name}.lengths"]))
-        elif not name.endswith(".lengths"):
+        elif not name.endswith(".lengths") or name.removesuffix(".lengths") not in tensors:
             columns[name] = value if isinstance(value, list) else _narrowed(value)
     return columns
 

@@ -20,6 +20,8 @@ from batchmill.recipe import Recipe
 
 SIZE, FROZEN = "batch frozen size", "batch frozen"
 FILE_BYTES, FILE_BATCHES, MEASURED_BATCHES = 64 << 20, 256, 8
+CORRECTIONS = 1  # raise it when a loader gives other batches from the same cache and the same draws
+VERSION = STREAMS_VERSION + CORRECTIONS
 _NO_LINEAGE = Lineage(built_at="", prefect_run=None, inputs=[], stages=[], libraries={})
 
 
@@ -50,8 +52,8 @@ def with_frozen_epochs(plan: Plan, recipe: Recipe, store: Store) -> Plan:
 
     needs = [stage.name for stage in plan.stages]
     stages = [
-        Stage(SIZE, "batch", lambda results: [partial(measure, **loading(results))], needs, STREAMS_VERSION),
-        Stage(FROZEN, "batch", shards, [*needs, SIZE], STREAMS_VERSION, expected_bytes=_expected_bytes),
+        Stage(SIZE, "batch", lambda results: [partial(measure, **loading(results))], needs, VERSION),
+        Stage(FROZEN, "batch", shards, [*needs, SIZE], VERSION, expected_bytes=_expected_bytes),
     ]
     return Plan([*plan.stages, *stages], draft)
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from batchmill.cache.manifest import Lineage
 from batchmill.cache.table import Table
 from batchmill.errors import CacheError
 from batchmill.files import digest_bytes, recall, remember, write_atomically
+from batchmill.pipeline.cpu_fallback import on_gpu_or_cpu
 from batchmill.pipeline.stage import Facts, Shard
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
@@ -50,7 +52,7 @@ class Blob:
 
     def view(self) -> dict[str, Any]:
         """The columns without a copy: read-only, and with strings as Arrow arrays."""
-        return view_part(self.checked_path())
+        return view_part(self.checked_path(), self.rows)
 
 
 @dataclass(frozen=True)
@@ -160,12 +162,16 @@ class Job:
 
 def run_job(job: Job) -> Receipt:
     """Safe to run twice, or in two places at once."""
-    output = Output(job.store, job.device)
     with _collector_off():
-        facts = job.shard(output)
-    receipt = Receipt(output.blobs, facts)
+        receipt = on_gpu_or_cpu(partial(_compute, job), job.device)
     job.store.record(job.key, receipt)
     return receipt
+
+
+def _compute(job: Job, device: str) -> Receipt:
+    output = Output(job.store, device)
+    facts = job.shard(output)
+    return Receipt(output.blobs, facts)
 
 
 @contextmanager

@@ -80,7 +80,10 @@ def attempt(job: Job, setup: Setup) -> Receipt | Exception:
         return RuntimeError(f"a shard failed on its worker:\n{traceback.format_exc()[-4000:]}")
 
 
-def has_gpu() -> bool:
+def has_gpu(device: str) -> bool:
+    """For `auto`, one that works. A GPU that was asked for by name fails with its own error instead."""
     import torch
 
-    return torch.cuda.is_available()
+    from batchmill.ops.gpus import own_gpu
+
+    return own_gpu() is not None if device == "auto" else torch.cuda.device_count() > 0

@@ -3,7 +3,6 @@
 import errno
 import functools
 import io
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from batchmill.cache.columns import Array
 from batchmill.errors import BadRow
+from batchmill.forks import thread_lock
 from batchmill.sources.inputs import LFS_POINTER
 
 MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
@@ -28,7 +28,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_truncation_lock = threading.Lock()
 
 
 class Decoded(NamedTuple):
@@ -88,7 +87,7 @@ def _decoded(data: bytes, exif: bool, cut_short: bool) -> Decoded:
 @contextmanager
 def _loading_truncated(allowed: bool) -> Iterator[None]:
     """Pillow has only a global for it, which the calling program may have set too."""
-    with _truncation_lock:
+    with thread_lock("truncated images"):
         before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, allowed
         try:
             yield

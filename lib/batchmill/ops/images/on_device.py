@@ -1,4 +1,7 @@
-"""The same with torch alone, for a GPU. Pixels travel as uint8, and images that share an operation go together."""
+"""The same with torch alone, for a GPU. Pixels travel as uint8, and images that share an operation go together.
+
+No matrix product or convolution is used, as the program's TF32, bfloat16 and autocast settings would round them.
+"""
 
 from collections.abc import Iterable
 
@@ -12,7 +15,7 @@ from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.images import on_cpu
 from batchmill.ops.images.choices import IDENTITY, Choices, Policy
-from batchmill.ops.images.operations import LUMA, NEED_COUNTS, SMOOTHING, is_table, level_tables, warp_matrix
+from batchmill.ops.images.operations import LUMA, NEED_COUNTS, SMOOTHING_WEIGHTS, is_table, level_tables, warp_matrix
 
 MOST_SHRINKING = 16  # CUDA's antialiasing keeps its filter in shared memory, which a far wider one overflows
 
@@ -36,8 +39,7 @@ def augmented(crops: Iterable[Array], choices: Choices, device: torch.device) ->
         for name in sorted(set(names) - {IDENTITY}):
             assert choices.policy
             rows = send(own := np.flatnonzero(names == name), device)
-            with torch.autocast("cuda" if images.is_cuda else "cpu", enabled=False):  # the caller's would blur warps
-                images[rows] = apply(name, images[rows], amounts[own], choices.policy)
+            images[rows] = apply(name, images[rows], amounts[own], choices.policy)
     return images
 
 
@@ -55,7 +57,7 @@ def apply(operation: str, images: Tensor, amounts: Array, policy: Policy) -> Ten
     side = images.shape[-1]
     matrices = np.stack([warp_matrix(operation, amount, side) for amount in amounts])
     matrices[..., 2] = matrices[..., :2].sum(2) + 2 * matrices[..., 2] / side - 1  # torch's axes run from -1 to 1
-    grid = functional.affine_grid(send(matrices, device).float(), list(images.shape), align_corners=False)
+    grid = _grid(send(matrices.astype(np.float32), device), side)
     fill = send(np.array(policy.fill, np.float32), device)[:, None, None]
     mode = "bicubic" if policy.is_bicubic else "bilinear"
     return _levels(functional.grid_sample(values - fill, grid, mode, align_corners=False) + fill)
@@ -69,6 +71,13 @@ def erase(images: Tensor, boxes: Array, draws: Draws) -> None:
         images[row, :, top : top + height, left : left + width] = noise.view(3, height, width)
 
 
+def _grid(matrices: Tensor, side: int) -> Tensor:
+    """[n, S, S, 2]: where each [2, 3] matrix takes the centre of each pixel."""
+    centres = send(((2 * np.arange(side) + 1) / side - 1).astype(np.float32), matrices.device)
+    by_x, by_y, shift = matrices[:, None, None].unbind(-1)
+    return by_x * centres[:, None] + (by_y * centres[:, None, None] + shift)
+
+
 def _luma(values: Tensor) -> Tensor:
     return values[:, :1] * LUMA[0] + values[:, 1:2] * LUMA[1] + values[:, 2:] * LUMA[2]
 
@@ -76,8 +85,10 @@ def _luma(values: Tensor) -> Tensor:
 def _smoothed(values: Tensor) -> Tensor:
     smooth = values.clone()
     if values.shape[-1] > 2:
-        kernel = send(SMOOTHING, values.device).expand(3, 1, 3, 3)
-        smooth[..., 1:-1, 1:-1] = functional.conv2d(values, kernel, groups=3)
+        columns = values[..., :-2, :] + values[..., 1:-1, :] + values[..., 2:, :]
+        squares = columns[..., :-2] + columns[..., 1:-1] + columns[..., 2:]
+        more_of_centre = float(SMOOTHING_WEIGHTS[1, 1] - 1) * values[..., 1:-1, 1:-1]
+        smooth[..., 1:-1, 1:-1] = (squares + more_of_centre) / float(SMOOTHING_WEIGHTS.sum())
     return smooth
 
 

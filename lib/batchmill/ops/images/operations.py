@@ -10,7 +10,8 @@ from torch import Tensor
 from batchmill.cache.columns import Array
 
 LUMA = (0.299, 0.587, 0.114)
-SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+SMOOTHING_WEIGHTS = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32)
+SMOOTHING = SMOOTHING_WEIGHTS / SMOOTHING_WEIGHTS.sum()
 NEED_COUNTS = ("AutoContrast", "Equalize", "Contrast")
 
 

@@ -1,0 +1,26 @@
+"""Keeps torch working in a forked child, once a batch has started its OpenMP threads.
+
+GNU OpenMP would wait there for ever for the parent's threads. So they end before a fork, and start again at need.
+"""
+
+import ctypes
+import multiprocessing
+import os
+
+import torch
+
+_SOFT_PAUSE = 1  # keeps every setting
+
+
+def end_threads_before_forks() -> None:
+    # The name is found in whichever OpenMP torch is linked to. Some builds of torch have none.
+    pause = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)
+    # A child that was forked before this call may have lost its threads already, and would wait for them to end.
+    if pause is None or multiprocessing.parent_process():
+        return
+
+    def end_threads() -> None:
+        if torch.get_num_threads() > 1:
+            pause(_SOFT_PAUSE)
+
+    os.register_at_fork(before=end_threads)
