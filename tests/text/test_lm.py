@@ -176,21 +176,40 @@ def test_packing_keeps_every_token_and_splits_only_long_documents(tmp_path, torc
     assert epoch(build(tmp_path / "again", text_file(lines), **CAUSAL, pack=True, max_length=32)) == expected_epoch
 
 
-@pytest.mark.parametrize("family", ["Llama", "GPT2"])
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
-def test_a_packed_row_gives_the_logits_of_its_documents_alone(tmp_path, family, attention):
-    cache = build(tmp_path, text_file(documents(12, 8)), **CAUSAL, pack=True, max_length=32)
+HONOUR_POSITIONS = ["llama", "mistral", "qwen2", "qwen3", "gemma", "phi3", "olmo2", "gpt2", "gpt_neox", "opt"]
+IGNORE_POSITIONS = ["bloom", "mpt", "mamba"]
+
+
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("packed"), text_file(documents(12, 8)), **CAUSAL, pack=True, max_length=32)
+
+
+def largest_leak(cache, family, attention):
+    """How far a packed document's logits are from those that it gets alone, in a tiny model."""
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
-    # With a key-value cache, Transformers does not look for documents in `position_ids`.
-    config = getattr(transformers, f"{family}Config")(vocab_size=cache.info["vocab_size"], use_cache=False, **sizes)
+    sizes |= {"num_key_value_heads": 2, "ffn_dim": 32, "word_embed_proj_dim": 16}
+    config = transformers.AutoConfig.for_model(family, vocab_size=cache.info["vocab_size"], pad_token_id=0, **sizes)
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
     batch = tensors(cache)
-    packed, found = model(**batch), list(documents_of(batch))
+    # With a key-value cache, Transformers does not look for documents in `position_ids`.
+    together, found = model(**batch, use_cache=False), list(documents_of(batch))
     assert len(found) == 12 > len(batch["input_ids"])
-    assert torch.isfinite(packed.loss)
-    for row, place, ids in found:
-        torch.testing.assert_close(packed.logits[row, place], model(torch.tensor([ids])).logits[0])
+    assert torch.isfinite(together.loss)
+    gaps = [together.logits[row, place] - model(torch.tensor([ids])).logits[0] for row, place, ids in found]
+    return torch.cat(gaps).abs().max().item()
+
+
+@pytest.mark.parametrize("family", HONOUR_POSITIONS)
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_packed_row_gives_the_logits_of_its_documents_alone(packed, family, attention):
+    assert largest_leak(packed, family, attention) < 1e-5
+
+
+@pytest.mark.parametrize("family", IGNORE_POSITIONS)
+def test_the_models_that_the_manual_warns_of_attend_across_documents(packed, family):
+    assert largest_leak(packed, family, "eager") > 1e-4
 
 
 def test_a_masked_batch_goes_straight_into_a_model(masked):

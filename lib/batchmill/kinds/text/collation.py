@@ -62,7 +62,8 @@ def _word_batch(rows: Rows, info: Rows) -> Batch:
 def _chars(chars: Tensor, widths: Tensor, word_length: int | None) -> Tensor:
     """[B, L, W] from each row's characters, one token's after another, and the [B, L] characters in each token."""
     steps = torch.arange(word_length or (int(widths.max()) if widths.numel() else 0), device=widths.device)
-    places = ((widths.cumsum(1) - widths + 1)[..., None] + steps) * (steps < widths[..., None])
+    places = (widths.cumsum(1) - widths + 1)[..., None] + steps
+    places.masked_fill_(steps >= widths[..., None], 0)  # place 0 holds the pad
     return torch.nn.functional.pad(chars.long(), (1, 0)).gather(1, places.flatten(1)).view_as(places)
 
 
