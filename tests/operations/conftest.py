@@ -52,6 +52,10 @@ def home(tmp_path, prefect_url):
     (folder := tmp_path / "prefect home").mkdir()
     with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"))) as database:
         database.execute("VACUUM INTO ?", [str(folder / "prefect.db")])
+    with closing(sqlite3.connect(folder / "prefect.db", isolation_level=None)) as copy:
+        copy.execute("PRAGMA foreign_keys = ON")
+        for table in ("flow_run", "deployment"):  # earlier tests may have left some
+            copy.execute(f"DELETE FROM {table}")
     return {"PREFECT_HOME": str(folder)}
 
 

@@ -64,11 +64,15 @@ def test_a_new_library_and_a_new_version_of_a_stage(cli, tmp_path, monkeypatch):
     for module in ("keys", "changes"):
         newer = lambda name: "99" if name == "transformers" else installed(name)  # noqa: E731
         monkeypatch.setattr(f"batchmill.pipeline.{module}.library_version", newer)
-    raised = lambda planner: (dataclasses.replace(s, version=1 + (s.step == "index")) for s in listed(planner))  # noqa: E731
+
+    def raised(planner):
+        for stage in listed(planner):
+            yield dataclasses.replace(stage, version=99) if stage.step == "index" else stage
+
     monkeypatch.setattr(stages._Planner, "stages", raised)
     assert planned(cli)[1] == {
         "tokenizer": f"transformers was {installed('transformers')}, and is 99",
-        "index train": "batchmill's version of the stage was 1, and is 2",
+        "index train": "batchmill's version of the stage was 2, and is 99",
     }
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, BertConfig, BertForTokenClassification, PreTrainedTokenizerFast
 
 from tests.text.data import TINY_BERT, build, jsonl, listed, notes, refusal, tensors, whole
 
@@ -146,6 +146,16 @@ def test_a_word_without_a_piece_keeps_its_place(tmp_path, name):
     assert cache.decode(batch["labels"], batch) == [tags]
     assert cache.decode(batch["labels"], cache.encode([{"text": words}])) == [tags]
     assert ("the unknown token stands in for 3 words" in notes(cache)) == (name not in (ROBERTA, GPT2, T5))
+
+
+def test_a_batch_with_unlabelled_words_goes_straight_into_a_model(tmp_path):
+    files = {"train.tsv": "text\tlabel\na goat\tO X\n", "dev.tsv": "text\tlabel\na goat\t-100 X\n"}
+    cache = build(tmp_path, files, tokenizer=TINY_BERT, task="tagging")
+    batch = tensors(cache, "dev")
+    assert batch["labels"][batch["word_starts"]].tolist() == [-100, 1]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    model = BertForTokenClassification(BertConfig(vocab_size=cache.info["vocab_size"], num_labels=2, **sizes))
+    assert model(**batch).loss.isfinite()
 
 
 def test_a_special_token_that_framing_adds_again_gets_a_note(tmp_path):

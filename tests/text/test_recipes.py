@@ -66,7 +66,8 @@ def test_a_loader_takes_no_augment_keys_where_nothing_is_drawn(tmp_path):
     [
         ({"max_length": 1}, {"batch"}),
         ({"min_count": 2}, {"vocab", "batch"}),
-        ({"chars": True}, {"vocab", "batch"}),
+        ({"chars": True, "word_length": 3}, {"vocab", "batch"}),
+        ({"chars": True}, {"tokenize", "vocab", "batch"}),  # an overlong token now makes a bad row
         ({"embeddings": "vectors"}, {"vocab"}),
         ({"tokenizer": "space", "lowercase": True}, {"tokenize", "vocab", "batch"}),
     ],

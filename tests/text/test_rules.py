@@ -97,18 +97,18 @@ def test_label_order(tmp_path, given, keys, labels):
     assert cache.decode(tensors(cache)["label"]) == given
 
 
-@pytest.mark.parametrize("labels", [("pos", "Pos"), ("1", "1.0")])
+@pytest.mark.parametrize("labels", [("pos", "Pos"), ("1", "01")])
 def test_labels_that_look_alike_stay_apart_with_a_note(tmp_path, labels):
     cache = build(tmp_path, [HEADER, *(("a", label) for label in labels)])
     assert cache.info["num_labels"] == 2
     assert "are different labels" in notes(cache)
 
 
-def test_several_targets_share_the_first_ones_labels(tmp_path):
+def test_several_targets_share_their_labels(tmp_path):
     rows = [("text", "x.values", "y"), ("a", "p", "q"), ("b", "q", "q")]
     batch = whole(build(tmp_path, rows, target=["x.values", "y"]))
     assert (batch["x.values"], batch["y"]) == ([0, 1], [1, 1])
-    assert 'line 2: the label "p"' in refusal(tmp_path, rows, target=["y", "x.values"])
+    assert whole(build(tmp_path, rows, target=["y", "x.values"])) == batch
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def _two_delimiters(path: Path, one: Dialect, other: Dialect) -> InputError:
 def _no_header(
     path: Path, read: Sequence[_Record], lines: Sequence[bytes], needed: Sequence[str], optional: Sequence[str]
 ) -> str:
-    keys = set(map(name_key, [*needed, *optional]))
+    keys = {name_key(spelling) for name in [*needed, *optional] for spelling in (name, f'"{name}"')}
     # The likeliest header has the most of the wanted names, or else is the first of the widest early records.
     likeliest = max(read, key=lambda record: len(keys & set(map(name_key, record.cells))))
     if not keys & set(map(name_key, likeliest.cells)):
