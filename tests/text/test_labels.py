@@ -236,3 +236,19 @@ def test_the_report_and_a_sample_show_a_missing_label(tmp_path, cli):
     assert "(no label)" in cli("show out/data --split dev --sample 0")
     cli("report out/data")
     assert "(no label)" in (tmp_path / "data.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("labels", "stray"),
+    [
+        (["pos", "neg", "NA"], "NA"),
+        (["0", "1", "#DIV/0!"], "#DIV/0!"),
+        (["0", "1", "?"], "?"),
+        (["cat", "dog", "none"], None),
+        (["cat", "dog", "7"], None),
+    ],
+)
+def test_a_class_that_looks_like_a_missing_value_gets_a_note(tmp_path, labels, stray):
+    cache = build(tmp_path, [("text", "label"), *(("a", label) for label in labels)])
+    expected = f'"{stray}" is a class; if it means that a row has no label, name it in `unlabelled`' if stray else ""
+    assert notes(cache) == expected

@@ -20,6 +20,7 @@ NOT_LISTED = -1  # from `label_ids`
 NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _WHOLE_WITH_POINT = re.compile(rf"({WHOLE_NUMBER.pattern})\.0+")
+_WRITTEN_FOR_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 
 
 @functools.lru_cache(1 << 12)
@@ -83,6 +84,13 @@ def alike_labels(labels: Sequence[str]) -> Iterator[str]:
         value = _value(label)
         groups[name_key(label) if value is None else value].append(label)
     return (" and ".join(map(quoted, group[:3])) for group in groups.values() if len(group) > 1)
+
+
+def stray_labels(labels: Sequence[str]) -> list[str]:
+    """Those that tools write for a missing value, or else the few that are no number among numbers."""
+    missing = [label for label in labels if label.lower() in _WRITTEN_FOR_MISSING]
+    no_numbers = [label for label in labels if _value(label) is None]
+    return missing or (no_numbers if 2 * len(no_numbers) < len(labels) else [])
 
 
 def _value(label: str) -> Decimal | None:

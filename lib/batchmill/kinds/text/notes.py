@@ -8,7 +8,7 @@ from batchmill.kinds.text.conf import Conf
 from batchmill.kinds.text.counting import SPECIALS
 from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.hub import Traits
-from batchmill.kinds.text.labels import HIDDEN, WHOLE_NUMBER, alike_labels, plain_spelling
+from batchmill.kinds.text.labels import HIDDEN, WHOLE_NUMBER, alike_labels, plain_spelling, stray_labels
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.label_sets import label_set_notes
 from batchmill.pipeline.stage import Facts
@@ -40,6 +40,8 @@ def label_notes(recipe: TextRecipe, labels: Sequence[str], respelled: Mapping[st
     classes = _classes(recipe, labels)
     if recipe.task == "classification" and (alike := next(alike_labels(labels), None)):
         yield f"{alike} are different labels; if they mean the same, spell them alike"
+    if recipe.task == "classification" and (strays := stray_labels(labels)):
+        yield f"{quoted(strays[0])} is a class; if it means that a row has no label, name it in `unlabelled`"
     if respelled:
         spelling, label = next(iter(respelled.items()))
         yield f"{quoted(spelling)} is read as the label {quoted(label)}; to keep them apart, list both in `labels`"
