@@ -58,7 +58,7 @@ def attached(client, device="auto", wait=0):
 
 def test_the_batch_step_goes_to_the_worker_with_a_gpu(scene, tmp_path, prefect_url, client):
     (ran := tmp_path / "ran").mkdir()
-    note = f"Path({str(ran)!r}, f'{{job.shard.func.__name__}} {{os.environ[\"WORKER_NAME\"]}} {{job.device}}').touch()"
+    note = f"Path({str(ran)!r}, f'{{name}} {{os.environ[\"WORKER_NAME\"]}} {{job.device}}').touch()"
     noting = around_shards(tmp_path, note)
     with (
         worker_of(client, tmp_path, "plain", **noting),
@@ -84,7 +84,7 @@ def test_without_workers_or_without_a_gpu_nothing_hangs(tmp_path, client):
 
 
 def test_when_the_gpu_worker_dies_for_good_the_cpu_takes_over(scene, tmp_path, prefect_url, client):
-    dying = around_shards(tmp_path, 'if job.shard.func.__name__ == "batch_shard": os.kill(os.getpid(), signal.SIGKILL)')
+    dying = around_shards(tmp_path, 'if name == "batch_shard": os.kill(os.getpid(), signal.SIGKILL)')
     with (
         worker_of(client, tmp_path, "plain"),
         worker_of(client, tmp_path, "gpu", "--no-nanny", "--resources", "GPU=1", **dying),
@@ -95,7 +95,7 @@ def test_when_the_gpu_worker_dies_for_good_the_cpu_takes_over(scene, tmp_path, p
 
 
 def test_a_shard_that_kills_the_last_worker_is_traced_to_its_lines(scene, tmp_path, prefect_url, client):
-    dying = around_shards(tmp_path, 'if job.shard.func.__name__ == "count_shard": os.kill(os.getpid(), signal.SIGKILL)')
+    dying = around_shards(tmp_path, 'if name == "count_shard": os.kill(os.getpid(), signal.SIGKILL)')
     with worker_of(client, tmp_path, "only", "--no-nanny", **dying):
         arguments = *scene.arguments, "--scheduler", client.scheduler.address, "--wait", 1
         said = failed_flow(*arguments, PREFECT_API_URL=prefect_url)

@@ -28,7 +28,7 @@ from tests.processes import (
 from tests.support import build, flip_bit
 
 HANG_IN_TOKENIZING = """
-if job.shard.func.__name__ == "tokenize_shard":
+if name == "tokenize_shard":
     Path({busy!r}).touch()
     sum(range(10**13))  # holds the GIL, as a stuck library would
 """
@@ -117,7 +117,7 @@ def test_ctrl_c_does_not_wait_for_an_input_to_be_hashed(scene, tmp_path, prefect
 def test_a_shard_that_always_kills_its_worker_is_named_by_its_input(scene, tmp_path, prefect_url):
     table = scene.recipe.with_name("train.tsv")
     deadly = """
-if job.shard.func.__name__ == "index_span" and (span := job.shard.keywords["span"]).lines_before > 1:
+if name == "index_span" and (span := job.shard.keywords["span"]).lines_before > 1:
     if span.start <= {middle} < span.start + span.size:
         os.kill(os.getpid(), signal.SIGKILL)
 """
@@ -155,7 +155,7 @@ def test_an_input_that_changes_during_the_build_fails_it(scene, tmp_path, prefec
     table = scene.recipe.with_name("train.tsv")
     content = table.read_bytes()
     change = f"""
-if job.shard.func.__name__ == "{step}":
+if name == "{step}":
     with open({str(table)!r}, "r+b") as file:
         file.seek(-2, os.SEEK_END)
         file.write(b"X")

@@ -14,7 +14,7 @@ from batchmill.cache.manifest import Lineage, Manifest
 from batchmill.errors import InputError, suggest
 from batchmill.loading.state import STREAMS_VERSION
 from batchmill.pipeline.publish import describe
-from batchmill.pipeline.stage import Draft, Facts, Plan, Results, Shard, Stage
+from batchmill.pipeline.stage import Draft, Facts, Plan, Results, Shard, Stage, shard
 from batchmill.pipeline.store import Output, Snapshot, Store
 from batchmill.recipe import Recipe
 
@@ -75,6 +75,7 @@ def _loader(out: Output, snapshot: Snapshot, settings: Mapping[str, Any]) -> Any
     return Loader(collator, settings["batch_size"], shuffle=True, world_size=1, threads=0)
 
 
+@shard("batchmill.pipeline.freezing.measure")
 def measure(out: Output, *, snapshot: Snapshot, settings: Mapping[str, Any]) -> Facts:
     loader, sizes = _loader(out, snapshot, settings), list[int]()
     for batch in islice(loader, MEASURED_BATCHES):
@@ -84,6 +85,7 @@ def measure(out: Output, *, snapshot: Snapshot, settings: Mapping[str, Any]) -> 
     return {"batches": len(loader), "batch_bytes": sum(sizes) // len(sizes)}
 
 
+@shard("batchmill.pipeline.freezing.freeze_batches")
 def freeze_batches(
     out: Output, *, snapshot: Snapshot, settings: Mapping[str, Any], epoch: int, first: int, stop: int, batch_bytes: int
 ) -> Facts:

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from batchmill.files import digest_bytes
-from batchmill.pipeline.stage import Shard, Stage
+from batchmill.pipeline.stage import Shard, Stage, shard_id
 from batchmill.pipeline.store import STORE_VERSION, Blob, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
@@ -29,7 +29,7 @@ def key_and_reads(stage: Stage, shard: Shard) -> tuple[str, list[Read]]:
 
     identity = [
         STORE_VERSION,
-        f"{shard.func.__module__}.{shard.func.__qualname__}",
+        shard_id(shard.func),
         stage.version,
         {name: library_version(name) for name in stage.libraries},
         shard.args,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
     from batchmill.cache.manifest import Source
@@ -18,6 +18,25 @@ Facts = dict[str, Any]
 # The arguments are the key, so a shard cannot use a setting or a file that its key leaves out.
 Shard = partial[Facts]
 Results = Mapping[str, Sequence["Receipt"]]  # by stage name, in shard order
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def shard(stable_id: str) -> Callable[[Function], Function]:
+    """Give a shard's function the id that its keys use, so that it can move or be renamed without a rebuild.
+
+    An id never changes. Many look like paths of modules that are gone, and are only names.
+    """
+
+    def mark(function: Function) -> Function:
+        function.__dict__["shard_id"] = stable_id
+        return function
+
+    return mark
+
+
+def shard_id(function: Callable[..., Any]) -> str:
+    """A function without a `@shard` mark goes by its module and name."""
+    return getattr(function, "shard_id", f"{function.__module__}.{function.__qualname__}")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,13 @@ READERS = 8  # threads; on a network share, waiting is most of the time
 ANNOUNCED_FILES = 20_000
 QUEUED_FILES = 256  # an exit waits for those that are queued
 
-Describe = Callable[[Path], Sequence[Any]]
+
+@dataclass(frozen=True)
+class Describer:
+    """What to learn of each file besides its digest, such as an image's size."""
+
+    name: str  # the notes are filed under it, so under another name every file is read again
+    describe: Callable[[Path], Sequence[Any]]
 
 
 class Scanned(NamedTuple):
@@ -28,7 +35,7 @@ class Scanned(NamedTuple):
     description: Sequence[Any]
 
 
-def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describe: Describe) -> list[Scanned | str]:
+def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describer: Describer) -> list[Scanned | str]:
     """For each name, what is known of that file, or why it cannot be read."""
     by_folder: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(names):
@@ -39,7 +46,7 @@ def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describe: Descr
     with ThreadPoolExecutor(READERS) as pool:
         for folder, indices in by_folder.items():
             own = [names[index][len(folder) :] for index in indices]
-            scanned, edited = _scan_folder(inputs, root / folder, own, describe, pool)
+            scanned, edited = _scan_folder(inputs, root / folder, own, describer, pool)
             inputs.edited_in.setdefault(root, []).extend(folder + name for name in edited)
             for index, one in zip(indices, scanned, strict=True):
                 found[index] = one
@@ -50,11 +57,11 @@ def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describe: Descr
 
 
 def _scan_folder(
-    inputs: Inputs, folder: Path, names: Sequence[str], describe: Describe, pool: ThreadPoolExecutor
+    inputs: Inputs, folder: Path, names: Sequence[str], describer: Describer, pool: ThreadPoolExecutor
 ) -> tuple[list[Scanned | str], list[str]]:
     """Also gives the names whose content is not as it was remembered."""
     place = os.fsencode(folder).hex()
-    note = inputs.memory / f"{digest_json([SCAN_VERSION, describe.__qualname__, place])}.json"
+    note = inputs.memory / f"{digest_json([SCAN_VERSION, describer.name, place])}.json"
     known, learnt, started = (recall(note) or {}).get("files", {}), {}, time.time()
 
     def scan(name: str, may_read: bool) -> Scanned | str | None:
@@ -66,7 +73,7 @@ def _scan_folder(
                 return Scanned(*known[name][1:])
             if not may_read:
                 return None
-            scanned = Scanned(digest_file(folder / name), status.st_size, describe(folder / name))
+            scanned = Scanned(digest_file(folder / name), status.st_size, describer.describe(folder / name))
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return "is missing"
         except OSError as error:

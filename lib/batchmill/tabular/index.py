@@ -10,7 +10,7 @@ import orjson
 
 from batchmill.cache.columns import Columns, strings
 from batchmill.errors import BadRow
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile, Span
@@ -24,12 +24,14 @@ _TEXT, _LIST, _NULL = range(3)
 _FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL}
 
 
+@shard("batchmill.tabular.index.index_span")
 def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> Facts:
     found = Found()
     rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
     return _write(out, [rows], form, holdout, found)
 
 
+@shard("batchmill.tabular.index.index_stream")
 def index_stream(
     out: Output,
     *,

@@ -16,11 +16,11 @@ from batchmill.cache.manifest import Source
 from batchmill.cache.origins import reject_columns
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.pipeline.rejects import check_bad_rows
-from batchmill.pipeline.stage import Draft, Facts, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage
+from batchmill.pipeline.stage import Draft, Facts, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage, shard
 from batchmill.pipeline.store import Output
 from batchmill.recipe import Name, Recipe
 from batchmill.sources.boundaries import cut_items
-from batchmill.sources.folders import Scanned, scan_files
+from batchmill.sources.folders import Describer, Scanned, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.options import Reading, TableSplit, check_splits
@@ -28,6 +28,7 @@ from batchmill.tabular.stages import Needs, table_indexes
 
 FEATURES = "features"
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first
+DIGESTS_ONLY = Describer("_nothing", lambda _: [])
 
 
 class TableRecipe(Reading, Recipe):
@@ -133,7 +134,7 @@ def _scanned(inputs: Inputs, column: str | None, chunks: Any) -> Callable[[Sourc
         own.update(name.strip() for _, cells, _ in listed if isinstance(name := cells[column], str))
     found: dict[tuple[Path, str], Scanned | str] = {}
     for root, own in names.items():
-        scanned = scan_files(inputs, root, sorted(own), _nothing)
+        scanned = scan_files(inputs, root, sorted(own), DIGESTS_ONLY)
         found.update({(root, name): one for name, one in zip(sorted(own), scanned, strict=True)})
 
     def look_up(source: Source, name: str) -> InputFile | str:
@@ -141,10 +142,6 @@ def _scanned(inputs: Inputs, column: str | None, chunks: Any) -> Callable[[Sourc
         return one if isinstance(one, str) else InputFile(root / name, one.digest, one.size)
 
     return look_up
-
-
-def _nothing(_: Path) -> list[Any]:
-    return []
 
 
 def _row(
@@ -160,6 +157,7 @@ def _weighed(row: _Row) -> tuple[_Row, str, int]:
     return row, orjson.dumps(row.cells).decode(), max(row.file.size if row.file else 0, SHARD_BYTES // SHARD_ROWS)
 
 
+@shard("batchmill.tabular.row_kind.convert_rows")
 def convert_rows(
     out: Output, *, rows: Sequence[_Row], function: str, settings: Mapping[str, Any], file_column: str | None
 ) -> Facts:

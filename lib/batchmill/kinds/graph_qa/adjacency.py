@@ -6,7 +6,7 @@ import numpy as np
 
 from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 QUESTION_NODE, ANSWER_NODE, OTHER_NODE, CONTEXT_NODE = range(4)
@@ -42,6 +42,7 @@ class _EdgeList:
     counts: Array  # by graph
 
 
+@shard("batchmill.kinds.graph_qa.adjacency.adjacency_shard")
 def adjacency_shard(out: Output, *, graphs: Blob, rules: GraphRules) -> Facts:
     pruned, faults = prune(graphs.read(), rules)
     out.part("graphs", pruned)

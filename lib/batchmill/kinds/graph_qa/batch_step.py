@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from batchmill.kinds.graph_qa.tokens import Layout
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output, table_of
 
 
+@shard("batchmill.kinds.graph_qa.batch_step.batch_shard")
 def batch_shard(
     out: Output,
     *,

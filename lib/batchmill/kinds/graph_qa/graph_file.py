@@ -10,7 +10,7 @@ from typing import Any
 from batchmill.errors import InputError
 from batchmill.kinds.graph_qa.graphs import graph_columns
 from batchmill.kinds.graph_qa.records import Record, parse_record
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile
@@ -27,6 +27,7 @@ COO_CLASSES = [
 ]
 
 
+@shard("batchmill.kinds.graph_qa.graph_file.index_graphs")
 def index_graphs(out: Output, *, file: InputFile) -> Facts:
     cutter = Cutter(PART_BYTES)
     graphs: list[Record] = []

@@ -13,7 +13,7 @@ from batchmill.cache.origins import reject_columns
 from batchmill.errors import counted
 from batchmill.kinds.graph_qa.id_filter import listed_in
 from batchmill.kinds.graph_qa.statements import NO_LABEL, UNKNOWN, WITHHELD
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output, table_of
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile
@@ -60,6 +60,7 @@ class _Questions:
         return len(self.span_starts) - 1
 
 
+@shard("batchmill.kinds.graph_qa.selection.select_shard")
 def select_shard(
     out: Output,
     *,

@@ -11,7 +11,7 @@ import numpy as np
 
 from batchmill.cache.columns import Columns
 from batchmill.errors import LISTED, BadRow, quoted
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.documents import check_text_size
 from batchmill.sources.inputs import Span
@@ -34,6 +34,7 @@ class Question:
     fault: str = ""
 
 
+@shard("batchmill.kinds.graph_qa.statements.index_statements")
 def index_statements(out: Output, *, span: Span) -> Facts:
     """Texts go in parts of their own, so that a new label or a moved line tokenizes nothing again."""
     lines = list(numbered_lines(span.read()))

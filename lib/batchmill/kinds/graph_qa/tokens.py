@@ -11,7 +11,7 @@ from batchmill import hub_tokenizer
 from batchmill.cache.columns import Array, Columns, Ragged
 from batchmill.errors import InputError
 from batchmill.hub_encoding import token_ids
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 FAMILY_OF_CLASS = {
@@ -78,6 +78,7 @@ def _family(tokenizer: Any) -> str:
     )
 
 
+@shard("batchmill.kinds.graph_qa.tokens.save_tokenizer")
 def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         if _family(tokenizer) == "gpt":
@@ -106,6 +107,7 @@ def _word_flags(vocab: Mapping[str, int], layout: Layout) -> Array:
     return flags
 
 
+@shard("batchmill.kinds.graph_qa.tokens.tokenize_shard")
 def tokenize_shard(
     out: Output, *, stems: Blob, choices: Blob, tokenizer: Blob, split_special_tokens: bool, family: str, pad_to: int
 ) -> Facts:

@@ -7,7 +7,7 @@ import orjson
 
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import BadRow, InputError, quoted
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import plain_keys, text, whole
 from batchmill.sources.inputs import InputFile
@@ -46,6 +46,7 @@ def normalised(answer: str) -> str:
     return " ".join(_SPELLINGS.get(word, word) for word in words if word not in ARTICLES)
 
 
+@shard("batchmill.kinds.image_text.answers.count_answers")
 def count_answers(out: Output, *, counts: Sequence[Blob], least: int) -> Facts:
     merged = merge_counts(blob.view() for blob in counts)
     if not (answers := merged["item"].filter(merged["count"] >= least).to_pylist()) and counts:
@@ -56,6 +57,7 @@ def count_answers(out: Output, *, counts: Sequence[Blob], least: int) -> Facts:
     return _write(out, answers)
 
 
+@shard("batchmill.kinds.image_text.answers.given_answers")
 def given_answers(out: Output, *, file: InputFile) -> Facts:
     answers: dict[str, int] = {}
     for number, line in numbered_lines(file.read()):

@@ -10,7 +10,7 @@ from batchmill.cache.columns import Array, Columns, Ragged
 from batchmill.cache.origins import reject_columns
 from batchmill.cache.padding import windows_at
 from batchmill.kinds.image_text.samples import IMAGE_KEYS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 PART_TOKENS = 1 << 23
@@ -25,6 +25,7 @@ class Frame:
     pad: int
 
 
+@shard("batchmill.kinds.image_text.batch_step.batch_shard")
 def batch_shard(
     out: Output,
     *,

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.image_text.samples import Samples, filled
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell, plain_path
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.printed_lists import printed_list
 
 
+@shard("batchmill.kinds.image_text.captions.index_captions")
 def index_captions(out: Output, *, split: str, chunks: Sequence[Blob], wanted: Sequence[str], has_text: bool) -> Facts:
     samples, numbers, word_lists = Samples(), dict[str, int](), list[list[str]]()
     for source, chunk in enumerate(chunks):

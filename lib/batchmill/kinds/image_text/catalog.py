@@ -16,12 +16,13 @@ from batchmill.kinds.image_text.samples import IMAGE_KEYS, Portion
 from batchmill.pipeline.stage import Facts, Results, Shard
 from batchmill.pipeline.store import Receipt
 from batchmill.sources.boundaries import even_cuts
-from batchmill.sources.folders import Scanned, scan_files
+from batchmill.sources.folders import Describer, Scanned, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
 
 PART_BYTES = 64 << 20
 FILE_SHARE = 4  # where little of a file is kept, a shard's work is still bounded
 LISTED_IMAGES = 20
+HEADERS = Describer("header", pictures.header)
 
 
 class Catalog:
@@ -38,7 +39,7 @@ class Catalog:
             own = [portion for portion in names if portion.images == root]
             listed = sorted({name for portion in own for column in names[portion] for name in column})
             row_of = {}
-            for name, found in zip(listed, scan_files(inputs, root, listed, pictures.header), strict=True):
+            for name, found in zip(listed, scan_files(inputs, root, listed, HEADERS), strict=True):
                 if isinstance(found, str):
                     self._unread.append((root / name, found))
                     row_of[name] = -len(self._unread)

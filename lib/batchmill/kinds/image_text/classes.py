@@ -10,7 +10,7 @@ import orjson
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import InputError, bullets
 from batchmill.kinds.image_text.samples import Samples
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.folders import entries
 
@@ -81,6 +81,7 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not name.startswith(".")
 
 
+@shard("batchmill.kinds.image_text.classes.index_classes")
 def index_classes(out: Output, *, split: str, images: Sequence[Sequence[str]]) -> Facts:
     """`images` has the names in each class."""
     samples = Samples()
@@ -91,6 +92,7 @@ def index_classes(out: Output, *, split: str, images: Sequence[Sequence[str]]) -
     return {}
 
 
+@shard("batchmill.kinds.image_text.classes.save_classes")
 def save_classes(out: Output, *, classes: Sequence[str]) -> Facts:
     out.file(VOCAB_FILE, orjson.dumps({"class": classes}))
     return {}

@@ -10,7 +10,7 @@ from PIL import Image
 from batchmill.cache.columns import Array, Ragged
 from batchmill.errors import BadRow
 from batchmill.kinds.image_text import pictures
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
 
@@ -42,6 +42,7 @@ def photo_of(file: InputFile, header: Sequence[int], as_pixels: bool, has_view: 
     return Photo(file, as_pixels, has_view, stored + has_view * 3 * treatment.side**2)
 
 
+@shard("batchmill.kinds.image_text.features.image_shard")
 def image_shard(out: Output, *, photos: Sequence[Photo], treatment: Treatment) -> Facts:
     """A bad image keeps its place, empty."""
     rows: list[tuple[Array, Array, tuple[int, int]]] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.image_text.samples import Samples, filled
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.documents import listed_under, plain_keys, read_document, text, whole
 from batchmill.sources.inputs import InputFile
@@ -17,6 +17,7 @@ def _without_tokens(record: dict[str, Any]) -> dict[str, Any]:
     return plain_keys(record)
 
 
+@shard("batchmill.kinds.image_text.karpathy.index_karpathy")
 def index_karpathy(out: Output, *, file: InputFile, split: str, has_restval: bool, is_captioning: bool) -> Facts:
     entries = listed_under(file, read_document(file, _without_tokens), "images")
     if entries and isinstance(entries[0], dict) and "file_name" in entries[0] and "split" not in entries[0]:
@@ -60,6 +61,7 @@ def _add_sentences(samples: Samples, number: int, name: str, sentences: Sequence
             samples.reject(0, number, called, error)
 
 
+@shard("batchmill.kinds.image_text.karpathy.index_nocaps")
 def index_nocaps(out: Output, *, file: InputFile, split: str) -> Facts:
     samples = Samples()
     for number, entry in enumerate(listed_under(file, read_document(file, plain_keys), "images"), 1):

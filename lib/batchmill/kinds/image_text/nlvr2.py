@@ -6,7 +6,7 @@ from typing import Any
 from batchmill.errors import BadRow, quoted
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.samples import NO_LABEL, Samples, filled
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.documents import plain_keys, whole
 from batchmill.sources.inputs import InputFile
@@ -16,6 +16,7 @@ LABELS = ["False", "True"]
 WITHHELD = ("None", "", "-1", "-1.0", "-100", "-100.0")  # as `str` spells them
 
 
+@shard("batchmill.kinds.image_text.nlvr2.index_nlvr2")
 def index_nlvr2(out: Output, *, file: InputFile, split: str, folders: Sequence[str]) -> Facts:
     """`folders` are those among the images. Without its own, a row's images lie in the images' folder itself."""
     samples, present = Samples(), set(folders)

@@ -7,7 +7,7 @@ from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.errors import InputError
 from batchmill.hub_encoding import token_ids
 from batchmill.piece_tokenizer import PieceTokenizer
-from batchmill.pipeline.stage import Facts, Results, Shard, Stage
+from batchmill.pipeline.stage import Facts, Results, Shard, Stage, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile, Inputs
 
@@ -33,6 +33,7 @@ def tokenizer_stage(name: str, needs_mask: bool, inputs: Inputs) -> Stage:
     return Stage(TOKENIZER, "tokenize", shards, libraries=libraries_of(name))
 
 
+@shard("batchmill.kinds.image_text.tokenizing.save_model")
 def save_model(out: Output, *, file: InputFile) -> Facts:
     try:
         if not 0 < file.size <= MAX_MODEL_BYTES:
@@ -44,6 +45,7 @@ def save_model(out: Output, *, file: InputFile) -> Facts:
     return {name: getattr(tokenizer, name) for name in IDS}
 
 
+@shard("batchmill.kinds.image_text.tokenizing.save_hub")
 def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: bool) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         ids = {name: getattr(tokenizer, name) for name in IDS}
@@ -66,11 +68,13 @@ def tokenize_shard(results: Results, texts: Blob) -> Shard:
     return partial(by_hub, texts=texts, backend=backend, splits_special_tokens=saved.facts["splits_special_tokens"])
 
 
+@shard("batchmill.kinds.image_text.tokenizing.by_model")
 def by_model(out: Output, *, texts: Blob, model: Blob) -> Facts:
     out.part("tokens", {"tokens": _loaded(model).token_ids(texts.view()["text"].to_pylist())})
     return {}
 
 
+@shard("batchmill.kinds.image_text.tokenizing.by_hub")
 def by_hub(out: Output, *, texts: Blob, backend: Blob, splits_special_tokens: bool) -> Facts:
     tokenizer = hub_tokenizer.backend(backend.read_bytes, backend.digest, splits_special_tokens)
     out.part("tokens", {"tokens": token_ids(tokenizer, texts.view()["text"].to_pylist())})

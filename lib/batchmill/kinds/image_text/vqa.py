@@ -13,7 +13,7 @@ from batchmill.cache.columns import strings
 from batchmill.errors import BadRow, InputError, counted
 from batchmill.kinds.image_text.answers import SCORES, normalised
 from batchmill.kinds.image_text.samples import Samples, filled
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import listed_under, plain_keys, read_document, text, whole
 from batchmill.sources.inputs import InputFile
@@ -35,6 +35,7 @@ def _compact(record: dict[str, Any]) -> Any:
     return sys.intern(record["answer"]) if is_answer else record
 
 
+@shard("batchmill.kinds.image_text.vqa.join_questions")
 def join_questions(out: Output, *, questions: InputFile, annotations: InputFile | None, names: Sequence[str]) -> Facts:
     """`names` are the image files. The result is JSON, in the final order, for `label_questions`."""
     rejects: list[tuple[int, int, str, str]] = []
@@ -93,6 +94,7 @@ def _files_by_id(names: Sequence[str]) -> dict[int, list[str]]:
     return files
 
 
+@shard("batchmill.kinds.image_text.vqa.label_questions")
 def label_questions(out: Output, *, split: str, joined: Blob, vocab: Blob, normalise: bool, held_out: int) -> Facts:
     """`val` gives two portions: the questions of its first images, and the others."""
     labels = {answer: n for n, answer in enumerate(vocab.json()["answer"])}

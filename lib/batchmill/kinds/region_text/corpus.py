@@ -11,7 +11,7 @@ from batchmill.cache.columns import strings
 from batchmill.cache.origins import reject_columns
 from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.region_text.corpus_yaml import full_name
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.documents import check_text_size
 from batchmill.sources.inputs import InputFile, Span
@@ -43,6 +43,7 @@ class _LeftOut(Exception):
     """The row is of another dataset or chunk."""
 
 
+@shard("batchmill.kinds.region_text.corpus.index_corpus")
 def index_corpus(out: Output, *, span: Span, chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> Facts:
     """Ids and texts are parts of their own, so that an edit to a text changes nothing that finds pictures."""
     rows, lines, rejects, left_out = [], [], [], Counter[str]()
@@ -122,6 +123,7 @@ def _row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequence[int
     return Row(dataset, chunk, img_id, image[-1], label[-1] if is_question else "", text, len(image) > parts)
 
 
+@shard("batchmill.kinds.region_text.corpus.count_offsets")
 def count_offsets(_: Output, *, lineidx: InputFile) -> Facts:
     with lineidx.open() as file:
         return {"offsets": sum(not line.isspace() for line in lf_lines(lineidx.path, file.read))}

@@ -8,7 +8,7 @@ import numpy as np
 from batchmill.cache.columns import Array, Ragged
 from batchmill.errors import BadRow
 from batchmill.kinds.region_text.layouts import BOX_COLUMNS, Boxes, Layout, read_boxes
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.keyed_rows import Excerpt
 
@@ -30,6 +30,7 @@ class Shape:
         return self.boxes_at_most(row_bytes) * (self.width * np.dtype(self.dtype).itemsize)
 
 
+@shard("batchmill.kinds.region_text.features.feature_shard")
 def feature_shard(
     out: Output, *, rows: Excerpt, layout: Layout, shape: Shape, label_sizes: Sequence[Sequence[int]] | None
 ) -> Facts:

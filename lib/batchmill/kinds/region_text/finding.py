@@ -14,7 +14,7 @@ from batchmill.cache.columns import Array, Columns, Strings, strings
 from batchmill.errors import BadRow, InputError
 from batchmill.kinds.region_text.cells import CutShort, cells_of, json_cell
 from batchmill.kinds.region_text.layouts import layout_of, read_boxes
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.keyed_rows import Excerpt, RowList
@@ -24,6 +24,7 @@ PROBED_ROWS = 8
 Read = Callable[[bytes], object]  # raises BadRow
 
 
+@shard("batchmill.kinds.region_text.finding.find_rows")
 def find_rows(out: Output, *, wanted: Blob, listed: RowList, id_map: InputFile | None, width: int | None) -> Facts:
     """Writes the `rows` in use, in file order, and each id's place among them or -1. Feature files have a `width`."""
     ids, rows, path = wanted.view()["id"], listed.view(), listed.file.path

@@ -7,12 +7,13 @@ import numpy as np
 from batchmill.cache.columns import strings
 from batchmill.errors import BadRow
 from batchmill.kinds.region_text.cells import cells_of, json_cell
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.documents import check_text_size
 from batchmill.sources.keyed_rows import Excerpt
 
 
+@shard("batchmill.kinds.region_text.labels.label_shard")
 def label_shard(out: Output, *, rows: Excerpt, are_answers: bool, use_b: bool, use_gtlabels: bool) -> Facts:
     """A bad row keeps its place, empty."""
     texts, sizes, faults = [], [], []

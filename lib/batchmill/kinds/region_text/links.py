@@ -6,12 +6,13 @@ import numpy as np
 
 from batchmill.cache.columns import Array, Columns, Ragged
 from batchmill.kinds.region_text.selection import ANSWER, LABEL, PICTURE, CorpusShard, Found, Lookup
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 PART_SAMPLES = 1 << 19
 
 
+@shard("batchmill.kinds.region_text.links.link_shard")
 def link_shard(
     out: Output, *, pieces: Sequence[CorpusShard], files: Sequence[Found], label_tokens: Sequence[Blob]
 ) -> Facts:

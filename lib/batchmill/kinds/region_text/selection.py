@@ -9,7 +9,7 @@ from batchmill.cache.columns import Array, Columns
 from batchmill.cache.origins import reject_columns
 from batchmill.errors import quoted
 from batchmill.kinds.region_text.needed_files import NOUNS, ROLES, Role
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output, table_of
 
 LABEL, ANSWER, PICTURE = range(len(ROLES))
@@ -82,6 +82,7 @@ def named(role: Role, key: str) -> str:
     return f"{NOUNS[role]} {key if key.isascii() and key.isdigit() and len(key) < 60 else quoted(key)}"
 
 
+@shard("batchmill.kinds.region_text.selection.select")
 def select(out: Output, *, pieces: Sequence[CorpusShard], files: Sequence[Found]) -> Facts:
     """Runs before any features are decoded, so that missing ones are reported in minutes, not hours."""
     lookup, kept = Lookup(files), 0
@@ -92,6 +93,7 @@ def select(out: Output, *, pieces: Sequence[CorpusShard], files: Sequence[Found]
     return {"kept": kept}
 
 
+@shard("batchmill.kinds.region_text.selection.label_sizes")
 def label_sizes(out: Output, *, items: Sequence[Blob], files: Sequence[Found], sizes: Sequence[Blob]) -> Facts:
     """For each feature row, the height and width in its picture's label."""
     lookup = Lookup(files)

@@ -6,12 +6,13 @@ from batchmill import hub_tokenizer
 from batchmill.cache.columns import Columns, Ragged
 from batchmill.errors import InputError
 from batchmill.hub_encoding import token_ids
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 SPECIALS = {"cls_token_id": "[CLS]", "sep_token_id": "[SEP]", "mask_token_id": "[MASK]"}
 
 
+@shard("batchmill.kinds.region_text.texts.save_tokenizer")
 def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         vocab = tokenizer.get_vocab()
@@ -21,12 +22,14 @@ def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Fact
     return {name: vocab[token] for name, token in SPECIALS.items()} | {"vocab_size": len(vocab)}
 
 
+@shard("batchmill.kinds.region_text.texts.tokenize_shard")
 def tokenize_shard(out: Output, *, texts: Blob, tokenizer: Blob) -> Facts:
     backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens=False)
     out.part("tokens", {"tokens": token_ids(backend, texts.view()["text"].to_pylist())})
     return {}
 
 
+@shard("batchmill.kinds.region_text.texts.batch_corpus")
 def batch_corpus(out: Output, *, ids: Blob, tokens: Blob, keep: Blob, most_tokens: int, cls_id: int) -> Facts:
     kept = np.flatnonzero(keep.view()["keep"])
     texts = tokens.view()["tokens"].take(kept)
@@ -34,6 +37,7 @@ def batch_corpus(out: Output, *, ids: Blob, tokens: Blob, keep: Blob, most_token
     return {"with_bos": int(texts.starts_with(cls_id).sum())}
 
 
+@shard("batchmill.kinds.region_text.texts.batch_labels")
 def batch_labels(out: Output, *, sizes: Blob, tokens: Blob, most_tokens: int) -> Facts:
     out.part("rows", {**sizes.view(), **_cut(tokens.read()["tokens"], most_tokens, out.device)})
     return {}

@@ -7,10 +7,11 @@ import pyarrow
 import pyarrow.compute as pc
 
 from batchmill.kinds.region_text.needed_files import ROLES
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 
+@shard("batchmill.kinds.region_text.wanted.list_wanted")
 def list_wanted(out: Output, *, ids: Sequence[Blob], file_numbers: Sequence[Sequence[Sequence[int]]]) -> Facts:
     """Writes each file's ids, sorted; and for each corpus row its label, answer and feature items, or -1."""
     parts = [blob.view() for blob in ids]

@@ -12,7 +12,7 @@ from batchmill.cache.columns import Columns, Ragged
 from batchmill.kinds.text import tokenized
 from batchmill.kinds.text.counting import LABELS
 from batchmill.kinds.text.frames import Framing, HubFrame
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 
@@ -26,6 +26,7 @@ class SampleRun:
     stop: int
 
 
+@shard("batchmill.kinds.text.batch_step.batch_shard")
 def batch_shard(out: Output, *, pieces: Sequence[SampleRun], framing: Framing, vocab: Blob | None) -> Facts:
     # Imported here, as planning a build must not load torch.
     from batchmill.kinds.text.framing import UnknownLabel, frame

@@ -10,7 +10,7 @@ from batchmill.cache.columns import Columns, strings
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.kinds.text import tokenized
 from batchmill.kinds.text.labels import NO_LABEL, one_spelling_each, sorted_labels
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.words.tokens import Tokens
 
@@ -33,6 +33,7 @@ class Numbering:
     crf_labels: bool  # tags are framed by <pad>, <start> and <eos>
 
 
+@shard("batchmill.kinds.text.counting.count_shard")
 def count_shard(out: Output, *, samples: Mapping[str, Blob], wanted: Sequence[str]) -> Facts:
     found = tokenized.read(samples)
     for name in wanted:
@@ -46,6 +47,7 @@ def count_shard(out: Output, *, samples: Mapping[str, Blob], wanted: Sequence[st
     return {}
 
 
+@shard("batchmill.kinds.text.counting.merge_shard")
 def merge_shard(out: Output, *, counts: Sequence[Mapping[str, Blob]], numbering: Numbering) -> Facts:
     vocab, respelled = {}, dict[str, str]()
     for counted_as, name in numbering.names.items():

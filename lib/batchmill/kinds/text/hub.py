@@ -9,7 +9,7 @@ from typing import Any
 
 from batchmill import hub_tokenizer
 from batchmill.errors import InputError
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 
 Slot = Sequence[Any]  # of a row: an input's number or None, a special token's id or None, and the token type
@@ -68,6 +68,7 @@ def _template(tokenizer: Any, texts: Sequence[str]) -> list[Slot]:
     return template
 
 
+@shard("batchmill.kinds.text.hub.save_tokenizer")
 def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Facts:
     with hub_tokenizer.loaded(files) as tokenizer:
         model = json.loads(files.files["config.json"].read()) if "config.json" in files.files else {}

@@ -10,7 +10,7 @@ from batchmill.errors import InputError
 from batchmill.files import digest_bytes
 from batchmill.hub_encoding import Text
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.lines import listed_names
@@ -43,6 +43,7 @@ def _stopwords(source: bool | Path, inputs: Inputs) -> set[str]:
         ) from None
 
 
+@shard("batchmill.kinds.text.lexicon.save_lexicon")
 def save_lexicon(out: Output, *, contents: Mapping[str, Any]) -> Facts:
     out.file(FILE, orjson.dumps(contents))
     return {}

@@ -8,7 +8,7 @@ import orjson
 
 from batchmill.errors import InputError
 from batchmill.kinds.text.counting import LABELS, SPECIALS, Numbering, framed_labels, write_vocab
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.nesting import PastLimit, check_json
@@ -29,6 +29,7 @@ PROBLEM_GLOBALS: Globals = {("collections", "Counter"): dict} | {
 }
 
 
+@shard("batchmill.kinds.text.saved_vocab.reuse_shard")
 def reuse_shard(out: Output, *, file: InputFile, numbering: Numbering) -> Facts:
     data = file.read().removeprefix(codecs.BOM_UTF8)
     try:

@@ -23,7 +23,7 @@ from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.long_texts import MAX_UNCUT_CHARS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
@@ -72,6 +72,7 @@ class Outcome:
     counts: Counter[str]  # of what a note may mention
 
 
+@shard("batchmill.kinds.text.tokenizing.tokenize_shard")
 def tokenize_shard(
     out: Output, *, chunk: Blob, wanted: Sequence[str], roles: Roles, tokenizer: Blob, hub_use: HubUse | None
 ) -> Facts:

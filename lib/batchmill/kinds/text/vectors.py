@@ -3,7 +3,7 @@
 from batchmill import embeddings
 from batchmill.errors import InputError
 from batchmill.kinds.text.counting import PAD, SPECIALS, write_vocab
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.streams import unpacked
@@ -11,6 +11,7 @@ from batchmill.sources.streams import unpacked
 PART_BYTES = 16 << 20
 
 
+@shard("batchmill.kinds.text.vectors.embeddings_shard")
 def embeddings_shard(out: Output, *, vocab: Blob, file: InputFile, compression: str | None, all_words: bool) -> Facts:
     """Writes the vocabularies again, as `all_words` adds to them."""
     vocabularies = vocab.json()

@@ -7,7 +7,7 @@ import numpy as np
 from batchmill.errors import BadRow, InputError, counted
 from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import plain_keys, read_document, whole
 from batchmill.sources.inputs import InputFile
@@ -15,6 +15,7 @@ from batchmill.sources.inputs import InputFile
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
+@shard("batchmill.kinds.visual_dialog.dense.join_dense")
 def join_dense(out: Output, *, file: InputFile, split: str, images: Blob, options: int) -> Facts:
     """Row 0 of the table is for dialogs without an entry. In a split without options, the first entry gives K."""
     ids = images.view()["image_id"].tolist()

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchmill.cache.columns import Array
 from batchmill.errors import InputError, counted
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.hdf5 import open_tables
 from batchmill.sources.inputs import InputFile
@@ -58,6 +58,7 @@ def describe_features(file: InputFile, split: str, normalise: bool) -> FeatureFi
     return FeatureFile(file, file.path.name, table, shape)
 
 
+@shard("batchmill.kinds.visual_dialog.features.feature_shard")
 def feature_shard(out: Output, *, file: InputFile, table: str, rows: Sequence[int], normalise: bool) -> Facts:
     """A row that is not finite keeps its place, as zeros."""
     with open_tables(file) as tables:

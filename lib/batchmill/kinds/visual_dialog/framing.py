@@ -5,10 +5,11 @@ import numpy as np
 from batchmill.cache.columns import Columns
 from batchmill.kinds.visual_dialog.oddities import empty_texts, wrong_truths
 from batchmill.kinds.visual_dialog.tables import TEXTS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 
+@shard("batchmill.kinds.visual_dialog.framing.frame_dialogs")
 def frame_dialogs(out: Output, *, dialogs: Blob, tokens: Blob, keep: Blob, pool: Blob | None, words: int) -> Facts:
     kept = np.flatnonzero(keep.view()["keep"])
     rows = {name: column[kept] for name, column in (dialogs.view() | tokens.view()).items()}
@@ -20,6 +21,7 @@ def frame_dialogs(out: Output, *, dialogs: Blob, tokens: Blob, keep: Blob, pool:
     return {"empty": empty_texts(rows), "wrong": wrong_truths(rows, pool.view()) if pool and "ans" in rows else None}
 
 
+@shard("batchmill.kinds.visual_dialog.framing.frame_pool")
 def frame_pool(out: Output, *, pool: Blob, words: int) -> Facts:
     rows = pool.read()
     out.part("pool", _framed("opt", rows, words, out.device))

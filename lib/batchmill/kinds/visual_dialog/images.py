@@ -12,7 +12,7 @@ from batchmill.errors import BadRow, InputError, counted
 from batchmill.kinds.visual_dialog.features import BY_ID, FeatureFile
 from batchmill.kinds.visual_dialog.pieces import image_label
 from batchmill.kinds.visual_dialog.vocab import read_params
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import text, whole
 from batchmill.sources.hdf5 import open_tables
@@ -40,6 +40,7 @@ class Dialogs:
         return np.concatenate([piece.view()["number"].astype(np.int64) + first for piece, first in pairs])
 
 
+@shard("batchmill.kinds.visual_dialog.images.raw_images")
 def raw_images(out: Output, *, dialogs: Dialogs, features: FeatureFile | None, name_prefix: str) -> Facts:
     if features and features.table != BY_ID and features.shape[0] != dialogs.count:
         raise InputError(
@@ -54,6 +55,7 @@ def raw_images(out: Output, *, dialogs: Dialogs, features: FeatureFile | None, n
     return _write(out, numbers, ids, names, numbers - dialogs.firsts[0], features, {}, [])
 
 
+@shard("batchmill.kinds.visual_dialog.images.listed_images")
 def listed_images(
     out: Output, *, dialogs: Dialogs, features: FeatureFile | None, file: InputFile, params: InputFile, name: str
 ) -> Facts:

@@ -10,10 +10,11 @@ from batchmill.cache.origins import reject_columns
 from batchmill.kinds.visual_dialog.features import FeatureFile
 from batchmill.kinds.visual_dialog.pieces import image_label
 from batchmill.kinds.visual_dialog.tables import TEXTS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 
+@shard("batchmill.kinds.visual_dialog.links.link_shard")
 def link_shard(
     out: Output,
     *,

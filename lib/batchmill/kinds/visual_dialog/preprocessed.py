@@ -10,7 +10,7 @@ from batchmill.errors import InputError, counted
 from batchmill.kinds.visual_dialog.pieces import write_piece
 from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.hdf5 import Tables, open_tables
 from batchmill.sources.inputs import InputFile
@@ -105,6 +105,7 @@ class _Slice:
         return values
 
 
+@shard("batchmill.kinds.visual_dialog.preprocessed.read_dialogs")
 def read_dialogs(out: Output, *, file: InputFile, layout: Layout, words: Words, start: int, stop: int) -> Facts:
     shapes, tokens, options = layout.shapes, dict[str, Array](), None
     columns = {"num_rounds": np.full(stop - start, ROUNDS), "ans_id": np.full((stop - start, ROUNDS), -1)}
@@ -127,6 +128,7 @@ def read_dialogs(out: Output, *, file: InputFile, layout: Layout, words: Words, 
     return facts | {"texts": texts}
 
 
+@shard("batchmill.kinds.visual_dialog.preprocessed.read_pool")
 def read_pool(out: Output, *, file: InputFile, layout: Layout, words: Words) -> Facts:
     if "opt" not in layout.shapes:
         return {}

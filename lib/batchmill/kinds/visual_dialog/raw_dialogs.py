@@ -7,7 +7,7 @@ import numpy as np
 from batchmill.errors import counted
 from batchmill.kinds.visual_dialog.pieces import write_piece
 from batchmill.kinds.visual_dialog.tables import ROUNDS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 
 
@@ -19,6 +19,7 @@ def first_option_count(pieces: Sequence[tuple[Blob, slice]]) -> int:
     return 0
 
 
+@shard("batchmill.kinds.visual_dialog.raw_dialogs.select_dialogs")
 def select_dialogs(out: Output, *, dialogs: Blob, options: Blob, start: int, stop: int, option_count: int) -> Facts:
     rows = {name: column[start:stop] for name, column in dialogs.view().items()}
     faults = {row: fault for row, fault in enumerate(rows["fault"].to_pylist()) if fault}

@@ -13,7 +13,7 @@ from batchmill.cache.columns import Array, Ragged, strings
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import cut_items, cut_texts
 from batchmill.sources.documents import (
@@ -77,6 +77,7 @@ def _compact(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
+@shard("batchmill.kinds.visual_dialog.raw_file.index_file")
 def index_file(out: Output, *, file: InputFile) -> Facts:
     spelled = _Spelled() if holds_list(file) else None
     document = read_document(file, spelled.compact if spelled else _compact)

@@ -10,7 +10,7 @@ import pyarrow
 from batchmill.cache.columns import Array, Columns, Ragged, Strings, strings
 from batchmill.cache.padding import windows_at
 from batchmill.kinds.visual_dialog.tables import TEXTS
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.vocabulary import ids_in
 from batchmill.words import splitters
@@ -28,11 +28,13 @@ class Tokenized:
     spellings: Blob
 
 
+@shard("batchmill.kinds.visual_dialog.tokenizing.save_punkt")
 def save_punkt(out: Output, *, data: PunktData | None) -> Facts:
     out.file("punkt", orjson.dumps(data))
     return {}
 
 
+@shard("batchmill.kinds.visual_dialog.tokenizing.tokenize_shard")
 def tokenize_shard(out: Output, *, texts: Blob, name: str, punkt: Blob) -> Facts:
     split = splitters.splitter(name, punkt.json())
     tokens = split(texts.view()["text"].to_pylist())
@@ -67,6 +69,7 @@ def _numbered(name: str, parts: Sequence[Tokenized], words: Strings, width: int)
     return {name: matrix, f"{name}_len": lengths}
 
 
+@shard("batchmill.kinds.visual_dialog.tokenizing.number_pools")
 def number_pools(
     out: Output, *, questions: Sequence[Tokenized], answers: Sequence[Tokenized], vocab: Blob, widths: Sequence[int]
 ) -> Facts:
@@ -77,6 +80,7 @@ def number_pools(
     return {}
 
 
+@shard("batchmill.kinds.visual_dialog.tokenizing.number_dialogs")
 def number_dialogs(
     out: Output, *, dialogs: Blob, ques: Blob, ans: Blob, captions: Tokenized, vocab: Blob, width: int
 ) -> Facts:

@@ -13,7 +13,7 @@ from batchmill.cache.columns import Columns
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.kinds.visual_dialog.tokenizing import UNKNOWN, Tokenized, joined
-from batchmill.pipeline.stage import Facts
+from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import read_document, text, whole
 from batchmill.sources.inputs import InputFile
@@ -33,6 +33,7 @@ class Counted:
     dialogs: Sequence[Blob]
 
 
+@shard("batchmill.kinds.visual_dialog.vocab.count_words")
 def count_words(out: Output, *, splits: Sequence[Counted], threshold: int) -> Facts:
     counts = merge_counts(piece for split in splits for piece in _uses(split))
     pairs = zip(counts["item"].to_pylist(), counts["count"].tolist(), strict=True)
@@ -61,6 +62,7 @@ def read_params(file: InputFile) -> dict[str, Any]:
     return params
 
 
+@shard("batchmill.kinds.visual_dialog.vocab.given_words")
 def given_words(out: Output, *, params: InputFile, needs_unknown: bool) -> Facts:
     given, words = read_params(params)["word2ind"], dict[int, str]()
     try:
