@@ -24,7 +24,7 @@ from benchmarks.generated import write_graph_qa
 BATCH_SIZE, BUILDS, EPOCHS = 128, 3, 15
 WITHOUT_FAST_PATHS = {
     "batchmill.sources.pickle_runs._run_pattern": lambda _: mock.Mock(finditer=lambda _: ()),
-    "batchmill.ops.shortcuts.numpy_serves": lambda _: False,
+    "batchmill.ops.numpy_paths.numpy_serves": lambda _: False,
     "batchmill.ops.buffers.SMALLEST": sys.maxsize,
 }
 

@@ -1,9 +1,9 @@
-"""Prefect flows, and the command line that starts them."""
+"""Prefect flows, and the command line that starts them.
 
-import importlib.util
+It may use `batchmill`, and the `tasks` folder through `flows.tasks`.
+"""
+
 import os
-import sys
-from pathlib import Path
 
 # Prefect reads these as it is imported, so they stand before any module that imports it.
 for _name, _value in {
@@ -14,7 +14,3 @@ for _name, _value in {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }.items():
     os.environ.setdefault(_name, _value)
-
-# `python -m` and Prefect put the current folder first on the path, and many projects have a `tasks` of their own.
-if _tasks := importlib.util.spec_from_file_location("tasks", Path(__file__).parents[1] / "tasks" / "__init__.py"):
-    sys.modules.setdefault("tasks", importlib.util.module_from_spec(_tasks))

@@ -1,4 +1,4 @@
-"""The flow that builds every recipe given. `python -m flows.build_all` is `batchmill build`."""
+"""`python -m flows.build_all` is `batchmill build`. Deployments and programs import the flow `build_all` from here."""
 
 if __name__ == "__main__":
     import sys
@@ -10,71 +10,6 @@ if __name__ == "__main__":
     del sys.modules["__main__"].__file__
     main(["build", *sys.argv[1:]])
 
-from contextlib import closing
-from pathlib import Path
-from typing import Annotated, Any
+from flows.build_flow import build_all
 
-from prefect import State, flow
-from prefect.states import Failed
-from pydantic import Field
-
-from batchmill.pipeline.build import DEVICE_PATTERN, Summary
-from batchmill.pipeline.destination import Destination
-from batchmill.recipe import cache_name
-from flows import artifacts
-from flows.dataset import SHARED, Shared, build_dataset
-from flows.dead_runs import claim_this_run, tidy_earlier_runs
-from flows.lineage_events import Emitter
-from flows.outcomes import Failure, build_each
-from flows.parameters import Out, StartFolder, StoreFolder, start_folder
-from flows.run_log import literally, logging_to_prefect
-from flows.watching import WATCHER
-from tasks.cluster import Cluster
-from tasks.cluster_choice import WAIT_SECONDS, ClusterChoice
-
-
-@flow(name="batchmill-build-all", persist_result=False)
-def build_all(
-    recipes: list[str] | None = None,
-    out: Out = "caches",
-    store: StoreFolder = None,
-    folder: StartFolder = None,
-    device: Annotated[str, Field(pattern=DEVICE_PATTERN)] = "auto",
-    workers: Annotated[int, Field(ge=1)] | None = None,
-    scheduler: str | None = None,
-    cluster: str | None = None,
-    cluster_options: dict[str, Any] | None = None,
-    wait: Annotated[float, Field(ge=0)] = WAIT_SECONDS,
-) -> list[Summary] | State[None]:
-    """Build each recipe in a subflow. One that fails does not stop the others, and fails this run at the end.
-
-    Args:
-        recipes: Recipe files, or folders of them. With none, the bundled examples.
-        device: Where the batch step runs: auto, cpu, cuda or cuda:N.
-        workers: The number of Dask workers to start; by default one for each core, up to 8.
-        scheduler: The address of a Dask scheduler to use in place of local workers.
-        cluster: A Dask cluster class to start the workers with, such as dask_jobqueue.SLURMCluster.
-        cluster_options: The keyword arguments of that class.
-        wait: How many seconds a cluster may be without workers.
-    """
-    claim_this_run()
-    start = start_folder(folder, out, store, *recipes or [])
-    destination = Destination.of(out, store, start)
-    paths = [start / Path(recipe).expanduser() for recipe in recipes or []]
-    choice = ClusterChoice(workers, scheduler, cluster, cluster_options or {}, wait)
-
-    def in_subflow(path: Path) -> Summary:
-        named = build_dataset.with_options(flow_run_name=literally(cache_name(path)))
-        return named(str(path), str(destination.out), str(destination.store), device)
-
-    with logging_to_prefect(), closing(Emitter()) as emitter, closing(Cluster(choice, device)) as dask:
-        tidy_earlier_runs()
-        token = SHARED.set(Shared(dask, emitter))
-        try:
-            outcomes = build_each(paths, in_subflow, WATCHER.get().finished)
-        finally:
-            SHARED.reset(token)
-        artifacts.post_summary(outcomes)
-    if failures := [outcome for outcome in outcomes if isinstance(outcome, Failure)]:
-        return Failed(message="\n".join(failure.message for failure in failures))
-    return [outcome for outcome in outcomes if isinstance(outcome, Summary)]
+__all__ = ["build_all"]

@@ -6,24 +6,24 @@ from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 
+from batchmill.api.in_process import build_in_process
 from batchmill.errors import BatchmillError, InputError
 from batchmill.pipeline.build import Summary, check_device_name
 from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.in_process import build_in_process
 from flows.build_options import BuildOptions
 from flows.console import ConsoleWatcher, print_json, print_outcomes
 from flows.lineage_events import Emitter
 from flows.outcomes import Failure, build_each
 from flows.server_launch import launched
+from flows.tasks import cluster_choice
 from flows.watching import WATCHER
-from tasks.cluster_choice import ClusterChoice
 
 
 def run_build(recipes: list[str], options: BuildOptions, in_process: bool, as_json: bool) -> bool:
     """Whether every recipe was built."""
     check_device_name(options.device)
     options.check_paths(recipes)
-    if options.choice() != ClusterChoice() and in_process:
+    if options.choice() != cluster_choice.ClusterChoice() and in_process:
         raise InputError("--in-process and the flags for workers each say where shards run; give one of them")
     watcher = ConsoleWatcher()
     with watcher.showing():
@@ -49,7 +49,7 @@ def _run_flow(recipes: list[str], options: BuildOptions, watcher: ConsoleWatcher
     # Only Prefect knows whether a profile names a server, and by the time that it is imported, this one is half up.
     with nullcontext() if os.environ.get("PREFECT_API_URL") else launched() as early:
         gc.disable()  # the import makes half a million objects that all stay
-        from flows.build_all import build_all
+        from flows.build_flow import build_all
         from flows.server import any_server
 
         gc.freeze()

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from batchmill.errors import InputError, quoted
-from batchmill.paths import local_path
 from batchmill.pipeline.destination import Destination
-from tasks.cluster_choice import WAIT_SECONDS, ClusterChoice
+from batchmill.storage.paths import local_path
+from flows.tasks import cluster_choice
 
 
 @Parameter(name="*")
@@ -35,11 +35,11 @@ class BuildOptions:
     scheduler: str | None = None
     cluster: str | None = None
     cluster_option: Annotated[list[str], Parameter(show_default=False, json_list=False)] = field(default_factory=list)
-    wait: float = WAIT_SECONDS
+    wait: float = cluster_choice.WAIT_SECONDS
 
-    def choice(self) -> ClusterChoice:
+    def choice(self) -> cluster_choice.ClusterChoice:
         options = dict(map(_keyword, self.cluster_option))
-        return ClusterChoice(self.workers, self.scheduler, self.cluster, options, self.wait)
+        return cluster_choice.ClusterChoice(self.workers, self.scheduler, self.cluster, options, self.wait)
 
     def check_paths(self, recipes: list[str]) -> None:
         """The flow would refuse the same, but only once a server is up, or tonight."""

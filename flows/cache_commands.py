@@ -5,20 +5,20 @@ from pathlib import Path
 
 from rich import filesize
 
+from batchmill.api.export import write_export
+from batchmill.api.opening import open_version
 from batchmill.cache import checks
-from batchmill.cache.contents import open_contents
-from batchmill.cache.export import write_export
 from batchmill.cache.manifest import InputRecord
 from batchmill.cache.origins import in_words
 from batchmill.errors import InputError, printable
-from batchmill.files import write_atomically
+from batchmill.storage.files import write_atomically
 from flows.console import print_as_json
 
 REPORT_MARK = b": batchmill report</title>"
 
 
 def trace(path: Path, split: str, position: int, digest: str | None, as_json: bool) -> None:
-    contents = open_contents(path, digest)
+    contents = open_version(path, digest)
     origins, manifest = contents.trace(split, position), contents.manifest
     files = {origin["file"] for origin in origins}
     changed = [file.path for file in manifest.lineage.inputs if file.path in files and _has_changed(file)]
@@ -49,7 +49,7 @@ def verify(path: Path, as_json: bool) -> bool:
 def report(path: Path, page: Path | None, digest: str | None) -> None:
     from batchmill.report.page import render
 
-    contents = open_contents(path, digest)
+    contents = open_version(path, digest)
     page = page or Path(f"{contents.manifest.name}.html")
     if page.exists() and not _is_report(page):
         raise InputError(f"{page} exists, and is no report. Name another file: batchmill report {path} PAGE")

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from batchmill.files import replacing, sync_folder
-from batchmill.locks import Busy, locked, refuse_to_wait
+from batchmill.storage.files import replacing, sync_folder
+from batchmill.storage.locks import Busy, locked, refuse_to_wait
 
 
 @dataclass(frozen=True)

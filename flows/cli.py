@@ -13,8 +13,8 @@ from typing import Annotated, NoReturn
 from cyclopts import App, Parameter
 
 from batchmill.errors import BatchmillError, InputError, cause_of, printable
-from batchmill.paths import local_path
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
+from batchmill.storage.paths import local_path
 from flows.build_options import BuildOptions
 
 app = App(
@@ -98,7 +98,7 @@ def clean(*, out: Out = "caches", store: Store = None, keep_days: float = KEEP_D
         keep_days: How long a replaced version stays, and an unused result in the store.
         dry_run: Only say what would be removed.
     """
-    from batchmill.cleaning.clean import clean
+    from batchmill.pipeline.cleaning.clean import clean
 
     print(printable(str(clean(Destination.of(out, store), keep_days, dry_run))))
 

@@ -9,23 +9,22 @@ from prefect import flow
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
 
-from batchmill.pipeline.build import Build, Summary, start_build
+from batchmill.api.building import start_build
+from batchmill.pipeline.build import Build, Summary
 from batchmill.pipeline.destination import Destination
 from flows import artifacts
 from flows.dead_runs import claim_this_run
 from flows.lineage_events import Emitter
 from flows.run_log import literally
+from flows.tasks import dask_cluster, stage_task, steps
 from flows.watching import WATCHER
-from tasks.cluster import Cluster
-from tasks.stage_task import StageRun
-from tasks.steps import TASK_OF_STEP
 
 
 @dataclass(frozen=True)
 class Shared:
     """What the parent flow sets up once for all its subflows."""
 
-    cluster: Cluster
+    dask: dask_cluster.Cluster
     emitter: Emitter
 
 
@@ -39,7 +38,7 @@ def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
 
     def build_and_publish() -> Summary:
         with start_build(Path(recipe), Destination.of(out, store), device) as build:
-            _run_stages(build, SHARED.get().cluster)
+            _run_stages(build, SHARED.get().dask)
             return build.publish(prefect_run=flow_run.id)
 
     summary = SHARED.get().emitter.around(build_and_publish, Path(recipe), flow_run.id)
@@ -47,17 +46,17 @@ def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
     return summary
 
 
-def _run_stages(build: Build, cluster: Cluster) -> None:
+def _run_stages(build: Build, dask: dask_cluster.Cluster) -> None:
     futures: dict[str, PrefectFuture[None]] = {}
     try:
         for stage in build.plan.stages:
-            task = TASK_OF_STEP[stage.step].with_options(task_run_name=literally(stage.name))
-            run = StageRun(build, stage, cluster, partial(WATCHER.get().progress, build.title_of(stage)))
+            task = steps.TASK_OF_STEP[stage.step].with_options(task_run_name=literally(stage.name))
+            run = stage_task.StageRun(build, stage, dask, partial(WATCHER.get().progress, build.title_of(stage)))
             futures[stage.name] = task.submit(run, return_state=False, wait_for=[futures[n] for n in stage.needs])
         for future in futures.values():
             future.wait()
     except BaseException:  # a signal or a cancellation
-        cluster.stop.set()
+        dask.stop.set()
         raise
     # In the plan's order, the first stage that did not complete is one that failed, not one that waited for it.
     for future in futures.values():

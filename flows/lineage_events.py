@@ -15,7 +15,7 @@ from batchmill.cache.manifest import Manifest, find_manifest
 from batchmill.errors import log
 from batchmill.pipeline.build import Summary
 from batchmill.pipeline.keys import library_version
-from batchmill.recipe import cache_name
+from batchmill.recipe.toml_file import cache_name
 
 # The client's own variables. Without any, it would print each event.
 SWITCHES = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")

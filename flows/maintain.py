@@ -11,8 +11,8 @@ from pydantic import Field
 from rich import filesize
 
 from batchmill.cache.checks import verify
-from batchmill.cleaning.clean import caches_in, clean
 from batchmill.errors import CacheError
+from batchmill.pipeline.cleaning.clean import caches_in, clean
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from flows.dead_runs import claim_this_run, tidy_earlier_runs
 from flows.parameters import Out, StartFolder, StoreFolder, start_folder

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchmill.discovery import find_recipes
+from batchmill.api.discovery import find_recipes
 from batchmill.errors import BatchmillError, InputError, cause_of
 from batchmill.pipeline.build import Summary
-from batchmill.recipe import cache_name
+from batchmill.recipe.toml_file import cache_name
 
 
 @dataclass(frozen=True)

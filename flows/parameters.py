@@ -7,7 +7,7 @@ from prefect.runtime import deployment
 from pydantic import Field
 
 from batchmill.errors import InputError, quoted
-from batchmill.paths import local_path
+from batchmill.storage.paths import local_path
 
 Out = Annotated[str, Field(min_length=1, description="The folder that holds the caches.")]
 StoreFolder = Annotated[

@@ -3,11 +3,11 @@
 import sys
 from dataclasses import asdict
 
-from batchmill.discovery import find_recipes
+from batchmill.api.discovery import find_recipes
+from batchmill.api.forecast import Forecast, StageForecast, forecast
 from batchmill.errors import BatchmillError, cause_of, printable
 from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.forecast import Forecast, StageForecast, forecast
-from batchmill.recipe import cache_name
+from batchmill.recipe.toml_file import cache_name
 from flows.console import print_as_json, print_table
 
 

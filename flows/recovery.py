@@ -13,7 +13,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Scheduled
 
 from batchmill.errors import InputError, cause_of, log, printable
-from flows.build_all import build_all
+from flows.build_flow import build_all
 from flows.dead_runs import end_dead_runs, tidy_earlier_runs
 from flows.maintain import maintain
 

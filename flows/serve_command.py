@@ -14,11 +14,11 @@ from prefect.schedules import Cron, Schedule
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
-from batchmill.discovery import find_recipes
+from batchmill.api.discovery import find_recipes
 from batchmill.errors import InputError, printable, quoted
 from batchmill.pipeline.build import check_device_name
-from batchmill.recipe import read_toml
-from flows.build_all import build_all
+from batchmill.recipe.toml_file import read_toml
+from flows.build_flow import build_all
 from flows.build_options import BuildOptions
 from flows.maintain import maintain
 from flows.recovery import recovering

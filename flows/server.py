@@ -15,7 +15,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from batchmill.errors import BatchmillError, cause_of
-from batchmill.locks import locked
+from batchmill.storage.locks import locked
 from flows.server_launch import HOST, STOP_SECONDS, WITHOUT_SERVICES, Launched, launched
 
 START_SECONDS = 120  # the first start makes the database

@@ -6,10 +6,11 @@ from typing import Any
 
 from rich import filesize
 
-from batchmill.cache.contents import Contents, open_contents
+from batchmill.api.opening import open_version
 from batchmill.cache.manifest import version_digest, version_files
 from batchmill.cache.origins import in_words
 from batchmill.errors import InputError, printable
+from batchmill.kind import KindContents
 from batchmill.report.samples import as_text, show_sample
 from flows.console import print_as_json, print_table
 
@@ -17,7 +18,7 @@ from flows.console import print_as_json, print_table
 def show(path: Path, digest: str | None, sample: int | None, split: str | None, augment: bool, as_json: bool) -> None:
     if sample is None and (split or augment):
         raise InputError("--split and --augment go with --sample, such as --sample 0")
-    contents = open_contents(path, digest)
+    contents = open_version(path, digest)
     if sample is not None:
         _show_sample(contents, split or next(iter(contents.manifest.splits)), sample, augment, as_json)
     elif as_json:
@@ -26,7 +27,7 @@ def show(path: Path, digest: str | None, sample: int | None, split: str | None, 
         _print_description(contents)
 
 
-def _show_sample(contents: Contents, split: str, position: int, augment: bool, as_json: bool) -> None:
+def _show_sample(contents: KindContents, split: str, position: int, augment: bool, as_json: bool) -> None:
     origins = contents.trace(split, position)
     fields = {title: as_text(value) for title, value in show_sample(contents, split, position, augment).items()}
     if as_json:
@@ -35,7 +36,7 @@ def _show_sample(contents: Contents, split: str, position: int, augment: bool, a
         _print_facts([*fields.items(), *(("from", in_words(origin)) for origin in origins)])
 
 
-def _description(contents: Contents) -> dict[str, Any]:
+def _description(contents: KindContents) -> dict[str, Any]:
     manifest = contents.manifest
     versions = dict.fromkeys(map(version_digest, version_files(contents.folder)))
     return manifest.model_dump(include={"name", "kind", "digest", "info", "notes", "recipe"}) | {
@@ -50,7 +51,7 @@ def _description(contents: Contents) -> dict[str, Any]:
     }
 
 
-def _print_description(contents: Contents) -> None:
+def _print_description(contents: KindContents) -> None:
     manifest, lineage = contents.manifest, contents.manifest.lineage
     facts = {
         "name": manifest.name,

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from batchmill.kinds import BUNDLED
 from batchmill.recipe import Recipe
-from batchmill.registry import BUNDLED, find_kind
+from batchmill.registry import find_kind
 
 PAGE = Path(__file__).parents[1] / "docs" / "recipes.md"
 INTRODUCTION = """\

@@ -17,9 +17,10 @@ from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import RUNNING, Job, Receipt
 from batchmill.pipeline.worker import Setup, attempt, code_digest, deaths
-from batchmill.recipe import named_files
-from tasks.cluster import Cluster, Placement, gpu_workers
-from tasks.stopping import POLL_SECONDS
+from batchmill.recipe.file_keys import named_files
+
+from .dask_cluster import Cluster, Placement, gpu_workers
+from .stopping import POLL_SECONDS
 
 if TYPE_CHECKING:
     from distributed import Future

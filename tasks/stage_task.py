@@ -11,11 +11,12 @@ from prefect.cache_policies import NO_CACHE
 
 from batchmill.errors import cause_of, counted, log
 from batchmill.pipeline.build import Build, Progress
-from batchmill.pipeline.retries import RETRY_DELAYS, may_pass
 from batchmill.pipeline.stage import Stage, Step
 from batchmill.pipeline.store import Job, Receipt
-from tasks.cluster import Cluster, Placement
-from tasks.fan_out import fan_out
+from batchmill.storage.retries import RETRY_DELAYS, is_transient
+
+from .dask_cluster import Cluster, Placement
+from .fan_out import fan_out
 
 REPORT_SECONDS = 2
 
@@ -78,4 +79,4 @@ def step_task(step: Step) -> Callable[[Callable[[StageRun], None]], Task[[StageR
 
 
 def _worth_retrying(_task: Any, _run: Any, state: State[Any]) -> bool:
-    return isinstance(state.data, Exception) and may_pass(state.data)
+    return isinstance(state.data, Exception) and is_transient(state.data)

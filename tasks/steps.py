@@ -3,13 +3,14 @@
 from prefect import Task
 
 from batchmill.pipeline.stage import Step
-from tasks.adjacency import adjacency
-from tasks.batching import batch
-from tasks.features import features
-from tasks.index import index
-from tasks.stage_task import StageRun
-from tasks.tokenization import tokenize
-from tasks.vocab import vocab
+
+from .adjacency import adjacency
+from .batching import batch
+from .features import features
+from .index import index
+from .stage_task import StageRun
+from .tokenization import tokenize
+from .vocab import vocab
 
 TASK_OF_STEP: dict[Step, Task[[StageRun], None]] = {
     "index": index,

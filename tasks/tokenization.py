@@ -1,6 +1,6 @@
 """The `tokenize` step."""
 
-from tasks.stage_task import StageRun, step_task
+from .stage_task import StageRun, step_task
 
 
 @step_task("tokenize")

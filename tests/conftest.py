@@ -38,7 +38,7 @@ def torch_only(monkeypatch):
     import torch
 
     def switch():
-        monkeypatch.setattr("batchmill.ops.shortcuts.numpy_serves", lambda device: False)
+        monkeypatch.setattr("batchmill.ops.numpy_paths.numpy_serves", lambda device: False)
         torch.set_default_device("meta")
 
     yield switch

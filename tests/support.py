@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import batchmill
+from batchmill.api.in_process import build_in_process
 from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.in_process import build_in_process
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

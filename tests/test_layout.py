@@ -9,7 +9,8 @@ from importlib.metadata import packages_distributions
 import pytest
 
 import batchmill
-from batchmill.registry import BUNDLED, find_kind
+from batchmill.kinds import BUNDLED
+from batchmill.registry import find_kind
 from tests.processes import ROOT, run
 
 ORCHESTRATION = ("prefect", "dask", "distributed", "flows", "tasks")

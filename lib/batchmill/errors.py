@@ -55,13 +55,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def double_bos_note(split: str, count: int) -> str:
-    return (
-        f"split `{split}`: the start token (BOS) comes twice in {counted(count, 'sample')}, "
-        "whose text already begins with it. Take it out of the texts"
-    )
-
-
 def printable(text: str) -> str:
     """With control characters spelled out, so that a file's content cannot steer a terminal or spoil a page."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from batchmill.cache.columns import narrow, serialize
-from batchmill.cache.table import Table
+from batchmill.columns.arrays import narrow
+from batchmill.columns.parts import serialize
+from batchmill.columns.table import Table
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 
 

@@ -10,8 +10,9 @@ import pytest
 
 import batchmill
 from batchmill.cache.manifest import FORMAT_VERSION
-from batchmill.files import digest_bytes, seal, unseal
-from batchmill.registry import BUNDLED, find_kind
+from batchmill.kinds import BUNDLED
+from batchmill.registry import find_kind
+from batchmill.storage.files import digest_bytes, seal, unseal
 from tests.support import epoch, flip_bit
 
 RELEASED = Path(__file__).parent / "released"

@@ -5,13 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 import batchmill
-from batchmill.files import digest_bytes
+from batchmill.kinds import BUNDLED
 from batchmill.pipeline.keys import key_and_reads
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Store
-from batchmill.registry import BUNDLED, find_kind
+from batchmill.registry import find_kind
 from batchmill.sources import folders, inputs
 from batchmill.sources.inputs import Inputs
+from batchmill.storage.files import digest_bytes
 from tests.support import build, built_by_step, snapshot
 
 

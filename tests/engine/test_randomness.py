@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from batchmill.loading.order import shuffled
 from batchmill.ops.draws import Draws
-from batchmill.ops.mixing import mix
+from batchmill.ops.hashing import mix
 from batchmill.ops.sampling import without_replacement
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 import batchmill
-from batchmill.discovery import find_recipes
-from batchmill.recipe import load_recipe
+from batchmill.api.discovery import find_recipes
+from batchmill.api.recipe_file import load_recipe
 from tests.graph_qa import data
 
 

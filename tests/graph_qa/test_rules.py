@@ -11,7 +11,8 @@ import torch
 from transformers import AutoTokenizer
 
 import batchmill
-from batchmill.kinds.graph_qa import graph_file, selection, stages
+from batchmill.kinds.graph_qa import graph_file, selection
+from batchmill.kinds.graph_qa import plan as stages
 from tests.graph_qa import data
 from tests.graph_qa.data import cache_of, lists, question, whole
 from tests.support import build, built_by_step, plain

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoTokenizer
 
 import batchmill
-from batchmill.cache.export import write_export
+from batchmill.api.export import write_export
 from batchmill.kinds.image_text import upstream
 from batchmill.kinds.image_text.inspection import show
 from tests.image_text import data

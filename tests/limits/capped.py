@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 import batchmill
+from batchmill.kinds import BUNDLED
 from batchmill.kinds.graph_qa.graph_file import read_graphs
-from batchmill.registry import BUNDLED
 
 MORE_BYTES, CPU_SECONDS = 768 << 20, 20
 WAIT_SECONDS = 300  # for a child that neither computes nor ends
@@ -20,7 +20,7 @@ _children = multiprocessing.get_context("forkserver")
 _children.set_forkserver_preload(
     [
         *(f"batchmill.kinds.{kind}.kind" for kind in BUNDLED),
-        *("batchmill.pipeline.in_process", "h5py", "nltk", "pandas", "pyarrow.compute", "pyarrow.parquet", "pytest"),
+        *("batchmill.api.in_process", "h5py", "nltk", "pandas", "pyarrow.compute", "pyarrow.parquet", "pytest"),
         *("transformers.models.auto.tokenization_auto", "transformers.models.bert.tokenization_bert"),
     ]
 )

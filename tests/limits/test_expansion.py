@@ -11,8 +11,8 @@ import pytest
 from pyarrow import parquet
 
 import batchmill
-from batchmill.embeddings import FASTTEXT_MAGIC
 from batchmill.sources import expansion
+from batchmill.tokenizing.embeddings import FASTTEXT_MAGIC
 from tests.limits.capped import refused_build
 
 HEADER, MIB = b"text,label\n", 1 << 20

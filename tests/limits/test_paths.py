@@ -9,9 +9,9 @@ from operator import getitem
 import pytest
 
 import batchmill
+from batchmill.api.export import write_export
 from batchmill.cache.checks import audit
-from batchmill.cache.export import write_export
-from batchmill.recipe import cache_name
+from batchmill.recipe.toml_file import cache_name
 from tests.engine.test_format import RELEASED, rewrite_manifest
 from tests.limits.capped import refusal, refused_build
 from tests.support import snapshot

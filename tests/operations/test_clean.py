@@ -9,10 +9,10 @@ import time
 import pytest
 
 import batchmill
-from batchmill.cleaning.clean import clean
-from batchmill.files import seal, unseal
-from batchmill.pipeline.build import start_build
+from batchmill.api.building import start_build
+from batchmill.pipeline.cleaning.clean import clean
 from batchmill.pipeline.destination import Destination
+from batchmill.storage.files import seal, unseal
 from tests.support import build, built_by_step, snapshot
 from tests.text import data
 

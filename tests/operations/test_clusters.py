@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 from distributed import Client
+from flows.tasks.cluster_choice import ClusterChoice
+from flows.tasks.dask_cluster import Cluster, Placement
 
 import batchmill
 from batchmill.pipeline import worker
-from tasks.cluster import Cluster, Placement
-from tasks.cluster_choice import ClusterChoice
 from tests.processes import around_shards, eventually, failed_flow, free_port, run_flow, started
 
 DASK = [sys.executable, "-m", "dask"]

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from batchmill.kinds.text import stages
+from batchmill.kinds.text import plan as stages
 from batchmill.pipeline import keys
 from batchmill.registry import find_kind
 from tests.text import data

@@ -64,5 +64,5 @@ def test_a_time_out_without_a_text_is_still_named(cli, monkeypatch, line):
         raise TimeoutError
 
     monkeypatch.setattr("batchmill.pipeline.build.check_target", time_out)
-    monkeypatch.setattr("batchmill.cleaning.clean.caches_in", time_out)
+    monkeypatch.setattr("batchmill.pipeline.cleaning.clean.caches_in", time_out)
     assert ": timed out" in cli(line, 1)

@@ -9,7 +9,8 @@ import torch
 
 import batchmill
 from batchmill import registry
-from batchmill.cache.columns import Ragged, serialize, view_part
+from batchmill.columns.arrays import Ragged
+from batchmill.columns.parts import serialize, view_part
 from batchmill.tabular.row_kind import Rows, TableRecipe, plan_rows
 
 COUNT = 400
@@ -76,7 +77,7 @@ def assert_holds(batch, positions):
 def test_every_column_comes_back_padded_with_zeros(cache, monkeypatch, torch_only, route):
     assert len(cache._contents.manifest.tables["train"]) > 1
     if route == "outliers":
-        monkeypatch.setattr("batchmill.cache.table.MOST_PADDING", 0)
+        monkeypatch.setattr("batchmill.columns.table.MOST_PADDING", 0)
     if route in ("sent", "resident"):
         torch_only()
     for size in (1, 7, COUNT):

@@ -91,7 +91,7 @@ def test_cpu_shortcuts_equal_the_gpus_code_path(shared, augment, budget, torch_o
 def test_the_tables_on_a_device_keep_within_the_budget(shared):
     def sizes(budget):
         list(loader := shared.open().loader("train", 64, device_budget=budget))
-        residents = filter(None, loader._collator.feed._residents.values())
+        residents = filter(None, loader._collator.tables._residents.values())
         return sum(tensor.nbytes for resident in residents for tensor in resident._tensors.values())
 
     assert sizes(0) == 0 < (needed := sizes(1 << 30)) == sizes(needed) > sizes(needed - 1)

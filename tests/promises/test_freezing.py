@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import batchmill
+from batchmill.api import freezing
 from batchmill.cache import checks
 from batchmill.cache.manifest import find_manifest
 from batchmill.loading.state import STREAMS_VERSION
-from batchmill.pipeline import freezing
 from tests.processes import run_flow
 from tests.support import built_by_step, flip_bit, needs_cuda, plain
 

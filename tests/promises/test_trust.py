@@ -11,8 +11,8 @@ from safetensors.numpy import load_file
 
 import batchmill
 from batchmill.cache import checks
-from batchmill.cache.columns import map_part
 from batchmill.cache.manifest import find_manifest
+from batchmill.columns.parts import map_part
 from batchmill.pipeline import publish
 from tests.support import build, built_by_step, epoch, flip_bit, snapshot
 

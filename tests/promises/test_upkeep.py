@@ -2,10 +2,10 @@
 
 import pytest
 
-from batchmill.cache.contents import open_contents
-from batchmill.cleaning.clean import clean
+from batchmill.api.forecast import forecast
+from batchmill.api.opening import open_version
+from batchmill.pipeline.cleaning.clean import clean
 from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.forecast import forecast
 from batchmill.report.page import render
 from batchmill.report.survey import survey
 from tests.support import built_by_step, epoch, snapshot
@@ -43,7 +43,7 @@ def test_clean_leaves_an_open_reader_its_version_and_the_next_build_nothing_to_d
     assert clean(Destination.of(own.out, None), keep_days=0, dry_run=False).versions == {own.summary.name: 1}
     assert served(reader) == expected
     for module in ("inputs", "folders"):
-        monkeypatch.setattr(f"batchmill.sources.{module}.remember", lambda *_: pytest.fail("an input was read again"))
+        monkeypatch.setattr(f"batchmill.sources.{module}.write_note", lambda *_: pytest.fail("an input was read again"))
     assert not built_by_step(own.rebuild())
     assert own.open(verify=True).digest == digest
     own.path.rename(own.out / "gone")  # not even the files that both versions had are needed
@@ -51,7 +51,7 @@ def test_clean_leaves_an_open_reader_its_version_and_the_next_build_nothing_to_d
 
 
 def test_the_report_counts_every_sample_and_shows_some(shared):
-    contents = open_contents(shared.path, None)
+    contents = open_version(shared.path, None)
     (tally,) = survey(contents)[0].values()
     assert min(counts.total() for counts in tally.sizes.values()) >= shared.summary.samples["train"]
     assert render(contents).count('<table class="sample">') == 4

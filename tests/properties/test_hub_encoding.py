@@ -7,7 +7,7 @@ import pytest
 from tokenizers import pre_tokenizers
 from transformers import AutoTokenizer
 
-from batchmill import hub_encoding, long_texts
+from batchmill.tokenizing import hub_encoding, long_texts
 
 PIECES = [
     *(" ", " ", " ", "  ", "\t", "\n", "\u00a0", "\u3000", "\u200b", "\x00", "\ufffd", "\u0301", "\u0327\u0301"),

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from batchmill.cache.columns import Ragged
-from batchmill.cache.padding import Padded, in_batches
-from batchmill.cache.table import Table
+from batchmill.columns.arrays import Ragged
+from batchmill.columns.padding import Padded, in_batches
+from batchmill.columns.table import Table
 from batchmill.ops.ragged import offsets_of, row_sums, runs
 from batchmill.pipeline.store import Output, Store, table_of
 from tests.engine.test_columns import write_part

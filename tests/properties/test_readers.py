@@ -14,11 +14,12 @@ from pyarrow import parquet
 
 import batchmill
 from batchmill.errors import BadRow
-from batchmill.sources import expansion, lines, nesting
+from batchmill.sources import expansion, lines
 from batchmill.sources.csv_records import csv_cells, records
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.keyed_rows import Excerpt, list_rows
 from batchmill.sources.streams import unpacked, utf8_lines
+from batchmill.storage import nesting
 from batchmill.tabular.formats import Format, Found, parquet_rows, text_rows
 from batchmill.tabular.header import Dialect
 

@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import batchmill
-from batchmill.registry import BUNDLED, find_kind
+from batchmill.kinds import BUNDLED
+from batchmill.registry import find_kind
 from flows.cache_commands import report
 from tests.text import data
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import batchmill
-from batchmill.cache.columns import Ragged
-from batchmill.cache.contents import open_contents
+from batchmill.api.opening import open_version
+from batchmill.columns.arrays import Ragged
 from batchmill.registry import find_kind
-from batchmill.report.measures import fingerprints
+from batchmill.report.overlap import fingerprints
 from batchmill.report.survey import survey
 from tests.text import data
 
@@ -30,7 +30,7 @@ def test_small_blocks_and_piles_count_the_same_in_little_memory(tmp_path, monkey
         split: [f"a {rng.randrange(300)} {rng.randrange(300)}" for _ in range(30_000)] for split in ("train", "dev")
     }
     files = {f"{split}.tsv": data.tsv(("text", "label"), *((text, 0) for text in own)) for split, own in texts.items()}
-    contents = open_contents(data.build(tmp_path, files, tokenizer="space").path, None)
+    contents = open_version(data.build(tmp_path, files, tokenizer="space").path, None)
 
     def surveyed():
         tracemalloc.start()
@@ -82,7 +82,7 @@ def test_a_report_replaces_only_a_report(cli, tmp_path):
 def test_stored_padding_is_neither_a_token_nor_a_tag(tmp_path):
     rows = [("text", "first", "second"), ("a b", "X O", "X X"), ("c", "O", "X")]
     cache = data.build(tmp_path, rows, task="tagging", target=["first", "second"], fixed_length=9)
-    tally = survey(open_contents(cache.path, None))[0]["train"]
+    tally = survey(open_version(cache.path, None))[0]["train"]
     assert tally.sizes == {"tokens in text": {1: 1, 2: 1}}
     assert {tally.label_names[label]: count for label, count in tally.labels.items()} == {"X": 4, "O": 2}
 
@@ -90,5 +90,5 @@ def test_stored_padding_is_neither_a_token_nor_a_tag(tmp_path):
 def test_gpt2s_end_of_text_is_no_unknown_token_and_packing_shows_no_padding(cli, tmp_path):
     keys = {"task": "lm", "tokenizer": "openai-community/gpt2", "pack": True, "max_length": 9}
     cache = data.build(tmp_path, [("text",), ("a goat",)], **keys)
-    assert survey(open_contents(cache.path, None))[0]["train"].unknown == 0
+    assert survey(open_version(cache.path, None))[0]["train"].unknown == 0
     assert json.loads(cli("show out/data --sample 0 --json"))["fields"] == {"text": "a goat"}

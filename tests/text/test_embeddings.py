@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from batchmill.embeddings import read_vectors
+from batchmill.tokenizing.embeddings import read_vectors
 from tests.text.data import build, notes, refusal, tsv
 
 GOOD, ZEBRA = [4.0, 5.0, 6.0], [1.0, 2.0, 3.0]
@@ -51,7 +51,7 @@ def test_glove_words_may_hold_spaces(tmp_path):
 )
 def test_all_words_follow_in_file_order_and_builds_repeat(tmp_path, monkeypatch, name, vectors):
     monkeypatch.setattr("batchmill.kinds.text.vectors.PART_BYTES", 24)
-    monkeypatch.setattr("batchmill.embeddings.BLOCK_BYTES", 24)
+    monkeypatch.setattr("batchmill.tokenizing.embeddings.BLOCK_BYTES", 24)
     caches = [
         build(tmp_path / run, files(vectors, name=name), embeddings=name, all_embedding_words=True, max_vocab=2)
         for run in "ab"

@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 
 import batchmill
+from batchmill.api.recipe_file import load_recipe
 from batchmill.kinds.text import upstream
-from batchmill.recipe import load_recipe
 from tests.text.data import FILMS, TINY_BERT, build, listed, notes, refusal, tensors, tsv, whole, write
 
 SPECIALS = ["<pad>", "<start>", "<eos>", "<unk>"]

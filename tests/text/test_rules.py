@@ -50,7 +50,7 @@ def test_vocabularies_equal_a_plain_count_whatever_the_shards(tmp_path, small_sh
     keys = {"inputs": ["b", "a"], "vocab_splits": ["dev", "train"], "chars": ["a"], "max_length": 4, "max_vocab": 90}
     in_one = build(tmp_path / "one", files, **keys, min_count=2)
     small_shards()
-    monkeypatch.setattr("batchmill.vocabulary.FOLD_ITEMS", 10)
+    monkeypatch.setattr("batchmill.tokenizing.vocabulary.FOLD_ITEMS", 10)
     cache = build(tmp_path / "many", files, **keys, min_count=2)
     assert cache.digest == in_one.digest
 

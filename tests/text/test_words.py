@@ -6,7 +6,7 @@ from itertools import pairwise
 import nltk
 import pytest
 
-from batchmill.words import bpe, punkt, splitters
+from batchmill.tokenizing.words import bpe, punkt, splitters
 
 WORDS = """the The he He cat Dog Dr dr Mr U.S p.m etc Ph.D fig J Bach San Jose However may a I x 0 1 1990 3.5 1,000
 cannot Gimme g\u0130mme gonna wanna more 'n n't don can t s re ve ll tis twas d ye e-mail well-Dr and/or zqzq zq é

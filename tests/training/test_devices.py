@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import batchmill
+from batchmill.kinds import BUNDLED
 from batchmill.ops import gpus
 from batchmill.ops.devices import find_device
 from batchmill.pipeline import cpu_fallback, worker
-from batchmill.registry import BUNDLED, find_kind
+from batchmill.registry import find_kind
 from tests.processes import run
 from tests.support import epoch, needs_cuda
 

@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import batchmill
-from batchmill.forks import thread_lock
 from batchmill.kinds.image_text import pictures
+from batchmill.ops.forks import thread_lock
 from batchmill.registry import find_kind
 from tests.support import epoch, needs_cuda, plain
 

@@ -9,7 +9,7 @@ import nltk
 import pytest
 
 from batchmill.kinds.visual_dialog import raw_file, upstream
-from batchmill.words import punkt
+from batchmill.tokenizing.words import punkt
 from tests.text.data import nltk_data
 from tests.visual_dialog import data
 from tests.visual_dialog.data import PLAIN, dialog, dialogs_of, turn, without

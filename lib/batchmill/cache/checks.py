@@ -7,7 +7,7 @@ from pathlib import Path
 
 from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, find_manifest, read_manifest, version_files
 from batchmill.errors import CacheError, bullets
-from batchmill.files import digest_file, write_atomically
+from batchmill.storage.files import fault_of, write_atomically
 
 QUICK_CHECK_BYTES = 256 << 20
 
@@ -32,15 +32,6 @@ def find_damage(
     return damage
 
 
-def fault_of(path: Path, size: int, digest: str | None) -> str | None:
-    try:
-        if (found := path.stat().st_size) != size:
-            return f"has {found:,} bytes, not {size:,}"
-        return "does not match its digest" if digest and digest_file(path) != digest else None
-    except FileNotFoundError:
-        return "is missing"
-
-
 def marked_damaged(folder: Path) -> set[str]:
     return {mark.name for mark in (folder / DAMAGED).glob("[!.]*")}
 
@@ -50,6 +41,13 @@ def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
     if damage := find_damage(files, marked_damaged(folder), everything):
         listed = bullets([f"{path.relative_to(folder)} {fault}" for path, fault in damage.items()])
         raise CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
+
+
+def checked_manifest(folder: Path, digest: str | None, everything: bool = False) -> Manifest:
+    """The manifest of a version whose files pass `check`."""
+    manifest = find_manifest(folder, digest)
+    check(folder, manifest, everything)
+    return manifest
 
 
 def verify(folder: Path) -> int:

@@ -9,14 +9,15 @@ import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from batchmill.errors import CacheError, quoted
-from batchmill.files import unseal
 from batchmill.recipe import Name
-from batchmill.recipe_errors import explain
-from batchmill.sources.nesting import check_json
+from batchmill.recipe.explaining import explain
+from batchmill.storage.files import unseal
+from batchmill.storage.nesting import check_json
 
 FORMAT_VERSION = 1
 CURRENT, VERSIONS, PARTS, FILES, DAMAGED = "manifest.json", "versions", "parts", "files", "damaged"
 VOCAB_FILE = "vocab.json"
+TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"
 EMBEDDINGS_TABLE = "shared/embeddings"  # no split has a slash in its name
 
 

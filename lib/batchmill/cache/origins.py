@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns, Ragged, view_part
 from batchmill.cache.manifest import Located, Source, Stored
-from batchmill.cache.table import Table
+from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.columns.parts import view_part
+from batchmill.columns.table import Table
 
 DataOf = Callable[[Stored], Array]
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, quoted
 from batchmill.recipe import Settings
-from batchmill.recipe_errors import explain
+from batchmill.recipe.explaining import explain
 
 
 def whole_number(name: str, value: object, low: int, high: int | None = None) -> int:

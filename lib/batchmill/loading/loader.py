@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import flag, whole_number
 from batchmill.loading.order import Order
-from batchmill.loading.prefetch import made
+from batchmill.loading.prefetch import run_ahead
 from batchmill.loading.ranks import group_size, place_in_job
 from batchmill.loading.request import Batch, Collator
 from batchmill.loading.sampler import SamplerStandIn
@@ -42,11 +42,11 @@ class Loader:
         self._drop_last, self._pad = flag("drop_last", drop_last), flag("pad", pad)
         self._rank, self._world_size = place_in_job(rank, world_size)
         self._assumes_no_group = world_size is None and self._world_size == 1
-        usual_threads = GPU_THREADS * (collator.feed.device.type == "cuda")
+        usual_threads = GPU_THREADS * (collator.tables.device.type == "cuda")
         self._threads = usual_threads if threads is None else whole_number("threads", threads, 0, MAX_THREADS)
         self._step = self._batch_size * self._world_size
         self._start = State(
-            digest=collator.feed.contents.manifest.digest,
+            digest=collator.contents.manifest.digest,
             split=collator.split,
             seed=collator.seed,
             shuffle=flag("shuffle", shuffle),
@@ -125,7 +125,7 @@ class Loader:
         for_jobs, for_caller = tee(self._blocks(start))
         jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch) for block in for_jobs)
         positions = (block[first : first + size] for block in for_caller for first in range(0, len(block), size))
-        for batch in made(jobs, self._threads, self._collator.feed.device):
+        for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
             cursor, left = min(cursor + self._step, count), left - size
             run.positions, run.cursor = next(positions), cursor
             if left <= 0:  # and not after the loop, since trainers stop at `len`

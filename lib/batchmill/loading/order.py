@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.loading.state import State
-from batchmill.ops.mixing import key_of, mix
+from batchmill.ops.hashing import key_of, mix
 
 ROUNDS = 12  # small splits need this many to reach each order about equally often
 POOL_GROUPS = 50  # more would save hardly more padding, and make a batch's members more alike

@@ -18,7 +18,7 @@ THREAD_NAME = "batchmill-prefetch"
 Result = TypeVar("Result")
 
 
-def made(jobs: Iterable[Callable[[], Batch]], threads: int, device: torch.device) -> Iterator[Batch]:
+def run_ahead(jobs: Iterable[Callable[[], Batch]], threads: int, device: torch.device) -> Iterator[Batch]:
     """In order. Beside the one last handed out, at most `threads` + 1 batches exist."""
     if device.type == "cuda":
         return _on_side_streams(jobs, threads, device)

@@ -1,27 +1,26 @@
-"""What a kind's collation is given."""
+"""From the positions of samples to the request that a kind collates into a batch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from batchmill.cache.columns import Array, Columns
-from batchmill.cache.padding import in_batches
+from batchmill.columns.arrays import Array, Columns
+from batchmill.columns.padding import in_batches
 from batchmill.loading.arguments import augment_settings, whole_number
-from batchmill.loading.feed import Feed
+from batchmill.loading.device_tables import DeviceTables
+from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.loading.state import LARGEST_SEED
-from batchmill.ops import shortcuts
+from batchmill.ops import numpy_paths
 from batchmill.ops.devices import find_device, send, to_device
 from batchmill.ops.draws import Draws
+from batchmill.recipe import Settings
 
-if TYPE_CHECKING:
-    from batchmill.cache.contents import Contents
+__all__ = ["Batch", "Collator", "Request"]
 
-Batch = dict[str, Any]
 READ_AHEAD_BYTES = 1 << 19  # small rows are gathered for several batches at once, which spreads the cost of a gather
 GPU_BUDGET = 1 << 30
 
@@ -30,25 +29,36 @@ GPU_BUDGET = 1 << 30
 class Request:
     """One batch to make. `augment` is the kind's [augment] model, or None when augmentation is off."""
 
-    feed: Feed
+    tables: DeviceTables
     split: str
     positions: Array
-    rows: dict[str, Any]  # of the split's own table, as `feed.gather` gives them
+    rows: dict[str, Any]  # of the split's own table, as `tables.gather` gives them
     augment: Any
     seed: int
     epoch: int
 
     @property
-    def contents(self) -> Contents:
-        return self.feed.contents
+    def contents(self) -> ServedContents:
+        return self.tables.contents
 
     @property
     def device(self) -> torch.device:
-        return self.feed.device
+        return self.tables.device
+
+    @property
+    def default_augment(self) -> Settings:
+        """The recipe's own [augment], whatever the caller asked for."""
+        return self.contents.recipe.augment
+
+    @property
+    def feed(self) -> DeviceTables:
+        """The released name of `tables`, which outside kinds may use."""
+        return self.tables
 
     def draws(self, device: str | None = None) -> Draws:
         """On the batch's device, unless another is named. They are the same on any."""
-        return Draws.for_samples(self.seed, self.epoch, send(self.positions, torch.device(device or self.device)))
+        positions = send(self.positions, torch.device(device or self.device))
+        return Draws.for_samples(self.seed, self.epoch, positions)
 
 
 class Collator:
@@ -56,7 +66,7 @@ class Collator:
 
     def __init__(
         self,
-        contents: Contents,
+        contents: ServedContents,
         split: str,
         augment: object,
         seed: int,
@@ -64,14 +74,24 @@ class Collator:
         budget: int | None = 0,
     ) -> None:
         found = find_device(device)
-        budget = GPU_BUDGET * (found.type == "cuda") if budget is None else whole_number("device_budget", budget, 0)
-        self.feed = Feed(contents, found, budget)
+        if budget is None:
+            budget = GPU_BUDGET if found.type == "cuda" else 0
+        self.tables = DeviceTables(contents, found, whole_number("device_budget", budget, 0))
         self.augment = augment_settings(contents.recipe.augment, augment)
         self.samples = contents.split(split).samples
         self.split = split
         self.seed = whole_number("seed", seed, 0, LARGEST_SEED)
-        if self.augment and contents.kind.check_augment:
+        if self.augment:
             contents.kind.check_augment(contents, split, self.augment)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "feed" in state:  # see api/released_names.py
+            state["tables"] = state.pop("feed")
+        vars(self).update(state)
+
+    @property
+    def contents(self) -> ServedContents:
+        return self.tables.contents
 
     @property
     def has_draws(self) -> bool:
@@ -79,37 +99,43 @@ class Collator:
         return bool(self.augment and dict(self.augment))
 
     def __call__(self, positions: Array, epoch: int) -> Batch:
-        return next(self.jobs(positions, len(positions), whole_number("epoch", epoch, 0, LARGEST_SEED)))()
+        (job,) = self.jobs(positions, len(positions), whole_number("epoch", epoch, 0, LARGEST_SEED))
+        return job()
 
     def lengths(self, positions: Array) -> Array | None:
         """What to bucket by, if the split's batches vary in width."""
-        lengths = self.feed.contents.kind.lengths
-        return lengths(self.feed.contents, self.split, positions) if lengths else None
+        return self.contents.kind.lengths(self.contents, self.split, positions)
 
-    def jobs(self, positions: Array, size: int, epoch: int) -> Iterator[Callable[[], Batch]]:
-        """Each makes one batch, in any thread."""
-        contents, seed, job = self.feed.contents, self.seed, partial(self._batch, self.seed, epoch)
-        if self.feed.resident(self.split):
-            yield from (partial(job, positions[at : at + size], None) for at in range(0, len(positions), size))
+    def jobs(self, positions: Array, size: int, epoch: int) -> BatchJobs:
+        """A job for each `size` of the positions."""
+        seed = self.seed  # a state that is loaded later must not change these jobs
+        if self.tables.resident(self.split):
+            for start in range(0, len(positions), size):
+                yield partial(self._batch, seed, epoch, positions[start : start + size], None)
             return
-        table, padded = contents.table(self.split), contents.kind.padded
-        in_bulk = contents.kind.in_bulk if shortcuts.numpy_serves(self.feed.device) else None
-        step = size * max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
-        for block in (positions[start : start + step] for start in range(0, len(positions), step)):
-            if in_bulk and (
-                jobs := in_bulk(Request(self.feed, self.split, block, {}, self.augment, seed, epoch), size)
-            ):
+        table = self.contents.table(self.split)
+        batches_in_block = max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
+        step = size * batches_in_block
+        for start in range(0, len(positions), step):
+            yield from self._block_jobs(positions[start : start + step], size, seed, epoch)
+
+    def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
+        kind = self.contents.kind
+        if numpy_paths.numpy_serves(self.tables.device):
+            jobs = kind.in_bulk(Request(self.tables, self.split, block, {}, self.augment, seed, epoch), size)
+            if jobs:
                 yield from jobs
-                continue
-            for number, columns in enumerate(in_batches(table.take(block, padded), len(block), size, padded)):
-                yield partial(job, block[number * size : (number + 1) * size], columns)
+                return
+        gathered = self.contents.table(self.split).take(block, kind.padded)
+        for number, columns in enumerate(in_batches(gathered, len(block), size, kind.padded)):
+            yield partial(self._batch, seed, epoch, block[number * size : (number + 1) * size], columns)
 
     def _batch(self, seed: int, epoch: int, positions: Array, columns: Columns | None) -> Batch:
-        feed = self.feed
-        rows = feed.gather(self.split, positions) if columns is None else to_device(columns, feed.device)
-        request = Request(feed, self.split, positions, rows, self.augment, seed, epoch)
+        tables = self.tables
+        rows = tables.gather(self.split, positions) if columns is None else to_device(columns, tables.device)
+        request = Request(tables, self.split, positions, rows, self.augment, seed, epoch)
         if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
-            return feed.contents.kind.collate(request)
+            return tables.contents.kind.collate(request)
         # Autocast belongs to this thread alone, so with it a batch would depend on `threads`.
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            return feed.contents.kind.collate(request)
+            return tables.contents.kind.collate(request)

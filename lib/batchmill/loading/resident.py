@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
-from batchmill.cache.table import Table
+from batchmill.columns.arrays import Array
+from batchmill.columns.table import Table
 from batchmill.ops.devices import send
 from batchmill.ops.ragged import runs
 

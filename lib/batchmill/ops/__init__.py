@@ -1,1 +1,4 @@
-"""Tensor functions that give the same result on any device."""
+"""Functions on tensors: draws, masking, sampling, images, and moving rows to a device.
+
+It may use `columns`, `recipe` and the layers below them.
+"""

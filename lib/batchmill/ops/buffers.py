@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
-from batchmill.forks import thread_lock
+from batchmill.columns.arrays import Array
+from batchmill.ops.forks import thread_lock
 
 SMALLEST = 1 << 20  # bytes; the allocator already reuses less
 KEPT = 8

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
-from batchmill.cache.padding import Padded
+from batchmill.columns.arrays import Array, Columns, Ragged, narrowest_type
+from batchmill.columns.padding import Padded
 from batchmill.errors import InputError, quoted
-from batchmill.ops import buffers, gpus, openmp, shortcuts
+from batchmill.ops import buffers, gpus, numpy_paths, openmp
 
 HOST = torch.device("cpu")
 
@@ -46,7 +46,7 @@ def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
 
 def _moved(array: Array, device: torch.device) -> Tensor:
     widen = array.dtype.kind == "u" and array.itemsize > 1  # torch can copy these types, and do little else with them
-    if shortcuts.numpy_serves(device):
+    if numpy_paths.numpy_serves(device):
         return torch.from_numpy(array.astype(np.int64) if widen else array)
     return send(array, device).long() if widen else send(array, device)
 
@@ -60,7 +60,7 @@ def staging(shape: tuple[int, ...], dtype: np.dtype[Any], device: torch.device) 
 
 def send(array: Array, device: torch.device) -> Tensor:
     """A contiguous copy on the device."""
-    if shortcuts.numpy_serves(device):
+    if numpy_paths.numpy_serves(device):
         return torch.from_numpy(array.copy())
     (staged := staging(array.shape, array.dtype, device)).numpy()[...] = array
     return staged.to(device, non_blocking=True)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.ops.devices import send
-from batchmill.ops.mixing import GOLDEN_STEP, key_of, mix
-from batchmill.ops.shortcuts import as_tensor, quickest
+from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
+from batchmill.ops.numpy_paths import as_tensor, numpy_if_cpu
 
 RESOLUTION = 1 << 32
 FEW = 256
@@ -26,11 +26,11 @@ class Draws:
 
     @classmethod
     def for_samples(cls, seed: int, epoch: int, positions: Tensor) -> "Draws":
-        return cls(as_tensor(mix(quickest(positions) * GOLDEN_STEP + key_of("draws", seed, epoch))))
+        return cls(as_tensor(mix(numpy_if_cpu(positions) * GOLDEN_STEP + key_of("draws", seed, epoch))))
 
     def of(self, operation: str) -> "Draws":
         """Streams for one purpose, unrelated to those of any other."""
-        return Draws(as_tensor(mix(quickest(self.keys) ^ key_of(operation))))
+        return Draws(as_tensor(mix(numpy_if_cpu(self.keys) ^ key_of(operation))))
 
     def split(self, count: int) -> "Draws":
         """`count` rows in place of each one."""
@@ -38,12 +38,14 @@ class Draws:
 
     def at(self, rows: Tensor, elements: Tensor) -> "Draws":
         """A row for each of these elements of these rows."""
-        return Draws(as_tensor(mix(quickest(self.keys)[quickest(rows)] + (quickest(elements) + 1) * GOLDEN_STEP)))
+        return Draws(
+            as_tensor(mix(numpy_if_cpu(self.keys)[numpy_if_cpu(rows)] + (numpy_if_cpu(elements) + 1) * GOLDEN_STEP))
+        )
 
     def bits(self, count: int) -> Tensor:
         """[rows, count] uniform int64."""
         steps = torch.arange(1, count + 1, device=self.keys.device) * GOLDEN_STEP
-        mix(quickest(bits := self.keys[:, None] + steps))
+        mix(numpy_if_cpu(bits := self.keys[:, None] + steps))
         return bits
 
     def words(self, count: int) -> Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
-from batchmill.ops import shortcuts
+from batchmill.columns.arrays import Array
+from batchmill.ops import numpy_paths
 from batchmill.ops.draws import Draws
 
 IGNORED = -100
@@ -97,7 +97,7 @@ def choose_in_runs(
 
     if not len(empty := np.flatnonzero(np.bincount(rows, minlength=len(stops)) == 0)):
         return rows, places
-    allowed_there = shortcuts.before(torch.from_numpy(stops[empty]), int(stops[empty].max()))
+    allowed_there = numpy_paths.before(torch.from_numpy(stops[empty]), int(stops[empty].max()))
     allowed_there[:, :first] = False
     allowed_there &= torch.from_numpy(~np.isin(ids[empty, : allowed_there.shape[1]], special_ids))
     more_rows, more_places = choose_each(allowed_there, None, share, Draws(draws.keys[empty])).numpy().nonzero()
@@ -141,7 +141,7 @@ def hide(
 ) -> tuple[Tensor, Tensor]:
     """Inputs and labels for [rows, L] ids: a chosen token is masked (0.8), replaced at random (0.1) or kept (0.1)."""
     width = ids.shape[1]
-    if not shortcuts.numpy_serves(ids.device):
+    if not numpy_paths.numpy_serves(ids.device):
         hidden = _hidden(ids, draws.of("fate").bits(width), mask_id, vocab_size, lowest, torch.where)
         return hidden.where(chosen, ids), ids.where(chosen, IGNORED)
     # Most tokens are not chosen, and need no draw.

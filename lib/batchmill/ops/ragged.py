@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from batchmill.ops.shortcuts import spread
+from batchmill.ops.numpy_paths import spread
 
 
 def offsets_of(lengths: Tensor) -> Tensor:

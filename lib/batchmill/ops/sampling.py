@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from batchmill.ops.draws import Draws
+from batchmill.ops.numpy_paths import numpy_if_cpu
 from batchmill.ops.ragged import offsets_of
-from batchmill.ops.shortcuts import quickest
 
 
 def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
@@ -24,8 +24,8 @@ def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
     here, there = (torch.where(active, slots, spare).T.contiguous() for slots in (here, there))
     deck = torch.arange(spare + 1, dtype=torch.int32 if spare < 2**31 - 1 else None, device=sizes.device)
     picked = deck.new_empty(here.shape)
-    cards = quickest(deck)
-    for top, swapped, out in zip(quickest(here), quickest(there), quickest(picked), strict=True):
+    cards = numpy_if_cpu(deck)
+    for top, swapped, out in zip(numpy_if_cpu(here), numpy_if_cpu(there), numpy_if_cpu(picked), strict=True):
         out[:] = cards[swapped]
         cards[swapped] = cards[top]
     return (picked.T - starts) * active

@@ -1,1 +1,4 @@
-"""Building: stages, keys, the store and publishing."""
+"""Building: stages and their shards, keys, the store, bad rows and publishing. It knows no kind.
+
+It may use `cache`, `sources`, `ops` and the layers below them.
+"""

@@ -2,33 +2,28 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
-from batchmill.errors import BatchmillError, InputError, log, quoted
-from batchmill.files import NO_ROOM
-from batchmill.locks import locked
+from batchmill.errors import InputError, log, quoted
 from batchmill.pipeline import provenance
 from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.freezing import with_frozen_epochs
+from batchmill.pipeline.disk_space import check_room
 from batchmill.pipeline.keys import Read, key_and_reads, library_version
 from batchmill.pipeline.publish import check_target, publish
-from batchmill.pipeline.room import check_room
-from batchmill.pipeline.stage import Shard, Stage
+from batchmill.pipeline.stage import Plan, Shard, Stage
 from batchmill.pipeline.store import Job, Receipt, Store
-from batchmill.recipe import Recipe, load_recipe
-from batchmill.registry import find_kind
+from batchmill.recipe import Recipe
 from batchmill.sources.inputs import Inputs
 
 RECORDED_LIBRARIES = ("batchmill", "numpy", "torch")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
+MakePlan = Callable[[Recipe, Inputs, Store], Plan]
 Execute = Callable[[Sequence[Job]], Iterable[tuple[Job, Receipt]]]  # in any order, each as it finishes
 Progress = Callable[[int, int], None]  # a stage's finished shards, and all its shards
 
@@ -62,42 +57,12 @@ def check_device_name(device: str) -> None:
         raise InputError(f"`device` should be auto, cpu, cuda or cuda:N, not {quoted(device)}")
 
 
-@contextmanager
-def start_build(recipe_file: Path, destination: Destination, device: str) -> Iterator["Build"]:
-    """Be the only build of this recipe's cache, and keep `clean` away from the store."""
-    check_device_name(device)
-    recipe = load_recipe(recipe_file)
-    waiting = partial(log.warning, "%s: waiting for %s of %s", recipe.name)
-    with _explaining_a_full_disk(destination), ExitStack() as locks:
-        try:
-            other_build = partial(waiting, "another build", destination.out / recipe.name)
-            locks.enter_context(locked(destination.cache_lock(recipe.name), when_busy=other_build))
-            cleaning = partial(waiting, "the cleaning", destination.store)
-            locks.enter_context(locked(destination.store_lock, shared=True, when_busy=cleaning))
-        except OSError as error:
-            place = error.filename or destination.out
-            raise InputError(f"cannot write to {place}: {error.strerror}. Choose another folder.") from None
-        yield Build(recipe, destination, device)
-
-
-@contextmanager
-def _explaining_a_full_disk(destination: Destination) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        place = error.filename or f"a file in {destination.out}, {destination.store} or the temporary folder"
-        raise BatchmillError(
-            f"no room is left for {place}: {error.strerror}. "
-            "Make some, with `batchmill clean` for one, and build again; the finished shards are kept."
-        ) from None
-
-
 class Build:
     """Stages may run at the same time, each once those that it needs are done, and again after a failure."""
 
-    def __init__(self, recipe: Recipe, destination: Destination, device: str, scratch: Store | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe, make_plan: MakePlan, destination: Destination, device: str, scratch: Store | None = None
+    ) -> None:
         """With a `scratch`, what is noted while listing shards goes there, and not into the store."""
         self.recipe = recipe
         self.device = device
@@ -111,7 +76,7 @@ class Build:
         self._reads: dict[str, list[Read]] = {}  # by key
         self._behind: dict[int, list[Read]] = {}  # by a blob's id, since unrelated shards can give equal blobs
         check_target(self.folder)
-        self.plan = with_frozen_epochs(find_kind(recipe.kind).plan(recipe, self.inputs), recipe, scratch or self.store)
+        self.plan = make_plan(recipe, self.inputs, scratch or self.store)
 
     def title_of(self, stage: Stage) -> str:
         return f"{self.recipe.name}: {stage.name}"

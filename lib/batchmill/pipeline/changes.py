@@ -9,7 +9,8 @@ from typing import Any, Literal
 from batchmill.cache.manifest import Manifest
 from batchmill.errors import LISTED, quoted
 from batchmill.pipeline.keys import library_version
-from batchmill.recipe import Recipe, named_files
+from batchmill.recipe import Recipe
+from batchmill.recipe.file_keys import named_files
 from batchmill.sources.inputs import Inputs
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchmill.paths import local_path
+from batchmill.storage.paths import local_path
 
 DEFAULT_STORE = ".store"
 KEEP_DAYS = 7  # how long cleaning leaves a replaced version, or an unused result

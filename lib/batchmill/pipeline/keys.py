@@ -7,11 +7,11 @@ import importlib.metadata
 import numpy as np
 import orjson
 
-from batchmill.files import digest_bytes
 from batchmill.pipeline.stage import Shard, Stage, shard_id
 from batchmill.pipeline.store import STORE_VERSION, Blob, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
+from batchmill.storage.files import digest_bytes
 
 Read = Blob | InputFile | Span | Excerpt
 
@@ -44,6 +44,8 @@ def _content(value: object) -> object:
         return value.digest
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, digest_bytes(value.tobytes())]
+    if isinstance(value, tuple):  # a named one, which counts as a plain one
+        return list(value)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     # Above all a bare path: it would key the location, and miss the content.

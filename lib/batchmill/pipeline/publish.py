@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from batchmill.cache import manifest as layout
-from batchmill.cache.checks import fault_of, find_damage, marked_damaged
+from batchmill.cache.checks import find_damage, marked_damaged
 from batchmill.cache.manifest import Lineage, Located, Manifest, Split, Stored, readable_manifest
 from batchmill.errors import InputError
-from batchmill.files import digest_json, replacing, seal, sync_folder, write_atomically
 from batchmill.pipeline.rejects import reject_note
-from batchmill.pipeline.stage import Draft, LocatedBlob
+from batchmill.pipeline.stage import CacheSpec, LocatedBlob
 from batchmill.pipeline.store import Blob
 from batchmill.recipe import Recipe
+from batchmill.storage.files import digest_json, fault_of, replacing, seal, sync_folder, write_atomically
 
 _FIRST_WRITTEN = {layout.PARTS, layout.FILES, layout.VERSIONS}  # all that an interrupted first build leaves
 
@@ -25,7 +25,7 @@ def check_target(folder: Path) -> None:
         raise InputError(f"{folder} exists and is not a cache. Choose another output folder, or another `name`.")
 
 
-def publish(folder: Path, recipe: Recipe, draft: Draft, lineage: Lineage) -> Manifest:
+def publish(folder: Path, recipe: Recipe, draft: CacheSpec, lineage: Lineage) -> Manifest:
     manifest, blobs = describe(recipe, draft, lineage)
     _bring_files(folder, {folder / path: blob for path, blob in blobs.items()})
 
@@ -89,7 +89,7 @@ def _link(blob: Blob, target: Path) -> None:
             shutil.copyfile(blob.path, temporary)
 
 
-def describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest, dict[str, Blob]]:
+def describe(recipe: Recipe, draft: CacheSpec, lineage: Lineage) -> tuple[Manifest, dict[str, Blob]]:
     """The manifest, and the blob behind each of its paths."""
     blobs: dict[str, Blob] = {}
 
@@ -130,7 +130,7 @@ def describe(recipe: Recipe, draft: Draft, lineage: Lineage) -> tuple[Manifest, 
     return manifest, blobs
 
 
-def _digest(kind: str, draft: Draft) -> str:
+def _digest(kind: str, draft: CacheSpec) -> str:
     samples = {name: split.samples for name, split in draft.splits.items()}
     tables = {name: [blob.digest for blob in parts] for name, parts in draft.tables.items()}
     return digest_json([kind, dict(draft.info), samples, tables])

@@ -48,13 +48,19 @@ def reject_note(split: str, rejects: Sequence[LocatedBlob]) -> str | None:
 
 
 def check_bad_rows(split: str, kept: int, rejects: Sequence[LocatedBlob], max_bad_rows: float) -> None:
+    if fault := bad_rows_fault(split, kept, rejects, max_bad_rows):
+        raise InputError(fault)
+
+
+def bad_rows_fault(split: str, kept: int, rejects: Sequence[LocatedBlob], max_bad_rows: float) -> str | None:
+    """The message for a split that loses too many rows."""
     bad = sum(located.blob.rows for located in rejects)
     if not bad or (kept and bad / (kept + bad) <= max_bad_rows):
-        return
+        return None
     if kept:
         enough = math.ceil(10_000 * bad / (kept + bad)) / 10_000
         advice = f"Correct the data, or set `max_bad_rows = {enough:g}` in the recipe to build without such rows."
     else:
         advice = "No row is left. Correct the data or the recipe."
     listed = first_rejects(rejects) + (f"\nBy cause:{by_cause(rejects)}" if bad > LISTED else "")
-    raise InputError(f"split `{split}` has {counted(bad, 'bad row')} among {kept + bad:,}:{listed}\n{advice}")
+    return f"split `{split}` has {counted(bad, 'bad row')} among {kept + bad:,}:{listed}\n{advice}"

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from batchmill.pipeline.store import Blob, Receipt
 
 Step = Literal["index", "tokenize", "vocab", "adjacency", "features", "batch"]
-Facts = dict[str, Any]
+Facts = dict[str, Any]  # as the store holds them
 
-# A module-level function with its keyword arguments. It is called with an `Output`, and returns facts: small JSON.
+# A module-level function with its keyword arguments. It is called with an `Output`, and returns its facts.
 # The arguments are the key, so a shard cannot use a setting or a file that its key leaves out.
-Shard = partial[Facts]
+Shard = partial[Any]
 Results = Mapping[str, Sequence["Receipt"]]  # by stage name, in shard order
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -62,7 +62,7 @@ class LocatedBlob:
 
 
 @dataclass(frozen=True)
-class SplitDraft:
+class SplitSpec:
     samples: int
     batch_keys: Mapping[str, str]  # each key's dtype and shape without augmentation, such as "int64 [B, 5]"
     origins: Sequence[LocatedBlob]
@@ -71,11 +71,11 @@ class SplitDraft:
 
 
 @dataclass(frozen=True)
-class Draft:
+class CacheSpec:
     """What to publish. The cache's digest covers `info`, `tables` and the sizes of the splits."""
 
     info: Mapping[str, Any]
-    splits: Mapping[str, SplitDraft]
+    splits: Mapping[str, SplitSpec]
     tables: Mapping[str, Sequence[Blob]]
     files: Mapping[str, Blob] = field(default_factory=dict)
     notes: Sequence[str] = ()
@@ -86,4 +86,7 @@ class Draft:
 @dataclass(frozen=True)
 class Plan:
     stages: Sequence[Stage]  # each after those that it needs
-    draft: Callable[[Results], Draft]
+    draft: Callable[[Results], CacheSpec]  # called once all stages are done
+
+
+Draft, SplitDraft = CacheSpec, SplitSpec  # their released names, which outside kinds may use

@@ -11,14 +11,16 @@ from typing import Any
 
 import orjson
 
-from batchmill.cache.checks import fault_of, find_damage
-from batchmill.cache.columns import Columns, serialize, view_part
+from batchmill.cache.checks import find_damage
 from batchmill.cache.manifest import Lineage
-from batchmill.cache.table import Table
+from batchmill.columns.arrays import Columns
+from batchmill.columns.parts import serialize, view_part
+from batchmill.columns.table import Table
 from batchmill.errors import CacheError
-from batchmill.files import digest_bytes, recall, remember, write_atomically
 from batchmill.pipeline.cpu_fallback import on_gpu_or_cpu
+from batchmill.pipeline.facts import facts_to_json
 from batchmill.pipeline.stage import Facts, Shard
+from batchmill.storage.files import digest_bytes, fault_of, read_note, write_atomically, write_note
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
 BLOBS, RECEIPTS, INPUTS, USERS, RUNNING = "blobs", "receipts", "inputs", "users", "running"
@@ -95,7 +97,7 @@ class Store:
     def note_user(self, cache: Path, lineage: Lineage) -> None:
         """So that whoever cleans a shared store keeps what this cache's next build will reuse."""
         note = self.folder / USERS / f"{digest_bytes(os.fsencode(cache))}.json"
-        remember(note, {"cache": os.fsencode(cache).hex(), "lineage": lineage.model_dump(mode="json")})
+        write_note(note, {"cache": os.fsencode(cache).hex(), "lineage": lineage.model_dump(mode="json")})
 
     def path_of(self, digest: str) -> Path:
         return self.folder / BLOBS / digest[:2] / digest
@@ -109,7 +111,7 @@ class Store:
 
     def record(self, key: str, receipt: Receipt) -> None:
         blobs = {name: [blob.digest, blob.size, blob.rows] for name, blob in receipt.blobs.items()}
-        remember(self._receipt_path(key), {"blobs": blobs, "facts": receipt.facts})
+        write_note(self._receipt_path(key), {"blobs": blobs, "facts": receipt.facts})
 
     def find(self, keys: Iterable[str], suspects: Collection[str] = ()) -> dict[str, Receipt]:
         """The receipts of the shards that are finished and whose files pass the checks that opening a cache makes."""
@@ -124,7 +126,7 @@ class Store:
         }
 
     def receipt(self, key: str) -> Receipt | None:
-        if saved := recall(self._receipt_path(key)):
+        if saved := read_note(self._receipt_path(key)):
             return Receipt({name: self._blob(*entry) for name, entry in saved["blobs"].items()}, saved["facts"])
         return None
 
@@ -171,7 +173,7 @@ def run_job(job: Job) -> Receipt:
 def _compute(job: Job, device: str) -> Receipt:
     output = Output(job.store, device)
     facts = job.shard(output)
-    return Receipt(output.blobs, facts)
+    return Receipt(output.blobs, facts_to_json(facts))
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
-import batchmill
 from batchmill.errors import BatchmillError, InputError, bullets, cause_of
-from batchmill.files import digest_file, digest_json
 from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.store import Job, Receipt, run_job
+from batchmill.storage.files import digest_file, digest_json
 
+PACKAGE = Path(__file__).parents[1]
 ADVICE = "Every node needs the same packages, and the inputs, the tokenizer's files and the store at the same paths."
 
 
@@ -29,8 +29,7 @@ class Setup:
 @functools.cache
 def code_digest() -> str:
     """Two checkouts share a version number, so the source itself is compared."""
-    root = Path(batchmill.__file__).parent
-    return digest_json({str(file.relative_to(root)): digest_file(file) for file in root.rglob("*.py")})
+    return digest_json({str(file.relative_to(PACKAGE)): digest_file(file) for file in PACKAGE.rglob("*.py")})
 
 
 def differences(setup: Setup, sizes: Sequence[tuple[Path, int]] = ()) -> list[str]:
@@ -40,7 +39,7 @@ def differences(setup: Setup, sizes: Sequence[tuple[Path, int]] = ()) -> list[st
 
 def _differences(setup: Setup, sizes: Sequence[tuple[Path, int]]) -> Iterator[str]:
     if code_digest() != setup.code:
-        yield f"has another batchmill, in {Path(batchmill.__file__).parent}"
+        yield f"has another batchmill, in {PACKAGE}"
     for name, version in setup.libraries.items():
         try:
             if library_version(name) != version:

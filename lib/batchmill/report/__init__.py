@@ -1,1 +1,4 @@
-"""What a cache holds, for people: statistics, decoded samples, and the page that shows them."""
+"""Statistics, decoded samples and the HTML page that shows them.
+
+It may use `registry` and the layers below it.
+"""

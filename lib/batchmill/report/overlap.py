@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array, Ragged, run_indices
+from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
 
 PILE_SAMPLES = 2_000_000
 
@@ -53,3 +54,17 @@ class Piles:
 
     def _path(self, split: str, pile: int) -> Path:
         return self._folder / f"{self._splits.index(split)}-{pile}"
+
+
+def fingerprints(inputs: Sequence[Array | Ragged], count: int) -> Array:
+    """An int64 for each sample. It does not depend on how narrow the integers are."""
+    total = np.zeros(count, np.int64)
+    for column in inputs:
+        rows = column if isinstance(column, Ragged) else Ragged.from_lengths(column, np.ones(count, np.int64))
+        width = int(np.prod(rows.values.shape[1:]))
+        values, lengths = rows.values.ravel(), rows.lengths * width
+        numbers = values.astype(np.float64).view(np.int64) if values.dtype.kind == "f" else values.astype(np.int64)
+        places = run_indices(np.ones(count, np.int64), lengths)
+        sums = np.append(0, mix(mix(numbers ^ key_of("value")) + places * GOLDEN_STEP).cumsum())
+        total = mix(total + np.diff(sums[rows.offsets * width]))
+    return total

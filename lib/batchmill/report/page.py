@@ -11,18 +11,19 @@ import jinja2
 import numpy as np
 from rich import filesize
 
-from batchmill.cache.contents import Contents
 from batchmill.cache.lineage_graph import lineage_graph
 from batchmill.cache.origins import in_words
 from batchmill.errors import LISTED, InputError, printable
+from batchmill.kind import KindContents
+from batchmill.kind.shown import Picture, Piece, Shown
 from batchmill.report import plots
-from batchmill.report.samples import Picture, Piece, Shown, show_sample
+from batchmill.report.samples import show_sample
 from batchmill.report.survey import Tally, survey
 
 SAMPLES, LATER_SAMPLES, ROWS, LETTERS = 4, 1, 100, 4_000  # of the first split; of the others; in a table; in a text
 
 
-def render(contents: Contents) -> str:
+def render(contents: KindContents) -> str:
     manifest, (tallies, overlaps) = contents.manifest, survey(contents)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_in_short)
     environment.filters["size"] = filesize.decimal
@@ -40,7 +41,7 @@ def render(contents: Contents) -> str:
     )
 
 
-def _origin(contents: Contents, split: str, position: int) -> str:
+def _origin(contents: KindContents, split: str, position: int) -> str:
     origins = contents.trace(split, position)[:LISTED]
     return "; ".join(in_words(origin | {"file": "/".join(Path(origin["file"]).parts[-2:])}) for origin in origins)
 
@@ -86,7 +87,7 @@ def _labels(tallies: Mapping[str, Tally]) -> dict[str, Any] | None:
     return {"plot": plots.label_shares(names, counts_of), "count": len(names), "rows": rows}
 
 
-def _samples(contents: Contents) -> Iterator[dict[str, Any]]:
+def _samples(contents: KindContents) -> Iterator[dict[str, Any]]:
     for number, (name, split) in enumerate(contents.manifest.splits.items()):
         count = min(LATER_SAMPLES if number else SAMPLES, split.samples)
         for position in (turn * split.samples // count for turn in range(count)):

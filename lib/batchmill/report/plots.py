@@ -15,7 +15,7 @@ from PIL import Image
 
 from batchmill.cache.lineage_graph import Node
 from batchmill.errors import printable
-from batchmill.report.samples import Picture
+from batchmill.kind.shown import Picture
 
 BINS, LABELS, LABEL_LETTERS, PICTURE_SIDE = 40, 20, 28, 320
 COLOURS = {"input": "#fdf0d5", "stage": "#e3eefb", "cache": "#d9f2df"}

@@ -1,69 +1,24 @@
-"""One sample as a model sees it, decoded for people."""
+"""One sample of a cache, for the report and for `batchmill show`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from batchmill.cache.columns import Array
-from batchmill.cache.contents import Contents
+from batchmill.kind import KindContents
+from batchmill.kind.shown import Picture, Piece, Shown
 from batchmill.loading.arguments import sample_positions
 
 if TYPE_CHECKING:
-    from batchmill.loading.request import Batch
-
-SHOWN_VALUES = 12
+    pass
 
 
-@dataclass(frozen=True)
-class Piece:
-    text: str
-    target: str | None = None  # what the model should predict here
-
-
-@dataclass(frozen=True)
-class Picture:
-    pixels: Array  # [height, width, 3] uint8
-
-
-Shown = Mapping[str, str | Sequence[Piece] | Picture]  # by a title
-
-
-def show_sample(contents: Contents, split: str, position: int, augment: bool) -> Shown:
+def show_sample(contents: KindContents, split: str, position: int, augment: bool) -> Shown:
     from batchmill.loading.request import Collator
 
     collator = Collator(contents, split, augment, 0, "cpu")
     batch = collator(sample_positions([position], split, collator.samples), 0)
-    return (contents.kind.show or _show_any)(contents, batch)
-
-
-def _show_any(_: Contents, batch: Batch) -> Shown:
-    return {key: values[0] if isinstance(values, list) else numbers(values[0]) for key, values in batch.items()}
-
-
-def numbers(values: Any) -> str:
-    """The first few of a tensor's."""
-    first = " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in _first(values))
-    return first if values.numel() <= SHOWN_VALUES else f"{first} ... ({' x '.join(map(str, values.shape))})"
-
-
-def _first(values: Any) -> list[Any]:
-    return list(values.flatten()[:SHOWN_VALUES].tolist())
-
-
-def masked_text(
-    decode: Callable[[list[int]], str], ids: Sequence[int], targets: Sequence[int] | None = None
-) -> list[Piece]:
-    """A target is negative where nothing is predicted."""
-    pieces = []
-    for is_predicted, run in groupby(zip(ids, targets or [-1] * len(ids), strict=True), lambda pair: pair[1] >= 0):
-        if is_predicted:
-            pieces += [Piece(decode([token]).strip(), decode([target]).strip()) for token, target in run]
-        else:
-            pieces.append(Piece(decode([token for token, _ in run]).strip()))
-    return pieces
+    return contents.kind.show(contents, batch)
 
 
 def as_text(value: str | Sequence[Piece] | Picture) -> str:

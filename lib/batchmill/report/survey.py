@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from batchmill.cache.columns import Array
-from batchmill.cache.contents import Contents
-from batchmill.report.measures import Measures, fingerprints, measure_any
-from batchmill.report.overlap import Overlap, Piles
+from batchmill.columns.arrays import Array
+from batchmill.kind import KindContents
+from batchmill.kind.measures import Measures
+from batchmill.report.overlap import Overlap, Piles, fingerprints
 
 BLOCK_BYTES = 1 << 20  # as stored; hashing widens a value to some 40 bytes
 
@@ -39,8 +39,8 @@ class Tally:
             self.unknown += int((measures.tokens == measures.unknown_id).sum())
 
 
-def survey(contents: Contents) -> tuple[dict[str, Tally], list[Overlap]]:
-    splits, measure = contents.manifest.splits, contents.kind.measure or measure_any
+def survey(contents: KindContents) -> tuple[dict[str, Tally], list[Overlap]]:
+    splits, measure = contents.manifest.splits, contents.kind.measure
     tallies = {name: Tally() for name in splits}
     with tempfile.TemporaryDirectory() as folder:
         piles = Piles(Path(folder), list(splits), sum(split.samples for split in splits.values()))
@@ -52,7 +52,7 @@ def survey(contents: Contents) -> tuple[dict[str, Tally], list[Overlap]]:
         return tallies, piles.overlaps()
 
 
-def _blocks(contents: Contents, split: str) -> Iterator[Array]:
+def _blocks(contents: KindContents, split: str) -> Iterator[Array]:
     table = contents.table(split)
     step = min(BLOCK_BYTES * len(table) // max(table.nbytes, 1) + 1, 1 << 16)
     return (np.arange(start, min(start + step, len(table))) for start in range(0, len(table), step))

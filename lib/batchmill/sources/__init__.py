@@ -1,1 +1,4 @@
-"""Files to records that know their file and line."""
+"""Input files: their digests, where shards cut them, and readers for lines, JSON, pickles, Parquet and HDF5.
+
+It may use `columns`, `recipe` and the layers below them.
+"""

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 
 LEAST, MOST = 0.25, 6  # a shard's size, in targets
 

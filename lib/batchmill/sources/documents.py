@@ -7,7 +7,7 @@ from typing import Any
 
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.sources.inputs import InputFile
-from batchmill.sources.nesting import PastLimit, check_json
+from batchmill.storage.nesting import PastLimit, check_json
 
 ZIP = b"PK\x03\x04"
 LARGEST = 2**63 - 1

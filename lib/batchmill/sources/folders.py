@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchmill.errors import InputError, counted, log
-from batchmill.files import digest_file, digest_json, recall, remember
-from batchmill.pipeline.retries import may_pass
 from batchmill.sources.inputs import SCAN_VERSION, SETTLE_SECONDS, InputFile, Inputs
+from batchmill.storage.files import digest_file, digest_json, read_note, write_note
+from batchmill.storage.retries import is_transient
 
 READERS = 8  # threads; on a network share, waiting is most of the time
 ANNOUNCED_FILES = 20_000
@@ -62,7 +62,7 @@ def _scan_folder(
     """Also gives the names whose content is not as it was remembered."""
     place = os.fsencode(folder).hex()
     note = inputs.memory / f"{digest_json([SCAN_VERSION, describer.name, place])}.json"
-    known, learnt, started = (recall(note) or {}).get("files", {}), {}, time.time()
+    known, learnt, started = (read_note(note) or {}).get("files", {}), {}, time.time()
 
     def scan(name: str, may_read: bool) -> Scanned | str | None:
         try:
@@ -77,7 +77,7 @@ def _scan_folder(
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return "is missing"
         except OSError as error:
-            if may_pass(error):
+            if is_transient(error):
                 raise
             return f"cannot be read ({error.strerror})"
         if started - status.st_ctime > SETTLE_SECONDS:
@@ -90,7 +90,7 @@ def _scan_folder(
         queued = new[start : start + QUEUED_FILES]
         found.update(zip(queued, pool.map(scan, queued, repeat(True)), strict=True))
     if learnt:
-        remember(note, {"folder": place, "files": known | learnt})
+        write_note(note, {"folder": place, "files": known | learnt})
     edited = [n for n in new if n in known and isinstance(one := found[n], Scanned) and one.digest != known[n][1]]
     return [found[name] or "" for name in names], edited
 

@@ -15,10 +15,10 @@ import xxhash
 from rich import filesize
 
 from batchmill.errors import InputError, log
-from batchmill.files import digest_bytes, digest_file, digest_json, recall, remember
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.csv_records import records
 from batchmill.sources.lines import lf_lines, raw_lines
+from batchmill.storage.files import digest_bytes, digest_file, digest_json, read_note, write_note
 
 SCAN_VERSION = 1
 WHOLE = "whole"
@@ -159,7 +159,7 @@ class Inputs:
     def _recall_or_read(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool]) -> Scan:
         started, stamp = time.time(), _stamp(path)
         note, whole = (self.memory / f"{digest_json([SCAN_VERSION, way, stamp])}.json" for way in (how, WHOLE))
-        if (known := recall(note)) and is_sound(known):
+        if (known := read_note(note)) and is_sound(known):
             return known | {"times": stamp.times}
         refuse_lfs_pointer(path)
         if (size := path.stat().st_size) > ANNOUNCED_BYTES:
@@ -168,8 +168,8 @@ class Inputs:
         if _stamp(path) != stamp:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
-            remember(whole, {"digest": found["digest"], "size": found["size"]})
-            remember(note, found)
+            write_note(whole, {"digest": found["digest"], "size": found["size"]})
+            write_note(note, found)
         return found | {"times": stamp.times}
 
 

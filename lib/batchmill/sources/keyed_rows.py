@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from batchmill.cache.checks import fault_of
-from batchmill.cache.columns import Array, Columns, Ragged, as_strings, serialize, view_part
+from batchmill.columns.arrays import Array, Columns, Ragged, as_strings
+from batchmill.columns.parts import serialize, view_part
 from batchmill.errors import CacheError
-from batchmill.files import digest_bytes, write_atomically
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.inputs import InputFile, Inputs, Scan, read_checked
 from batchmill.sources.lines import lf_lines
+from batchmill.storage.files import digest_bytes, fault_of, write_atomically
 
 MAX_ID_BYTES = 1024
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from batchmill.errors import BadRow, InputError
-from batchmill.sources.nesting import MAX_JSON_DEPTH, PastLimit, check_json
+from batchmill.storage.nesting import MAX_JSON_DEPTH, PastLimit, check_json
 
 MAX_LINE_BYTES = 64 << 20
 BLOCK_BYTES = 256 << 10

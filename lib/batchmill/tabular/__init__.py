@@ -1,1 +1,4 @@
-"""Tables as people save them: CSV, TSV, JSON Lines and Parquet, from a recipe's keys to indexed rows."""
+"""Tables in CSV, TSV, JSON Lines and Parquet: their headers, their cells, held-out splits, and their index stages.
+
+It may use `pipeline` and the layers below it.
+"""

@@ -1,16 +1,16 @@
 """The shards of the index step: a file's rows as parts of raw cells, one for each chunk and side of the holdout."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import orjson
 
-from batchmill.cache.columns import Columns, strings
+from batchmill.columns.arrays import Columns, strings
 from batchmill.errors import BadRow
-from batchmill.pipeline.stage import Facts, shard
+from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.inputs import InputFile, Span
@@ -24,8 +24,23 @@ _TEXT, _LIST, _NULL = range(3)
 _FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL}
 
 
+@dataclass(frozen=True)
+class ChunkFacts:
+    lines_before: int  # from the shard's first
+    rows: int
+
+
+@dataclass(frozen=True)
+class IndexFacts:
+    chunks: list[ChunkFacts]
+    names: list[str]  # of all the file's columns
+    present: list[str]  # the wanted columns that it has
+    profiles: dict[str, Profile]  # by wanted column
+    quoted_line: int | None  # the first line of a TSV that looks quoted
+
+
 @shard("batchmill.tabular.index.index_span")
-def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> Facts:
+def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> IndexFacts:
     found = Found()
     rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
     return _write(out, [rows], form, holdout, found)
@@ -42,7 +57,7 @@ def index_stream(
     form: Format,
     holdout: Holdout | None,
     chunk_bytes: int,
-) -> Facts:
+) -> IndexFacts:
     """A file that cannot be entered in the middle is read once, and cut by content on the way."""
     found = Found()
     with file.open() as raw, unpacked(file.path, raw, compression) as stream:
@@ -64,7 +79,7 @@ def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
     yield chunk
 
 
-def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Holdout | None, found: Found) -> Facts:
+def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Holdout | None, found: Found) -> IndexFacts:
     described, lines_before = [], 0
     profiles = dict.fromkeys(form.wanted, Profile())
     for chunk_number, rows in enumerate(chunks):
@@ -73,17 +88,11 @@ def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Hold
         readable = [row.cells for row in rows if row.cells]
         for position, column in enumerate(form.wanted):
             profiles[column] += Profile.of([cells[position] for cells in readable])
-        described.append({"lines_before": lines_before, "rows": len(rows)})
+        described.append(ChunkFacts(lines_before, len(rows)))
         lines_before = rows[-1].line if rows else lines_before
     for column, names in found.class_names.items():
         profiles[column] = replace(profiles[column], class_names=names)
-    return {
-        "chunks": described,
-        "names": list(found.names),
-        "present": sorted(found.present),
-        "profiles": {column: asdict(profile) for column, profile in profiles.items()},
-        "quoted_line": found.quoted_line,
-    }
+    return IndexFacts(described, list(found.names), sorted(found.present), profiles, found.quoted_line)
 
 
 def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[tuple[int, Row]]]:

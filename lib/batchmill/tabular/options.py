@@ -9,7 +9,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from batchmill.errors import quoted, suggest
-from batchmill.recipe import Settings, input_path
+from batchmill.recipe import Settings
+from batchmill.recipe.file_keys import input_path
 from batchmill.sources.streams import UTF8
 
 

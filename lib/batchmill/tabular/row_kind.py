@@ -1,8 +1,8 @@
 """The whole build of a kind in which a sample is one row of a table, and perhaps a file that the row names."""
 
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,22 +11,23 @@ import numpy as np
 import orjson
 from pydantic import Field, model_validator
 
-from batchmill.cache.columns import Ragged
 from batchmill.cache.manifest import Source
-from batchmill.cache.origins import reject_columns
-from batchmill.errors import BadRow, InputError, quoted
-from batchmill.pipeline.rejects import check_bad_rows
-from batchmill.pipeline.stage import Draft, Facts, LocatedBlob, Plan, Results, Shard, SplitDraft, Stage, shard
+from batchmill.columns.arrays import Ragged
+from batchmill.errors import BadRow, quoted
+from batchmill.pipeline import handles
+from batchmill.pipeline.facts import NoFacts
+from batchmill.pipeline.ledger import ORIGINS, REJECTS, Ledger, SplitLedger
+from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, shard
 from batchmill.pipeline.store import Output
 from batchmill.recipe import Name, Recipe
 from batchmill.sources.boundaries import cut_items
-from batchmill.sources.folders import Describer, Scanned, scan_files
+from batchmill.sources.folders import Describer, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.options import Reading, TableSplit, check_splits
-from batchmill.tabular.stages import Needs, table_indexes
+from batchmill.tabular.stages import GETS_NO_ROW, Needs, table_indexes
 
-FEATURES = "features"
+SAMPLES = "samples"
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first
 DIGESTS_ONLY = Describer("_nothing", lambda _: [])
 
@@ -65,117 +66,144 @@ class _Row:
     fault: str
 
 
+@dataclass(frozen=True)
+class _Place:
+    """Where a shard's rows lie."""
+
+    split: str
+    source: Source
+
+
 def plan_rows(recipe: TableRecipe, inputs: Inputs, rows: Rows) -> Plan:
-    paths = [rows.file] if rows.file else []
-    needs = Needs(rows.columns, (), paths or rows.columns, paths=paths)
-    indexes = table_indexes(recipe.splits, recipe, needs, inputs)
-    index_stages = {index.stage.name: index.stage for index in indexes.values()}
-    places: list[tuple[str, Source]] = []  # for each shard, its split and its first line
+    return _Planner(recipe, inputs, rows).plan()
 
-    def chunks(results: Results) -> Iterator[tuple[str, Source, list[tuple[int, dict[str, Any], str]]]]:
-        for split, index in indexes.items():
-            for chunk in index.chunks(results, split):
-                found, cells = read_chunk(chunk.blob, index.wanted)
-                yield split, chunk.source, list(zip(found["line"].tolist(), cells, found["fault"], strict=True))
 
-    def shards(results: Results) -> Iterator[Shard]:
-        places.clear()
-        look_up = _scanned(inputs, rows.file, chunks(results))
-        for split, source, listed in chunks(results):
-            read = (_row(line, cells, fault, rows.file, partial(look_up, source)) for line, cells, fault in listed)
-            for own in cut_items(map(_weighed, read), SHARD_BYTES):
-                places.append((split, source.model_copy(update={"offset": source.offset + own[0].line})))
+class _Planner:
+    def __init__(self, recipe: TableRecipe, inputs: Inputs, rows: Rows) -> None:
+        self._recipe, self._inputs, self._rows = recipe, inputs, rows
+        paths = [rows.file] if rows.file else []
+        needs = Needs(rows.columns, optional=(), identity=paths or rows.columns, paths=paths)
+        self._indexes = table_indexes(recipe.splits, recipe, needs, inputs)
+        self._index_stages = [index.stage for index in self._indexes.values()]
+        self._places: list[_Place] = []  # for each shard, once they are listed
+        self._convert = handles.listed(
+            "features",
+            "features",
+            self._shards,
+            facts=NoFacts,
+            needs=self._index_stages,
+            version=rows.version,
+            libraries=rows.libraries,
+            check=self._check,
+        )
+
+    def plan(self) -> Plan:
+        return handles.plan_of([*self._index_stages, self._convert], self._draft)
+
+    def _shards(self, results: Results) -> Iterator[Shard]:
+        self._places.clear()
+        convert, column = self._rows.convert, self._rows.file
+        files = self._scan(results, column) if column else {}
+        for place, rows in self._chunks(results):
+            if column:
+                rows = [_with_file(row, column, files[_folder_of(place)]) for row in rows]
+            for own in cut_items(map(_weighed, rows), SHARD_BYTES):
+                first = own[0].line
+                source = place.source.model_copy(update={"offset": place.source.offset + first})
+                self._places.append(_Place(place.split, source))
                 yield partial(
                     convert_rows,
-                    rows=[_Row(row.line - own[0].line, row.cells, row.file, row.fault) for row in own],
-                    function=f"{rows.convert.func.__module__}:{rows.convert.func.__qualname__}",
-                    settings=rows.convert.keywords,
-                    file_column=rows.file,
+                    rows=[_Row(row.line - first, row.cells, row.file, row.fault) for row in own],
+                    function=f"{convert.func.__module__}:{convert.func.__qualname__}",
+                    settings=convert.keywords,
+                    file_column=column,
                 )
 
-    def located(results: Results, split: str, name: str) -> list[LocatedBlob]:
-        shards = zip(places, results[FEATURES], strict=True)
-        return [
-            LocatedBlob(one.blobs[name], [source])
-            for (own, source), one in shards
-            if own == split and name in one.blobs
-        ]
+    def _chunks(self, results: Results) -> Iterator[tuple[_Place, list[_Row]]]:
+        """The rows of every split, still without their files."""
+        for split, index in self._indexes.items():
+            for chunk in index.chunks(results, split):
+                found, cells = read_chunk(chunk.blob, index.wanted)
+                listed = zip(found["line"].tolist(), cells, found["fault"], strict=True)
+                yield _Place(split, chunk.source), [_Row(line, own, None, fault) for line, own, fault in listed]
 
-    def check(results: Results) -> None:
-        for split in indexes:
-            kept = sum(part.blob.rows for part in located(results, split, "samples"))
-            check_bad_rows(split, kept, located(results, split, "rejects"), recipe.max_bad_rows)
-            if not kept:
-                raise InputError(f"split `{split}` gets no row. Change `fraction` or `group_by`, or add rows.")
+    def _scan(self, results: Results, column: str) -> dict[Path, dict[str, InputFile | str]]:
+        """By a table's folder and a name in it: that file, or what is wrong with it."""
+        names: dict[Path, set[str]] = {}
+        for place, rows in self._chunks(results):
+            cells = [row.cells[column] for row in rows]
+            names.setdefault(_folder_of(place), set()).update(cell.strip() for cell in cells if isinstance(cell, str))
+        return {folder: _files_in(self._inputs, folder, sorted(own)) for folder, own in names.items()}
 
-    def draft(results: Results) -> Draft:
-        tables = {split: [part.blob for part in located(results, split, "samples")] for split in indexes}
-        splits = {
-            split: SplitDraft(
-                sum(part.rows for part in parts),
-                rows.batch_keys,
-                located(results, split, "origins"),
-                located(results, split, "rejects"),
-            )
-            for split, parts in tables.items()
-        }
-        notes = dict.fromkeys(note for index in indexes.values() for note in index.notes(results))
-        return Draft(rows.info, splits, tables, notes=list(notes))
+    def _located(self, results: Results, split: str, name: str) -> list[LocatedBlob]:
+        located = []
+        for place, done in zip(self._places, self._convert.finished(results), strict=True):
+            if place.split == split and name in done.blobs:
+                located.append(LocatedBlob(done.blobs[name], [place.source]))
+        return located
 
-    converting = Stage(FEATURES, "features", shards, list(index_stages), rows.version, rows.libraries, check=check)
-    return Plan([*index_stages.values(), converting], draft)
+    def _ledger(self, results: Results, split: str) -> SplitLedger:
+        kept = sum(part.blob.rows for part in self._located(results, split, SAMPLES))
+        return SplitLedger(split, kept, self._located(results, split, REJECTS))
 
+    def _check(self, results: Results) -> None:
+        for split in self._indexes:
+            self._ledger(results, split).check(self._recipe.max_bad_rows, if_empty=GETS_NO_ROW)
 
-def _scanned(inputs: Inputs, column: str | None, chunks: Any) -> Callable[[Source, str], InputFile | str]:
-    """Looks up a table's name for a file, and gives the file or what is wrong with it."""
-    names: dict[Path, set[str]] = {}
-    for _, source, listed in chunks if column else ():
-        own = names.setdefault(Path(source.file).parent, set())
-        own.update(name.strip() for _, cells, _ in listed if isinstance(name := cells[column], str))
-    found: dict[tuple[Path, str], Scanned | str] = {}
-    for root, own in names.items():
-        scanned = scan_files(inputs, root, sorted(own), DIGESTS_ONLY)
-        found.update({(root, name): one for name, one in zip(sorted(own), scanned, strict=True)})
-
-    def look_up(source: Source, name: str) -> InputFile | str:
-        one = found[(root := Path(source.file).parent), name]
-        return one if isinstance(one, str) else InputFile(root / name, one.digest, one.size)
-
-    return look_up
+    def _draft(self, results: Results) -> CacheSpec:
+        splits, tables, notes = {}, {}, []
+        for split, index in self._indexes.items():
+            origins = self._located(results, split, ORIGINS)
+            splits[split] = self._ledger(results, split).spec(self._rows.batch_keys, origins)
+            tables[split] = [part.blob for part in self._located(results, split, SAMPLES)]
+            notes += index.notes(results)
+        return CacheSpec(self._rows.info, splits, tables, notes=list(dict.fromkeys(notes)))
 
 
-def _row(
-    line: int, cells: dict[str, Any], fault: str, column: str | None, look_up: Callable[[str], InputFile | str]
-) -> _Row:
-    if fault or not column:
-        return _Row(line, cells, None, fault)
-    file = look_up(name.strip()) if isinstance(name := cells[column], str) else "is no file name"
-    return _Row(line, cells, None, f"{quoted(name)} {file}") if isinstance(file, str) else _Row(line, cells, file, "")
+def _folder_of(place: _Place) -> Path:
+    return Path(place.source.file).parent
+
+
+def _files_in(inputs: Inputs, folder: Path, names: Sequence[str]) -> dict[str, InputFile | str]:
+    files: dict[str, InputFile | str] = {}
+    for name, found in zip(names, scan_files(inputs, folder, names, DIGESTS_ONLY), strict=True):
+        files[name] = found if isinstance(found, str) else InputFile(folder / name, found.digest, found.size)
+    return files
+
+
+def _with_file(row: _Row, column: str, files: Mapping[str, InputFile | str]) -> _Row:
+    if row.fault:
+        return row
+    name = row.cells[column]
+    found = files[name.strip()] if isinstance(name, str) else "is no file name"
+    if isinstance(found, str):
+        return replace(row, fault=f"{quoted(name)} {found}")
+    return replace(row, file=found)
 
 
 def _weighed(row: _Row) -> tuple[_Row, str, int]:
-    return row, orjson.dumps(row.cells).decode(), max(row.file.size if row.file else 0, SHARD_BYTES // SHARD_ROWS)
+    file_size = row.file.size if row.file else 0
+    return row, orjson.dumps(row.cells).decode(), max(file_size, SHARD_BYTES // SHARD_ROWS)
 
 
 @shard("batchmill.tabular.row_kind.convert_rows")
 def convert_rows(
     out: Output, *, rows: Sequence[_Row], function: str, settings: Mapping[str, Any], file_column: str | None
-) -> Facts:
-    convert, samples, lines, rejects = pkgutil.resolve_name(function), [], [], []
+) -> None:
+    convert = pkgutil.resolve_name(function)
+    ledger, samples = Ledger(), []
     for row in rows:
         try:
             if row.fault:
                 raise BadRow(row.fault)
             content = {file_column: row.file.read()} if file_column and row.file else {}
             samples.append(convert({**row.cells, **content}, **settings))
-            lines.append(row.line)
+            ledger.keep(number=row.line)
         except BadRow as error:
-            rejects.append((0, row.line, "", str(error)))
-    out.part("rejects", reject_columns(rejects))
+            ledger.reject(number=row.line, cause=str(error))
+    ledger.write(out)
     if samples:
-        out.part("samples", {name: _column([sample[name] for sample in samples]) for name in samples[0]})
-        out.part("origins", {"source": np.zeros(len(lines), np.int64), "number": np.array(lines)})
-    return {}
+        out.part(SAMPLES, {name: _column([sample[name] for sample in samples]) for name in samples[0]})
 
 
 def _column(values: list[Any]) -> Any:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError
-from batchmill.pipeline.stage import Results, Shard, Stage
+from batchmill.pipeline import handles
+from batchmill.pipeline.stage import Results, Shard
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs, refuse_lfs_pointer
 from batchmill.sources.streams import UTF8, compression_of, suffix_of
@@ -16,12 +17,13 @@ from batchmill.tabular.cells import listed
 from batchmill.tabular.formats import Format
 from batchmill.tabular.header import find_header, first_lines
 from batchmill.tabular.holdout import Holdout
-from batchmill.tabular.index import index_span, index_stream
+from batchmill.tabular.index import IndexFacts, index_span, index_stream
 from batchmill.tabular.options import Reading, TableSplit
 from batchmill.tabular.profiles import Profile
 from batchmill.tabular.tsv_quotes import SET_QUOTING
 
 CHUNK_BYTES = 1 << 20
+GETS_NO_ROW = "gets no row. Change `fraction` or `group_by`, or add rows."  # of a split that a holdout leaves empty
 
 
 @dataclass(frozen=True)
@@ -65,28 +67,30 @@ class TableIndex:
         self._needed = list(dict.fromkeys([*needs.columns, *filter(None, [self._group_by])]))
         self.wanted = list(dict.fromkeys([*self._needed, *needs.optional]))
         self.splits = [*self._taken, name]
-        self.stage = Stage(f"index {name}", "index", self._shards, version=2, check=self._check)
+        self.stage = handles.listed(
+            f"index {name}", "index", self._shards, facts=IndexFacts, version=2, check=self._check
+        )
 
     def chunks(self, results: Results, split: str) -> list[Chunk]:
         chunks, first_row, side = [], 0, self.splits.index(split)
-        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
-            for number, chunk in enumerate(receipt.facts["chunks"]):
-                place = {"offset": task.source.offset + chunk["lines_before"], "first_row": first_row}
-                chunks.append(Chunk(receipt.blobs[f"{number} {side}"], task.source.model_copy(update=place)))
-                first_row += chunk["rows"]
+        for task, done in self._finished(results):
+            for number, chunk in enumerate(done.facts.chunks):
+                place = {"offset": task.source.offset + chunk.lines_before, "first_row": first_row}
+                chunks.append(Chunk(done.blobs[f"{number} {side}"], task.source.model_copy(update=place)))
+                first_row += chunk.rows
         return [chunk for chunk in chunks if chunk.blob.rows]
 
     def has_optional(self, results: Results) -> bool:
         only_optional = set(self._needs.optional) - set(self._needed) or set(self._needs.optional)
-        return any(only_optional.intersection(receipt.facts["present"]) for receipt in results[self.stage.name])
+        return any(only_optional.intersection(done.facts.present) for done in self.stage.finished(results))
 
     def lack(self, results: Results, columns: Sequence[str]) -> str | None:
         """A sentence on the first file that has columns, but not all of these."""
         names: dict[str, list[str]] = {}
         present: dict[str, set[str]] = {}
-        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
-            names[task.source.file] = names.get(task.source.file) or receipt.facts["names"]
-            present.setdefault(task.source.file, set()).update(receipt.facts["present"])
+        for task, done in self._finished(results):
+            names[task.source.file] = names.get(task.source.file) or done.facts.names
+            present.setdefault(task.source.file, set()).update(done.facts.present)
         for file, found in names.items():
             if found and (missing := [column for column in columns if column not in present[file]]):
                 return f"{file} has no column `{missing[0]}`; it has {listed(found)}"
@@ -95,20 +99,23 @@ class TableIndex:
     def profiles(self, results: Results, column: str) -> dict[str, Profile]:
         """By file."""
         by_file: dict[str, Profile] = {}
-        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
+        for task, done in self._finished(results):
             so_far = by_file.get(task.source.file, Profile())
-            by_file[task.source.file] = so_far + Profile(**receipt.facts["profiles"][column])
+            by_file[task.source.file] = so_far + done.facts.profiles[column]
         return by_file
 
     def notes(self, results: Results) -> list[str]:
         of_headers = dict.fromkeys(note for task in self._tasks for note in task.notes)
         of_quotes: dict[str, str] = {}
-        for task, receipt in zip(self._tasks, results[self.stage.name], strict=True):
-            if line := receipt.facts["quoted_line"]:
+        for task, done in self._finished(results):
+            if line := done.facts.quoted_line:
                 file = task.source.file
                 of_quotes.setdefault(file, f"{file}, line {task.source.offset + line}: {SET_QUOTING}")
         is_settled = self._reading.quoting is not None
         return list(of_headers) if is_settled else [*of_headers, *of_quotes.values()]
+
+    def _finished(self, results: Results) -> Iterator[tuple[_Task, handles.Finished[IndexFacts]]]:
+        return zip(self._tasks, self.stage.finished(results), strict=True)
 
     def _shards(self, _: Results) -> list[Shard]:
         return [task.shard for task in self._tasks]

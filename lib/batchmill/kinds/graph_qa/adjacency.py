@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns, Ragged, narrowest_type
+from batchmill.columns.arrays import Array, Columns, Ragged, narrowest_type
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchmill.errors import counted, double_bos_note, quoted
+from batchmill.errors import counted, quoted
+from batchmill.kind.notes import double_bos_note
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe
 from batchmill.pipeline.stage import Facts

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from batchmill.ops.buffers import empty
+from batchmill.ops.numpy_paths import add_into, spread
 from batchmill.ops.ragged import offsets_of
-from batchmill.ops.shortcuts import add_into, spread
 
 
 @dataclass(frozen=True)

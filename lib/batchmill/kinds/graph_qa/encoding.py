@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from batchmill.cache.contents import Contents
 from batchmill.errors import InputError, counted
+from batchmill.kind import KindContents
 from batchmill.kinds.graph_qa.adjacency import GraphRules, prune
 from batchmill.kinds.graph_qa.collation import plain_batch
 from batchmill.kinds.graph_qa.graphs import graph_columns
@@ -19,7 +19,7 @@ from batchmill.loading.request import Batch
 from batchmill.ops.devices import to_device
 
 
-def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
     """A row is a line of a statements file, plus `graphs`: one record for each choice. `id` defaults to its index."""
     recipe, info = contents.recipe, contents.manifest.info
     assert isinstance(recipe, GraphQARecipe)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.kinds.graph_qa.records import Record
 
 CONTEXT_CONCEPT = -1

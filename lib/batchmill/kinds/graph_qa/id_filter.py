@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, quoted
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import listed_names

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
-from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import counted
+from batchmill.kind import KindContents
+from batchmill.kind.measures import Measures, Sizes, unknown_id
+from batchmill.kind.shown import Shown, masked_text
 from batchmill.kinds.graph_qa.tokens import REAL
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes, unknown_id
-from batchmill.report.samples import Shown, masked_text
 
 
-def measure(contents: Contents, split: str, positions: Array) -> Measures:
+def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     info, rows = contents.manifest.info, contents.table(split).take(positions)
     real = (rows["token_flags"] & REAL) > 0
     is_choice = np.arange(real.shape[1]) < rows["real_choices"][:, None]
@@ -27,7 +27,7 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
     return Measures([text], sizes, rows["labels"], names, text.values, unknown_id(contents.tokenizer))
 
 
-def show(contents: Contents, batch: Batch) -> Shown:
+def show(contents: KindContents, batch: Batch) -> Shown:
     label, edges = int(batch["labels"][0]), batch["edge_offsets"].diff().tolist()
     shown: dict[str, Any] = {"id": batch["qids"][0], "answer": f"choice {label}" if label >= 0 else "unknown"}
     for choice, nodes in enumerate(batch["adj_lengths"][0].tolist()):

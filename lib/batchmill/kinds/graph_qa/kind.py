@@ -1,15 +1,53 @@
-"""The registry's entry."""
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from batchmill.columns.arrays import Array
+from batchmill.kind import EXAMPLES, Kind, KindContents
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
-from batchmill.kinds.graph_qa.stages import plan
-from batchmill.registry import EXAMPLES, Kind, lazy
+from batchmill.loading.served import Batch
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
 
-KIND = Kind(
-    GraphQARecipe,
-    plan,
-    lazy(__package__, "collation:collate"),
-    EXAMPLES / "graph_qa",
-    encode=lazy(__package__, "encoding:encode"),
-    measure=lazy(__package__, "inspection:measure"),
-    show=lazy(__package__, "inspection:show"),
-)
+if TYPE_CHECKING:
+    import torch
+
+    from batchmill.loading.request import Request
+
+
+class GraphQA(Kind):
+    recipe = GraphQARecipe
+    example = EXAMPLES / "graph_qa"
+
+    def plan(self, recipe: GraphQARecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.graph_qa import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.graph_qa import collation
+
+        return collation.collate(request)
+
+    def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+        from batchmill.kinds.graph_qa import encoding
+
+        return encoding.encode(contents, rows, device)
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.graph_qa import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.graph_qa import inspection
+
+        return inspection.show(contents, batch)
+
+
+KIND = GraphQA()

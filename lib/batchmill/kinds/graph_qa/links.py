@@ -7,9 +7,9 @@ from batchmill.kinds.graph_qa.edges import Edges
 from batchmill.kinds.graph_qa.recipe import Augment
 from batchmill.ops.buffers import empty
 from batchmill.ops.draws import Draws
+from batchmill.ops.numpy_paths import sorted_rows, spread, true_positions
 from batchmill.ops.ragged import offsets_of, runs
 from batchmill.ops.sampling import without_replacement
-from batchmill.ops.shortcuts import sorted_rows, spread, true_positions
 
 CPU_DRAWS_AT_ONCE = 1 << 17  # few enough for every pass of the hash to stay in the processor's cache
 

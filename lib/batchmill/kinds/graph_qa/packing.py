@@ -7,9 +7,9 @@ from torch import Tensor
 
 from batchmill.kinds.graph_qa.adjacency import CONTEXT_NODE, OTHER_NODE
 from batchmill.kinds.graph_qa.tokens import CHOICE, CONTEXT, FRAMES, IN_WORD, REAL, STARTS_WORD, TEXT, Layout
+from batchmill.ops.numpy_paths import interleave, spread
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 from batchmill.ops.ragged import offsets_of, runs
-from batchmill.ops.shortcuts import interleave, spread
 
 Tensors = Mapping[str, Tensor]
 CONTEXT_ID, UNUSED_ID = 0, 1

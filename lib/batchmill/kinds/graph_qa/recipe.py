@@ -4,8 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from batchmill.hub_tokenizer import TokenizerName
-from batchmill.recipe import InputPath, Name, Recipe, Settings, Share, check_sample_size
+from batchmill.recipe import InputPath, Name, Recipe, Settings, Share
+from batchmill.recipe.settings import check_sample_size
+from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 KNOWN_RELATION_COUNTS = {"cpnet": 17, "ddb": 15}
 MAX_WIDTH = 65_536

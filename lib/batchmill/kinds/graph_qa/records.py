@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow
 from batchmill.sources.pickle_runs import Run, runs_of
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import counted
 from batchmill.kinds.graph_qa.id_filter import listed_in
 from batchmill.kinds.graph_qa.statements import NO_LABEL, UNKNOWN, WITHHELD

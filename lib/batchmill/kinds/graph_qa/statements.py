@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Columns
+from batchmill.columns.arrays import Columns
 from batchmill.errors import LISTED, BadRow, quoted
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output

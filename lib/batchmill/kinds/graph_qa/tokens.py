@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from batchmill import hub_tokenizer
-from batchmill.cache.columns import Array, Columns, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.errors import InputError
-from batchmill.hub_encoding import token_ids
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tokenizing import hub_tokenizer
+from batchmill.tokenizing.hub_encoding import token_ids
 
 FAMILY_OF_CLASS = {
     "BertTokenizer": "bert",

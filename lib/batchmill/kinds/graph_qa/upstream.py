@@ -10,7 +10,7 @@ from batchmill.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from batchmill.cache.reader import Cache
+    from batchmill.api.reader import Cache
 
 __all__ = ["Batches", "to_tuple"]
 

@@ -12,7 +12,7 @@ from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import plain_keys, text, whole
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import decoded, json_object, numbered_lines
-from batchmill.vocabulary import merge_counts
+from batchmill.tokenizing.vocabulary import merge_counts
 
 SCORES = (0.0, 0.3, 0.6, 0.9, 1.0)  # by votes
 MARKS = ';/[]"{}()=+\\_-><@`,?!'

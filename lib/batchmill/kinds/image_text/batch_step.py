@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns, Ragged
 from batchmill.cache.origins import reject_columns
-from batchmill.cache.padding import windows_at
+from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.columns.padding import windows_at
 from batchmill.kinds.image_text.samples import IMAGE_KEYS
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import bullets, counted
 from batchmill.kinds.image_text import pictures
-from batchmill.kinds.image_text.features import Photo, Treatment, image_shard, photo_of
+from batchmill.kinds.image_text.features import DecodeSettings, Photo, image_shard, photo_of
 from batchmill.kinds.image_text.recipe import TRAIN, ImageTextRecipe
 from batchmill.kinds.image_text.samples import IMAGE_KEYS, Portion
 from batchmill.pipeline.stage import Facts, Results, Shard
@@ -30,7 +30,7 @@ class Catalog:
 
     def __init__(self, recipe: ImageTextRecipe, portions: Sequence[Portion], results: Results, inputs: Inputs) -> None:
         short = pictures.short_side(recipe.input_size, recipe.crop_pct if recipe.task == "imagenet" else None)
-        self._treatment = Treatment(recipe.input_size, short, recipe.exif, recipe.max_side, recipe.allow_truncated)
+        self._treatment = DecodeSettings(recipe.input_size, short, recipe.exif, recipe.max_side, recipe.allow_truncated)
         self._unread: list[tuple[Path, str]] = []
         names = {portion: _names(portion, results) for portion in portions if portion.split}
         self.rows: dict[Portion, Array] = {}  # [samples, images of a sample]

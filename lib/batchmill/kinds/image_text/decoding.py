@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
+from batchmill.kind import KindContents
 from batchmill.ops.outputs import chosen_ids, named
 
 
-def decode(contents: Contents, output: Any, _batch: object) -> list[str]:
+def decode(contents: KindContents, output: Any, _batch: object) -> list[str]:
     info = contents.manifest.info
     if labels := info.get("labels"):
         return named(chosen_ids(output, "[B]", len(labels)), labels)

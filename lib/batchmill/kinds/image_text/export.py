@@ -10,14 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from batchmill.cache.columns import Ragged
-from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Ragged
 from batchmill.errors import InputError
+from batchmill.kind import Exported, KindContents
 from batchmill.kinds.image_text.answers import SCORES
 from batchmill.kinds.image_text.recipe import TRAIN, ImageTextRecipe
 from batchmill.kinds.image_text.tables import INDEX_PREFIX
 from batchmill.kinds.image_text.vqa import REST_VAL, TRAINABLE_VAL
-from batchmill.registry import Exported
 
 SLICE_ROWS = 1 << 14
 _VQA_FOLDERS = {TRAIN: "train2014", "val": "val2014", "test": "test2015", "test-dev": "test2015"}
@@ -25,7 +24,7 @@ _NLVR2 = {TRAIN: ("train", "images/train"), "val": ("dev", "dev"), "test": ("tes
 _UPSTREAM_TASKS = {"captioning": "coco_captioning", "retrieval": "coco_retrieval"}
 
 
-def export_files(contents: Contents) -> Exported:
+def export_files(contents: KindContents) -> Exported:
     recipe, links = cast(ImageTextRecipe, contents.recipe), dict[str, Path]()
     exported: dict[str, Any] = {}
     for name, (split, portions) in _index_files(recipe).items():
@@ -58,7 +57,7 @@ def _index_files(recipe: ImageTextRecipe) -> dict[str, tuple[str, list[str]]]:
     return {f"{stem(split)}.jsonl": (split, [split]) for split in recipe.splits}
 
 
-def _links(contents: Contents, recipe: ImageTextRecipe, split: str) -> tuple[str, dict[str, Path]]:
+def _links(contents: KindContents, recipe: ImageTextRecipe, split: str) -> tuple[str, dict[str, Path]]:
     """What a split's image paths start with, and the links that make them open."""
     task, images = recipe.task, recipe.images_of(split)
     if task.startswith("coco_") or (task == "nocaps" and split == TRAIN):
@@ -72,7 +71,7 @@ def _links(contents: Contents, recipe: ImageTextRecipe, split: str) -> tuple[str
     return prefix, {prefix: images}
 
 
-def _items(contents: Contents, portion: str, prefix: str) -> Iterator[dict[str, Any]]:
+def _items(contents: KindContents, portion: str, prefix: str) -> Iterator[dict[str, Any]]:
     if (name := INDEX_PREFIX + portion) not in contents.manifest.tables:
         return
     table, task = contents.table(name), contents.manifest.info["task"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from batchmill.cache.columns import Array, Ragged
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow
 from batchmill.kinds.image_text import pictures
 from batchmill.pipeline.stage import Facts, shard
@@ -19,7 +19,7 @@ NOTHING = np.empty(0, np.uint8)
 
 
 @dataclass(frozen=True)
-class Treatment:
+class DecodeSettings:
     side: int
     short_side: int | None
     exif: bool
@@ -35,7 +35,9 @@ class Photo:
     expected_bytes: int
 
 
-def photo_of(file: InputFile, header: Sequence[int], as_pixels: bool, has_view: bool, treatment: Treatment) -> Photo:
+def photo_of(
+    file: InputFile, header: Sequence[int], as_pixels: bool, has_view: bool, treatment: DecodeSettings
+) -> Photo:
     height, width, is_jpeg = header
     size = pictures.shrunk_size(height, width, treatment.max_side)
     stored = file.size if is_jpeg and not as_pixels and size == (height, width) else 3 * size[0] * size[1]
@@ -43,7 +45,7 @@ def photo_of(file: InputFile, header: Sequence[int], as_pixels: bool, has_view: 
 
 
 @shard("batchmill.kinds.image_text.features.image_shard")
-def image_shard(out: Output, *, photos: Sequence[Photo], treatment: Treatment) -> Facts:
+def image_shard(out: Output, *, photos: Sequence[Photo], treatment: DecodeSettings) -> Facts:
     """A bad image keeps its place, empty."""
     rows: list[tuple[Array, Array, tuple[int, int]]] = []
     facts: Facts = {"faults": [], "cut": [], "deep": [], "transparent": []}
@@ -67,7 +69,7 @@ def image_shard(out: Output, *, photos: Sequence[Photo], treatment: Treatment) -
 
 
 def _row(
-    photo: Photo, data: bytes, decoded: pictures.Decoded, treatment: Treatment
+    photo: Photo, data: bytes, decoded: pictures.Decoded, treatment: DecodeSettings
 ) -> tuple[Array, Array, tuple[int, int]]:
     image, is_as_filed = decoded.image, decoded.is_jpeg and not decoded.is_cut
     if (size := pictures.shrunk_size(image.height, image.width, treatment.max_side)) != (image.height, image.width):

@@ -143,7 +143,7 @@ def _tables(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     def sources(split: str, results: Results) -> list[Source]:
         return [chunk.source for chunk in tables[split].chunks(results, split)]
 
-    stages = list({table.stage.name: table.stage for table in tables.values()}.values())
+    stages: list[Stage] = list({table.stage.name: table.stage for table in tables.values()}.values())
     stages += [
         _single("index samples", "index", shard, name, [table.stage.name], version=2) for name, table in tables.items()
     ]

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
-from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array, Ragged
+from batchmill.kind import KindContents
+from batchmill.kind.measures import Measures, Sizes, unknown_id
+from batchmill.kind.shown import Picture, Shown, masked_text
 from batchmill.kinds.image_text.samples import IMAGE_KEYS, NO_LABEL
 from batchmill.kinds.image_text.tables import IMAGE_TABLE
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes, unknown_id
-from batchmill.report.samples import Picture, Shown, masked_text
 
 
-def measure(contents: Contents, split: str, positions: Array) -> Measures:
+def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     info, rows = contents.manifest.info, contents.table(split).take(positions)
     sides = contents.table(IMAGE_TABLE).take(rows["images"].ravel().astype(np.int64), only="size")["size"]
     inputs, sizes, tokens, unknown = [rows["images"]], {}, None, None
@@ -28,7 +28,7 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
     return Measures(inputs, sizes, labels, info.get("labels", ()), tokens, unknown)
 
 
-def show(contents: Contents, batch: Batch) -> Shown:
+def show(contents: KindContents, batch: Batch) -> Shown:
     info = contents.manifest.info
     shown: dict[str, Any] = {key: _picture(batch[key][0].numpy(), info) for key in IMAGE_KEYS if key in batch}
     if "language_tokens" in batch:
@@ -47,7 +47,7 @@ def show(contents: Contents, batch: Batch) -> Shown:
     return shown
 
 
-def _decoded(contents: Contents, ids: list[int]) -> str:
+def _decoded(contents: KindContents, ids: list[int]) -> str:
     """A sentencepiece model has no text for these."""
     names = {contents.manifest.info[f"{name}_token_id"]: f"<{name}>" for name in ("bos", "eos", "mask")}
     names = {contents.tokenizer.unk_token_id: "<unk>"} | names

@@ -1,30 +1,65 @@
-"""The registry's entry."""
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
 from batchmill.errors import InputError
-from batchmill.kinds.image_text.export import export_files
-from batchmill.kinds.image_text.recipe import Augment, ImageTextRecipe, misplaced
-from batchmill.kinds.image_text.stages import plan
-from batchmill.registry import EXAMPLES, Kind, lazy
+from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
+from batchmill.kinds.image_text.recipe import ImageTextRecipe, misplaced
+from batchmill.loading.served import Batch
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
+
+if TYPE_CHECKING:
+    from batchmill.loading.request import Request
 
 
-def _check_augment(contents: Contents, _: str, augment: Augment) -> None:
-    for key, value in augment:
-        if (fault := misplaced(key, contents.manifest.info["task"])) and value is not None:
-            raise InputError(f"in `augment`: {fault}")
-        if not fault and value is None:
-            raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
+class ImageText(Kind):
+    recipe = ImageTextRecipe
+    example = EXAMPLES / "image_text"
+    padded = True
+
+    def plan(self, recipe: ImageTextRecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.image_text import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.image_text import collation
+
+        return collation.collate(request)
+
+    def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
+        from batchmill.kinds.image_text import decoding
+
+        return decoding.decode(contents, output, batch)
+
+    def export(self, contents: KindContents) -> Exported:
+        from batchmill.kinds.image_text import export
+
+        return export.export_files(contents)
+
+    def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
+        for key, value in augment:
+            if (fault := misplaced(key, contents.manifest.info["task"])) and value is not None:
+                raise InputError(f"in `augment`: {fault}")
+            if not fault and value is None:
+                raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.image_text import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.image_text import inspection
+
+        return inspection.show(contents, batch)
 
 
-KIND = Kind(
-    ImageTextRecipe,
-    plan,
-    lazy(__package__, "collation:collate"),
-    EXAMPLES / "image_text",
-    decode=lazy(__package__, "decoding:decode"),
-    padded=True,
-    check_augment=_check_augment,
-    export=export_files,
-    measure=lazy(__package__, "inspection:measure"),
-    show=lazy(__package__, "inspection:show"),
-)
+KIND = ImageText()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import LISTED, counted, quoted
 from batchmill.kinds.image_text.classes import Listing
 from batchmill.kinds.image_text.recipe import TRAIN

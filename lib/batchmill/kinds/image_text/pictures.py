@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow
-from batchmill.forks import thread_lock
+from batchmill.ops.forks import thread_lock
 from batchmill.sources.inputs import LFS_POINTER
 
 MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn

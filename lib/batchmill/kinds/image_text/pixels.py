@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.kinds.image_text import pictures
 from batchmill.kinds.image_text.tables import IMAGE_TABLE
 from batchmill.loading.request import Request
-from batchmill.ops import shortcuts
-from batchmill.ops.heavy import stacked
+from batchmill.ops import numpy_paths
 from batchmill.ops.images import choices, on_cpu, on_device
+from batchmill.ops.large_rows import stacked
 
 
 def image_batch(request: Request, key: str, rows: Array) -> Tensor:
@@ -20,7 +20,7 @@ def image_batch(request: Request, key: str, rows: Array) -> Tensor:
     scale, shift = (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
     if not augment:
         views = _views(request, rows)
-        if shortcuts.numpy_serves(device):
+        if numpy_paths.numpy_serves(device):
             return on_cpu.normalised(views, len(rows), side, scale, shift)
         return on_device.normalised(stacked(list(views), device), scale, shift)
 
@@ -29,7 +29,7 @@ def image_batch(request: Request, key: str, rows: Array) -> Tensor:
     policy = (choices.IMAGENET if info["task"] == "imagenet" else choices.FIXED) if augment.randaug else None
     chosen = choices.choose(sizes, side, augment.crop_scale, augment.flip_prob, policy, draws)
     crops = _crops(request, rows, sizes, chosen.boxes)
-    if shortcuts.numpy_serves(device):
+    if numpy_paths.numpy_serves(device):
         images = on_cpu.normalised(on_cpu.augmented(crops, chosen), len(rows), side, scale, shift)
     else:
         images = on_device.normalised(on_device.augmented(crops, chosen, device), scale, shift)

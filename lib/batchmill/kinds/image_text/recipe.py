@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from batchmill import piece_tokenizer
 from batchmill.errors import quoted, suggest
-from batchmill.hub_tokenizer import folder_or_hub_name
-from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share, beside_recipe
+from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
+from batchmill.recipe.file_keys import beside_recipe
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
+from batchmill.tokenizing import piece_tokenizer
+from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
 
 Task = Literal[
     "nlvr2", "vqav2", "flickr30k", "coco_retrieval", "coco_captioning", "nocaps", "imagenet", "captioning", "retrieval"

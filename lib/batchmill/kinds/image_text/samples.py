@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Ragged, strings
 from batchmill.cache.manifest import Source
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Ragged, strings
 from batchmill.errors import BadRow
 from batchmill.pipeline.stage import LocatedBlob, Results, Stage
 from batchmill.pipeline.store import Blob, Output

@@ -3,13 +3,13 @@
 from functools import lru_cache, partial
 from pathlib import Path
 
-from batchmill import hub_tokenizer, piece_tokenizer
 from batchmill.errors import InputError
-from batchmill.hub_encoding import token_ids
-from batchmill.piece_tokenizer import PieceTokenizer
 from batchmill.pipeline.stage import Facts, Results, Shard, Stage, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.tokenizing import hub_tokenizer, piece_tokenizer
+from batchmill.tokenizing.hub_encoding import token_ids
+from batchmill.tokenizing.piece_tokenizer import PieceTokenizer
 
 TOKENIZER = "tokenizer"
 IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size")

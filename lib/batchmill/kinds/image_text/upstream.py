@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Cache
+    from batchmill.api.reader import Cache
 
 __all__ = ["Batches"]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from batchmill.cache.columns import strings
+from batchmill.columns.arrays import strings
 from batchmill.errors import BadRow, InputError, counted
 from batchmill.kinds.image_text.answers import SCORES, normalised
 from batchmill.kinds.image_text.samples import Samples, filled

@@ -4,7 +4,7 @@ from typing import Any
 
 from batchmill.errors import BadRow
 from batchmill.sources.lines import decoded, json_value
-from batchmill.sources.nesting import PastLimit
+from batchmill.storage.nesting import PastLimit
 
 MOST_CELLS = 64
 

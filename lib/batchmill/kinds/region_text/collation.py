@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array, Columns
+from batchmill.columns.arrays import Array, Columns
 from batchmill.kinds.region_text.donors import ANY_TEXT, draw_donors
 from batchmill.kinds.region_text.tables import FEATURE_TABLE, LABEL_TABLE, links_table
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import send
-from batchmill.ops.heavy import padded_floats
+from batchmill.ops.large_rows import padded_floats
 from batchmill.ops.masking import hide
+from batchmill.ops.numpy_paths import as_long, before
 from batchmill.ops.pairs import cut_by_popping
-from batchmill.ops.shortcuts import as_long, before
 
 NO_LABEL = -1
 TEXTS_AT_ONCE = 1024
@@ -48,7 +48,7 @@ class Pair(NamedTuple):
 def collate(request: Request) -> Batch:
     texts, pictures = _texts(request)
     most_boxes = request.contents.manifest.info["max_img_seq_length"]
-    return {"img_feat": request.feed.padded_floats(FEATURE_TABLE, "boxes", pictures, most_boxes)} | texts
+    return {"img_feat": request.tables.padded_floats(FEATURE_TABLE, "boxes", pictures, most_boxes)} | texts
 
 
 def in_bulk(request: Request, size: int) -> Iterator[Callable[[], Batch]]:
@@ -59,7 +59,7 @@ def in_bulk(request: Request, size: int) -> Iterator[Callable[[], Batch]]:
         return {"img_feat": padded_floats(boxes, most_boxes, request.device)} | texts
 
     for positions in np.split(request.positions, range(step, len(request.positions), step)):
-        rows = request.feed.gather(request.split, positions)
+        rows = request.tables.gather(request.split, positions)
         texts, pictures = _texts(replace(request, positions=positions, rows=rows))
         boxes = request.contents.table(FEATURE_TABLE).views("boxes", pictures)
         cuts = [slice(start, start + size) for start in range(0, len(positions), size)]
@@ -76,7 +76,7 @@ def _texts(request: Request) -> tuple[Batch, Array]:
     info, count = contents.manifest.info, len(request.positions)
     length, most_boxes = info["max_length"], info["max_img_seq_length"]
     links = contents.table(links_table(request.split)).take(request.positions)
-    labels = request.feed.gather(LABEL_TABLE, np.concatenate([links["b"], links["label"]], dtype=np.int64))
+    labels = request.tables.gather(LABEL_TABLE, np.concatenate([links["b"], links["label"]], dtype=np.int64))
     b = Text.of({name: column[:count] for name, column in labels.items()}, length)
     pair = Pair(Text.of(request.rows, length), b, *(b.lengths.new_zeros(count) for _ in range(2)))
     if request.augment:
@@ -112,8 +112,8 @@ def _texts(request: Request) -> tuple[Batch, Array]:
 def _with_wrong_texts(pair: Pair, request: Request, links: Columns) -> Pair:
     augment, info, draws = request.augment, request.contents.manifest.info, request.draws()
     donors, width, share = draw_donors(request, links), info["max_length"], augment.texta_false_prob
-    other_a = Text.of(request.feed.gather(request.split, donors.of_a), width)
-    other_b = Text.of(request.feed.gather(LABEL_TABLE, donors.b_links["b"].astype(np.int64)), width)
+    other_a = Text.of(request.tables.gather(request.split, donors.of_a), width)
+    other_b = Text.of(request.tables.gather(LABEL_TABLE, donors.b_links["b"].astype(np.int64)), width)
     if augment.textb_sample_mode == ANY_TEXT:
         other_b = other_b.replaced(draws.of("either text").below(2, 1)[:, 0] == 0, other_a)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchmill.cache.columns import strings
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import strings
 from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.region_text.corpus_yaml import full_name
 from batchmill.pipeline.stage import Facts, shard

@@ -9,10 +9,11 @@ from typing import Any
 
 from batchmill.errors import InputError, quoted
 from batchmill.kinds.region_text.recipe import Split
-from batchmill.paths import url_fault
-from batchmill.recipe import MAX_RECIPE_BYTES, not_utf8
+from batchmill.recipe.file_keys import not_utf8
+from batchmill.recipe.toml_file import MAX_RECIPE_BYTES
 from batchmill.sources.inputs import Inputs
-from batchmill.sources.nesting import PastLimit, parse_yaml
+from batchmill.storage.nesting import PastLimit, parse_yaml
+from batchmill.storage.paths import url_fault
 from batchmill.tabular.cells import listed
 
 FEATURE_FILE = "features.tsv"

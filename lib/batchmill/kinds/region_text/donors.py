@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from batchmill.cache.columns import Array, Columns
+from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import InputError
 from batchmill.kinds.region_text.recipe import Augment
 from batchmill.kinds.region_text.tables import links_table, questions_table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow
 from batchmill.kinds.region_text.layouts import BOX_COLUMNS, Boxes, Layout, read_boxes
 from batchmill.pipeline.stage import Facts, shard

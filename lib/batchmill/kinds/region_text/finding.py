@@ -10,7 +10,7 @@ import orjson
 import pyarrow
 import pyarrow.compute as pc
 
-from batchmill.cache.columns import Array, Columns, Strings, strings
+from batchmill.columns.arrays import Array, Columns, Strings, strings
 from batchmill.errors import BadRow, InputError
 from batchmill.kinds.region_text.cells import CutShort, cells_of, json_cell
 from batchmill.kinds.region_text.layouts import layout_of, read_boxes

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from batchmill.cache.columns import Array
-from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
+from batchmill.kind import KindContents
+from batchmill.kind.measures import Measures, Sizes, unknown_id
+from batchmill.kind.shown import Shown, masked_text
 from batchmill.kinds.region_text.tables import FEATURE_TABLE, LABEL_TABLE, links_table
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes, unknown_id
-from batchmill.report.samples import Shown, masked_text
 
 
-def measure(contents: Contents, split: str, positions: Array) -> Measures:
+def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     info, links = contents.manifest.info, contents.table(links_table(split)).take(positions)
     a = contents.table(split).take(positions, only="tokens")["tokens"]
     b = contents.table(LABEL_TABLE).take(links["b"].astype(np.int64))["tokens"]
@@ -24,7 +24,7 @@ def measure(contents: Contents, split: str, positions: Array) -> Measures:
     return Measures([a, b, links["features"]], sizes, tokens=tokens, unknown_id=unknown_id(contents.tokenizer))
 
 
-def show(contents: Contents, batch: Batch) -> Shown:
+def show(contents: KindContents, batch: Batch) -> Shown:
     length = contents.manifest.info["max_length"]
     tokens, boxes = (int(side.sum()) for side in batch["input_mask"][0].tensor_split([length]))
     ids, targets = (batch[key][0, :tokens].tolist() for key in ("input_ids", "lm_label_ids"))

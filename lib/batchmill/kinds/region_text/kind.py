@@ -1,17 +1,57 @@
-"""The registry's entry."""
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
+from batchmill.kind import EXAMPLES, Kind, KindContents
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
 from batchmill.kinds.region_text.recipe import RegionTextRecipe
-from batchmill.kinds.region_text.stages import plan
-from batchmill.registry import EXAMPLES, Kind, lazy
+from batchmill.loading.served import Batch, BatchJobs
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
 
-KIND = Kind(
-    RegionTextRecipe,
-    plan,
-    lazy(__package__, "collation:collate"),
-    EXAMPLES / "region_text",
-    padded=True,
-    check_augment=lazy(__package__, "donors:check_donors"),
-    in_bulk=lazy(__package__, "collation:in_bulk"),
-    measure=lazy(__package__, "inspection:measure"),
-    show=lazy(__package__, "inspection:show"),
-)
+if TYPE_CHECKING:
+    from batchmill.loading.request import Request
+
+
+class RegionText(Kind):
+    recipe = RegionTextRecipe
+    example = EXAMPLES / "region_text"
+    padded = True
+
+    def plan(self, recipe: RegionTextRecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.region_text import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.region_text import collation
+
+        return collation.collate(request)
+
+    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+        from batchmill.kinds.region_text import collation
+
+        return collation.in_bulk(request, batch_size)
+
+    def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
+        from batchmill.kinds.region_text import donors
+
+        donors.check_donors(contents, split, augment)
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.region_text import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.region_text import inspection
+
+        return inspection.show(contents, batch)
+
+
+KIND = RegionText()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import strings
+from batchmill.columns.arrays import strings
 from batchmill.errors import BadRow
 from batchmill.kinds.region_text.cells import cells_of, json_cell
 from batchmill.pipeline.stage import Facts, shard

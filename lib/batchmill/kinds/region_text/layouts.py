@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pybase64
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.region_text.cells import CutShort, cells_of, json_cell
 

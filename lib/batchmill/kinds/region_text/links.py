@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.kinds.region_text.selection import ANSWER, LABEL, PICTURE, CorpusShard, Found, Lookup
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from batchmill.hub_tokenizer import TokenizerName
-from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share, check_sample_size
+from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
+from batchmill.recipe.settings import check_sample_size
+from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 MAX_WIDTH = 65_536
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import quoted
 from batchmill.kinds.region_text.needed_files import NOUNS, ROLES, Role
 from batchmill.pipeline.stage import Facts, shard

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from batchmill import hub_tokenizer
-from batchmill.cache.columns import Columns, Ragged
+from batchmill.columns.arrays import Columns, Ragged
 from batchmill.errors import InputError
-from batchmill.hub_encoding import token_ids
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tokenizing import hub_tokenizer
+from batchmill.tokenizing.hub_encoding import token_ids
 
 SPECIALS = {"cls_token_id": "[CLS]", "sep_token_id": "[SEP]", "mask_token_id": "[MASK]"}
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from batchmill.loading.arguments import whole_number
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Cache
+    from batchmill.api.reader import Cache
 
 __all__ = ["Batches", "to_lists"]
 

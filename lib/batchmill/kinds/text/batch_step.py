@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Columns, Ragged
+from batchmill.columns.arrays import Columns, Ragged
 from batchmill.kinds.text import tokenized
 from batchmill.kinds.text.counting import LABELS
 from batchmill.kinds.text.frames import Framing, HubFrame

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from batchmill.cache.columns import Array
-from batchmill.cache.padding import Padded, in_batches, ones_then_zeros
+from batchmill.columns.arrays import Array
+from batchmill.columns.padding import Padded, in_batches, ones_then_zeros
 from batchmill.kinds.text.collation import gives_types, masking_of
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.masking import IGNORED, choose_in_runs, hidden_at

@@ -13,7 +13,7 @@ from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import IGNORED, choose_each, hide
-from batchmill.ops.shortcuts import as_tensor, before, quickest
+from batchmill.ops.numpy_paths import as_tensor, before, numpy_if_cpu
 
 Rows = Mapping[str, Any]
 
@@ -129,7 +129,7 @@ def _gives_word_starts(request: Request) -> bool:
 
 def masking_of(request: Request) -> tuple[Masking, Draws]:
     """Without augmentation there are masks too, the same for every seed and epoch."""
-    masking = request.augment or request.contents.recipe.augment
+    masking = request.augment or request.default_augment
     assert isinstance(masking, Masking)
     if request.augment:
         return masking, request.draws()
@@ -139,7 +139,7 @@ def masking_of(request: Request) -> tuple[Masking, Draws]:
 def _masked(ids: Tensor, request: Request) -> Batch:
     info, (masking, draws) = request.contents.manifest.info, masking_of(request)
     flags = _padded_to(request.rows["word_flags"], ids.shape[1])
-    in_text = as_tensor(quickest(flags) > 0)
+    in_text = as_tensor(numpy_if_cpu(flags) > 0)
     # Where the start of a text was cut off, its first piece begins a word too.
     starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1)) if masking.whole_word else None
     is_special = torch.isin(ids, send(request.contents.special_ids, request.device))

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from batchmill.errors import InputError, bullets, quoted
-from batchmill.recipe import MAX_RECIPE_BYTES
-from batchmill.recipe_errors import explain
-from batchmill.sources.nesting import PastLimit, check_json
+from batchmill.recipe.explaining import explain
+from batchmill.recipe.toml_file import MAX_RECIPE_BYTES
+from batchmill.storage.nesting import PastLimit, check_json
 
 TASKS = {"classification": "classification", "regression": "regression", "sequence_tagging": "tagging", "mrc": "mrc"}
 SPLITS = ("train", "valid", "test", "predict")

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import orjson
 
-from batchmill import vocabulary
-from batchmill.cache.columns import Columns, strings
 from batchmill.cache.manifest import VOCAB_FILE
+from batchmill.columns.arrays import Columns, strings
 from batchmill.kinds.text import tokenized
 from batchmill.kinds.text.labels import NO_LABEL, one_spelling_each, sorted_labels
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.words.tokens import Tokens
+from batchmill.tokenizing import vocabulary
+from batchmill.tokenizing.words.tokens import Tokens
 
 SPECIALS = ("<pad>", "<start>", "<eos>", "<unk>")
 PAD, START, EOS, UNK = range(4)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from batchmill.cache.contents import Contents
 from batchmill.errors import InputError
+from batchmill.kind import KindContents
 from batchmill.kinds.text.counting import PAD
 from batchmill.kinds.text.description import target_keys
 from batchmill.loading.request import Batch
@@ -17,7 +17,7 @@ from batchmill.ops.outputs import as_tensor, chosen_ids, named
 Info = Mapping[str, Any]
 
 
-def decode(contents: Contents, output: Any, batch: Batch | None) -> list[Any]:
+def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any]:
     info = contents.manifest.info
     task = info["task"]
     if task == "classification":

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchmill.cache.columns import Ragged
-from batchmill.cache.contents import Contents
-from batchmill.cache.padding import Padded
+from batchmill.columns.arrays import Ragged
+from batchmill.columns.padding import Padded
 from batchmill.errors import BadRow, InputError, quoted
+from batchmill.kind import KindContents
 from batchmill.kinds.text import lexicon, tokenized
 from batchmill.kinds.text.collation import collate
 from batchmill.kinds.text.frames import Framing
@@ -20,13 +20,13 @@ from batchmill.kinds.text.reading import roles_of_new_rows
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tokenizing import HubUse, by_hub, by_words
-from batchmill.loading.feed import Feed
+from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
 from batchmill.tabular.cells import Cell, cells_of, listed, without_half_characters
 
 
-def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
     """Rows have the columns of the recipe. The batch has targets if any row has one."""
     recipe = contents.recipe
     assert isinstance(recipe, TextRecipe)
@@ -50,7 +50,9 @@ def encode(contents: Contents, rows: Sequence[Mapping[str, Any]], device: torch.
     if recipe.pack:
         framed, _ = pack(framed, contents.manifest.info["max_length"])
     stored = {name: Padded.of(rows) if isinstance(rows, Ragged) else rows for name, rows in to_host(framed).items()}
-    return collate(Request(Feed(contents, device), "", np.arange(len(samples)), to_device(stored, device), None, 0, 0))
+    return collate(
+        Request(DeviceTables(contents, device), "", np.arange(len(samples)), to_device(stored, device), None, 0, 0)
+    )
 
 
 def _samples(

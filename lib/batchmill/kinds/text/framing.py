@@ -11,18 +11,18 @@ import pyarrow
 import torch
 from torch import Tensor
 
-from batchmill import vocabulary
-from batchmill.cache.columns import Array, Ragged, strings
+from batchmill.columns.arrays import Array, Ragged, strings
 from batchmill.kinds.text.counting import EOS, LABELS, OUTSIDE_TAG, PAD, START, UNK, Vocab
 from batchmill.kinds.text.frames import Framing, HubFrame, WordFrame
 from batchmill.kinds.text.labels import NOT_LISTED, label_ids
 from batchmill.kinds.text.tokenized import Tokenized, vocabulary_of
 from batchmill.ops.devices import to_device
 from batchmill.ops.masking import IGNORED
+from batchmill.ops.numpy_paths import spread
 from batchmill.ops.pairs import cut_longest_first
 from batchmill.ops.ragged import offsets_of, row_sums, runs
-from batchmill.ops.shortcuts import spread
-from batchmill.words.tokens import Tokens
+from batchmill.tokenizing import vocabulary
+from batchmill.tokenizing.words.tokens import Tokens
 
 Rows = dict[str, Any]
 Counts = dict[str, int]

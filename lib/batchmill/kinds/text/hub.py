@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from batchmill import hub_tokenizer
 from batchmill.errors import InputError
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
+from batchmill.tokenizing import hub_tokenizer
 
 Slot = Sequence[Any]  # of a row: an input's number or None, a special token's id or None, and the token type
 T5_SENTINEL = "<extra_id_0>"  # tells T5 where the tokenizer was saved without its model

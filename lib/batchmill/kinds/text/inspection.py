@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
-from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array, Ragged
+from batchmill.kind import KindContents
+from batchmill.kind.measures import Measures, Sizes, unknown_id
+from batchmill.kind.shown import Piece, Shown, masked_text, numbers
 from batchmill.kinds.text.counting import PAD, UNK
 from batchmill.kinds.text.description import target_keys
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes, unknown_id
-from batchmill.report.samples import Piece, Shown, masked_text, numbers
 
 
-def measure(contents: Contents, split: str, positions: Array) -> Measures:
+def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     info, rows = contents.manifest.info, contents.table(split).take(positions)
     columns = [column for name, column in rows.items() if name.startswith("labels ")]
     flat = [column.values if isinstance(column, Ragged) else column for column in columns]
@@ -39,7 +39,7 @@ def _without_pads(words: Ragged) -> Ragged:
     return Ragged(words.values[is_word], np.append(0, is_word.cumsum())[words.offsets])
 
 
-def show(contents: Contents, batch: Batch) -> Shown:
+def show(contents: KindContents, batch: Batch) -> Shown:
     info = contents.manifest.info
     sample = {key: values[0] for key, values in batch.items()}
     shown: dict[str, Any] = dict((_pieces if "input_ids" in sample else _words)(contents, sample))
@@ -58,7 +58,7 @@ def _tags(info: Any, sample: Batch, count: int) -> list[str | None]:
     return [", ".join(info["labels"][tag] for tag in tags if tag >= 0) or None for tags in columns]
 
 
-def _pieces(contents: Contents, sample: Batch) -> Shown:
+def _pieces(contents: KindContents, sample: Batch) -> Shown:
     info, decode = contents.manifest.info, contents.tokenizer.decode
     if info["pack"]:
         real = slice(max((sample["labels"] >= 0).nonzero().flatten().tolist(), default=0) + 1)
@@ -73,7 +73,7 @@ def _pieces(contents: Contents, sample: Batch) -> Shown:
     }
 
 
-def _words(contents: Contents, sample: Batch) -> Shown:
+def _words(contents: KindContents, sample: Batch) -> Shown:
     info, shown = contents.manifest.info, {}
     for number, name in enumerate(info["inputs"]):
         ids = sample[f"{name}.{info['unit']}"].tolist()

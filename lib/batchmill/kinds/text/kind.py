@@ -1,34 +1,76 @@
-"""The registry's entry."""
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array
 from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
+from batchmill.kind import EXAMPLES, Kind, KindContents
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.kinds.text.stages import plan
-from batchmill.registry import EXAMPLES, Kind, lazy
+from batchmill.loading.served import Batch, BatchJobs
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
+
+if TYPE_CHECKING:
+    import torch
+
+    from batchmill.loading.request import Request
 
 
-def _lengths(contents: Contents, split: str, positions: Array) -> Array | None:
-    """With several inputs, the sum of theirs."""
-    table = contents.table(split)
-    names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
-    if contents.manifest.info.get("fixed_length"):
-        return None
-    lengths: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
-    return lengths
+class Text(Kind):
+    recipe = TextRecipe
+    example = EXAMPLES / "text"
+    padded = True
+
+    def plan(self, recipe: TextRecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.text import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.text import collation
+
+        return collation.collate(request)
+
+    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+        from batchmill.kinds.text import bulk_masking
+
+        return bulk_masking.masked_jobs(request, batch_size)
+
+    def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+        from batchmill.kinds.text import encoding
+
+        return encoding.encode(contents, rows, device)
+
+    def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
+        from batchmill.kinds.text import decoding
+
+        return decoding.decode(contents, output, batch)
+
+    def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
+        """With several inputs, the sum of theirs."""
+        table = contents.table(split)
+        names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
+        if contents.manifest.info.get("fixed_length"):
+            return None
+        lengths: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
+        return lengths
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.text import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.text import inspection
+
+        return inspection.show(contents, batch)
 
 
-KIND = Kind(
-    TextRecipe,
-    plan,
-    lazy(__package__, "collation:collate"),
-    EXAMPLES / "text",
-    encode=lazy(__package__, "encoding:encode"),
-    decode=lazy(__package__, "decoding:decode"),
-    padded=True,
-    lengths=_lengths,
-    in_bulk=lazy(__package__, "bulk_masking:masked_jobs"),
-    measure=lazy(__package__, "inspection:measure"),
-    show=lazy(__package__, "inspection:show"),
-)
+KIND = Text()

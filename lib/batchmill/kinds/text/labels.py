@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow, quoted
 from batchmill.tabular.cells import name_key
 

@@ -7,15 +7,15 @@ from typing import Any
 import orjson
 
 from batchmill.errors import InputError
-from batchmill.files import digest_bytes
-from batchmill.hub_encoding import Text
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.lines import listed_names
-from batchmill.words import bpe, splitters
-from batchmill.words.tokens import Tokens
+from batchmill.storage.files import digest_bytes
+from batchmill.tokenizing.hub_encoding import Text
+from batchmill.tokenizing.words import bpe, splitters
+from batchmill.tokenizing.words.tokens import Tokens
 
 FILE = "words.json"
 

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from batchmill.errors import counted, quoted
+from batchmill.kind.notes import label_set_notes
 from batchmill.kinds.text.conf import Conf
 from batchmill.kinds.text.counting import SPECIALS
 from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.hub import Traits
 from batchmill.kinds.text.labels import HIDDEN, WHOLE_NUMBER, alike_labels, plain_spelling, stray_labels
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.label_sets import label_set_notes
 from batchmill.pipeline.stage import Facts
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Ragged, run_indices
+from batchmill.columns.arrays import Ragged, run_indices
 from batchmill.ops.devices import to_device
 from batchmill.ops.ragged import offsets_of, row_sums, runs
 

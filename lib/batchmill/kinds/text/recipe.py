@@ -17,9 +17,11 @@ from batchmill.kinds.text.values import (
     Stopwords,
     Unlabelled,
 )
-from batchmill.recipe import InputPath, Name, Recipe, Settings, check_sample_size, input_path
+from batchmill.recipe import InputPath, Name, Recipe, Settings
+from batchmill.recipe.file_keys import input_path
+from batchmill.recipe.settings import check_sample_size
 from batchmill.tabular.options import Reading, TableSplit, check_splits
-from batchmill.words.splitters import LIBRARIES
+from batchmill.tokenizing.words.splitters import LIBRARIES
 
 Task = Literal["classification", "regression", "tagging", "mrc", "lm"]
 PASSAGE = "passage"

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, counted, quoted
-from batchmill.hub_encoding import Text
 from batchmill.kinds.text.cleaning import Cleaning
 from batchmill.kinds.text.labels import NO_LABEL, NUMBER, LabelReading
 from batchmill.kinds.text.recipe import PASSAGE, Task, TextRecipe
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import printed_list
+from batchmill.tokenizing.hub_encoding import Text
 
 _OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
 _OPENS_A_LIST = re.compile(r"""\[['"].*['"],? """)

@@ -11,9 +11,9 @@ from batchmill.kinds.text.counting import LABELS, SPECIALS, Numbering, framed_la
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
-from batchmill.sources.nesting import PastLimit, check_json
 from batchmill.sources.pickle_sizes import Oversized, size_checked
 from batchmill.sources.pickles import Globals, Refused, load_allowed
+from batchmill.storage.nesting import PastLimit, check_json
 
 
 class _Shell:

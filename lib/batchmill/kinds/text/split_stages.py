@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from batchmill import hub_tokenizer
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import InputError, quoted
 from batchmill.kinds.text import lexicon, tokenized
@@ -20,7 +19,8 @@ from batchmill.pipeline.rejects import check_bad_rows
 from batchmill.pipeline.stage import LocatedBlob, Results, Shard, Stage
 from batchmill.tabular.cells import listed
 from batchmill.tabular.stages import TableIndex
-from batchmill.words import splitters
+from batchmill.tokenizing import hub_tokenizer
+from batchmill.tokenizing.words import splitters
 
 TOKENIZER = "tokenizer"
 A_SENTENCE_A_ROW = "For tagging, a row holds a whole sentence; CoNLL files, which have a word a line, are not read."

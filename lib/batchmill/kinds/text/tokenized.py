@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import pyarrow
 
-from batchmill.cache.columns import Array, Ragged, Strings, rows_between
+from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
 from batchmill.pipeline.store import Blob, Output
-from batchmill.words.tokens import Tokens
+from batchmill.tokenizing.words.tokens import Tokens
 
 SAMPLES = "samples"
 

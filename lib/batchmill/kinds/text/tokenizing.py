@@ -11,23 +11,32 @@ import numpy as np
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from batchmill import hub_tokenizer
-from batchmill.cache.columns import Ragged, Strings, strings
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Ragged, Strings, strings
 from batchmill.errors import BadRow, quoted
-from batchmill.hub_encoding import SPANS, WORD_STARTS, Detail, Pieces, Text, check_length, pieces_of, token_ids
 from batchmill.kinds.text import hub, lexicon
 from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.labels import NO_LABEL
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tokenized import Tokenized
-from batchmill.long_texts import MAX_UNCUT_CHARS
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
-from batchmill.words.tokens import Tokens
+from batchmill.tokenizing import hub_tokenizer
+from batchmill.tokenizing.hub_encoding import (
+    SPANS,
+    WORD_STARTS,
+    Detail,
+    Pieces,
+    Text,
+    check_length,
+    pieces_of,
+    token_ids,
+)
+from batchmill.tokenizing.long_texts import MAX_UNCUT_CHARS
+from batchmill.tokenizing.words.tokens import Tokens
 
 Faults = dict[int, str]  # by the sample's index
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from batchmill.errors import BadRow, quoted
-from batchmill.hub_tokenizer import folder_or_hub_name
-from batchmill.recipe import input_path
+from batchmill.recipe.file_keys import input_path
 from batchmill.tabular.cells import cell_of
-from batchmill.words.splitters import LIBRARIES
+from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
+from batchmill.tokenizing.words.splitters import LIBRARIES
 
 MAX_LENGTH = 1 << 20
 

@@ -1,12 +1,12 @@
 """The shard that turns pretrained vectors into the word vocabulary's embedding matrix."""
 
-from batchmill import embeddings
 from batchmill.errors import InputError
 from batchmill.kinds.text.counting import PAD, SPECIALS, write_vocab
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.streams import unpacked
+from batchmill.tokenizing import embeddings
 
 PART_BYTES = 16 << 20
 

@@ -4,14 +4,20 @@ import numpy as np
 
 from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, side_table, whole_column
 from batchmill.loading.request import Batch, Request
-from batchmill.ops.heavy import widened
-from batchmill.ops.shortcuts import as_long
+from batchmill.ops.large_rows import widened
+from batchmill.ops.numpy_paths import as_long
 
 SPARE_OPTION_COLUMNS = 2  # the original's
 
 
 def collate(request: Request) -> Batch:
-    contents, split, rows, feed, device = request.contents, request.split, request.rows, request.feed, request.device
+    contents, split, rows, tables, device = (
+        request.contents,
+        request.split,
+        request.rows,
+        request.tables,
+        request.device,
+    )
     keys, table = contents.split(split).batch_keys, contents.table(side_table("links", split))
     links = {name: table.mapped(name)[0][request.positions] for name in table.numeric()}
     batch = {"index": widened(request.positions, device), "image_id": widened(links["image_id"], device)}
@@ -27,10 +33,12 @@ def collate(request: Request) -> Batch:
         lengths = whole_column(contents, "pool", split, "opt_len").take(chosen)
         width = int(lengths.max()) + 1 + SPARE_OPTION_COLUMNS
         batch["opt_len"] = widened(lengths, device)
-        batch["opt"] = feed.looked_up(side_table("pool", split), "opt", chosen, width)
+        batch["opt"] = tables.looked_up(side_table("pool", split), "opt", chosen, width)
     if "img_feat" in keys:
-        batch["img_feat"] = feed.stacked(side_table("features", split), "features", links["features"].astype(np.int64))
+        batch["img_feat"] = tables.stacked(
+            side_table("features", split), "features", links["features"].astype(np.int64)
+        )
     if "round_id" in keys:
-        dense = feed.gather(side_table("dense", split), links["dense"].astype(np.int64))
+        dense = tables.gather(side_table("dense", split), links["dense"].astype(np.int64))
         batch |= {"round_id": dense["round_id"].long(), "gt_relevance": dense["gt_relevance"]}
     return {key: batch[key] for key in keys}

@@ -9,11 +9,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns
 from batchmill.cache.contents import Contents
-from batchmill.cache.table import Table
+from batchmill.columns.arrays import Array, Columns
+from batchmill.columns.table import Table
+from batchmill.kind import Exported
 from batchmill.kinds.visual_dialog.tables import TEXTS, Side, side_table
-from batchmill.registry import Exported
 
 SLICE_BYTES = 16 << 20
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, counted
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Output

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchmill.cache.columns import Columns
+from batchmill.columns.arrays import Columns
 from batchmill.kinds.visual_dialog.oddities import empty_texts, wrong_truths
 from batchmill.kinds.visual_dialog.tables import TEXTS
 from batchmill.pipeline.stage import Facts, shard

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow, InputError, counted
 from batchmill.kinds.visual_dialog.features import BY_ID, FeatureFile
 from batchmill.kinds.visual_dialog.pieces import image_label

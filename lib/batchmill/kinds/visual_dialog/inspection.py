@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
 from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array, Ragged
+from batchmill.kind.measures import Measures, Sizes
+from batchmill.kind.shown import Shown, numbers
 from batchmill.kinds.visual_dialog.decoding import decode
 from batchmill.kinds.visual_dialog.tables import ROUNDS, whole_column
 from batchmill.kinds.visual_dialog.tokenizing import UNKNOWN
 from batchmill.loading.request import Batch
-from batchmill.report.measures import Measures, Sizes
-from batchmill.report.samples import Shown, numbers
 
 NOUNS = {"ques": "a question", "ans": "an answer", "cap": "a caption"}
 

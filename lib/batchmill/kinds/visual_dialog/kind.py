@@ -1,28 +1,62 @@
-"""The registry's entry."""
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
 
-from batchmill.cache.columns import Array
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 from batchmill.cache.contents import Contents
-from batchmill.kinds.visual_dialog.export import export_files
+from batchmill.columns.arrays import Array
+from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
-from batchmill.kinds.visual_dialog.stages import plan
 from batchmill.kinds.visual_dialog.tables import whole_column
-from batchmill.registry import EXAMPLES, Kind, lazy
+from batchmill.loading.served import Batch
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
+
+if TYPE_CHECKING:
+    from batchmill.loading.request import Request
 
 
-def _lengths(contents: Contents, split: str, positions: Array) -> Array:
-    """Not of the options, as nearly every dialog has one of full width."""
-    lengths: Array = whole_column(contents, "links", split, "longest")[positions].sum(1)
-    return lengths
+class VisualDialog(Kind):
+    recipe = VisualDialogRecipe
+    example = EXAMPLES / "visual_dialog"
+
+    def plan(self, recipe: VisualDialogRecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.visual_dialog import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.visual_dialog import collation
+
+        return collation.collate(request)
+
+    def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
+        from batchmill.kinds.visual_dialog import decoding
+
+        return decoding.decode(contents, output, batch)
+
+    def export(self, contents: KindContents) -> Exported:
+        from batchmill.kinds.visual_dialog import export
+
+        return export.export_files(contents)
+
+    def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
+        """Not of the options, as nearly every dialog has one of full width."""
+        lengths: Array = whole_column(contents, "links", split, "longest")[positions].sum(1)
+        return lengths
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.visual_dialog import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.visual_dialog import inspection
+
+        return inspection.show(contents, batch)
 
 
-KIND = Kind(
-    VisualDialogRecipe,
-    plan,
-    lazy(__package__, "collation:collate"),
-    EXAMPLES / "visual_dialog",
-    decode=lazy(__package__, "decoding:decode"),
-    lengths=_lengths,
-    export=export_files,
-    measure=lazy(__package__, "inspection:measure"),
-    show=lazy(__package__, "inspection:show"),
-)
+KIND = VisualDialog()

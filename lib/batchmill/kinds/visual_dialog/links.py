@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.kinds.visual_dialog.features import FeatureFile
 from batchmill.kinds.visual_dialog.pieces import image_label
 from batchmill.kinds.visual_dialog.tables import TEXTS

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns
+from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import counted
 from batchmill.kinds.visual_dialog.tables import ROUNDS
 

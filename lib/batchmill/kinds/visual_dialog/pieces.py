@@ -6,9 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns
 from batchmill.cache.manifest import Source
 from batchmill.cache.origins import reject_columns
+from batchmill.columns.arrays import Array, Columns
 from batchmill.kinds.visual_dialog.recipe import Split
 from batchmill.pipeline.rejects import check_bad_rows
 from batchmill.pipeline.stage import Facts, LocatedBlob, Results, Shard
@@ -16,7 +16,7 @@ from batchmill.pipeline.store import Output, Receipt
 
 
 @dataclass(frozen=True)
-class WayIn:
+class DialogStages:
     """The stages that hold one split's dialogs."""
 
     index: str  # a shard for each piece: see `write_piece`

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Columns
+from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import InputError, counted
 from batchmill.kinds.visual_dialog.pieces import write_piece
 from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH

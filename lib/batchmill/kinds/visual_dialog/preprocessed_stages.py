@@ -6,7 +6,7 @@ from pathlib import Path
 
 from batchmill.errors import InputError
 from batchmill.kinds.visual_dialog.images import listed_images
-from batchmill.kinds.visual_dialog.pieces import WayIn, check_pieces
+from batchmill.kinds.visual_dialog.pieces import DialogStages, check_pieces
 from batchmill.kinds.visual_dialog.preprocessed import Words, read_dialogs, read_layout, read_pool
 from batchmill.kinds.visual_dialog.recipe import RAW_KEYS, VisualDialogRecipe
 from batchmill.kinds.visual_dialog.vocab import VOCAB, given_words
@@ -16,7 +16,7 @@ from batchmill.sources.inputs import Inputs
 PIECE_BYTES = 16 << 20
 
 
-def preprocessed_stages(recipe: VisualDialogRecipe, inputs: Inputs) -> tuple[list[Stage], dict[str, WayIn]]:
+def preprocessed_stages(recipe: VisualDialogRecipe, inputs: Inputs) -> tuple[list[Stage], dict[str, DialogStages]]:
     file = next(iter(recipe.splits.values())).dialogs
     if (params := recipe.vocab) is None:
         raise InputError(f"{file} is preprocessed HDF5, so the recipe needs `vocab`: the params JSON made with it")
@@ -33,7 +33,9 @@ def preprocessed_stages(recipe: VisualDialogRecipe, inputs: Inputs) -> tuple[lis
     return stages, ways
 
 
-def _split_stages(name: str, recipe: VisualDialogRecipe, params: Path, inputs: Inputs) -> tuple[list[Stage], WayIn]:
+def _split_stages(
+    name: str, recipe: VisualDialogRecipe, params: Path, inputs: Inputs
+) -> tuple[list[Stage], DialogStages]:
     split, index = recipe.splits[name], f"index dialogs {name}"
 
     def reading(function: Callable[..., Facts], results: Results) -> Shard:
@@ -52,4 +54,6 @@ def _split_stages(name: str, recipe: VisualDialogRecipe, params: Path, inputs: I
         return partial(listed_images, file=inputs.file(split.dialogs), params=inputs.file(params), name=params.name)
 
     pool = Stage(f"index pool {name}", "index", lambda results: [reading(read_pool, results)], [VOCAB])
-    return [Stage(index, "index", pieces, [VOCAB], check=check), pool], WayIn(index, index, pool.name, find_images)
+    return [Stage(index, "index", pieces, [VOCAB], check=check), pool], DialogStages(
+        index, index, pool.name, find_images
+    )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchmill.cache.columns import Array, Ragged, strings
+from batchmill.columns.arrays import Array, Ragged, strings
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS

@@ -8,7 +8,7 @@ from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import InputError, counted
 from batchmill.kinds.visual_dialog import tokenizing
 from batchmill.kinds.visual_dialog.images import raw_images
-from batchmill.kinds.visual_dialog.pieces import WayIn, check_pieces
+from batchmill.kinds.visual_dialog.pieces import DialogStages, check_pieces
 from batchmill.kinds.visual_dialog.raw_dialogs import first_option_count, select_dialogs
 from batchmill.kinds.visual_dialog.raw_file import index_file
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
@@ -17,13 +17,13 @@ from batchmill.kinds.visual_dialog.vocab import VOCAB, Counted, count_words, giv
 from batchmill.pipeline.stage import Results, Shard, Stage
 from batchmill.pipeline.store import Blob, blobs_named
 from batchmill.sources.inputs import Inputs
-from batchmill.words import splitters
+from batchmill.tokenizing.words import splitters
 
 TOKENIZER = "tokenizer"
 TEXT_PARTS = ("questions", "answers", "captions")
 
 
-def raw_stages(recipe: VisualDialogRecipe, inputs: Inputs) -> tuple[list[Stage], dict[str, WayIn]]:
+def raw_stages(recipe: VisualDialogRecipe, inputs: Inputs) -> tuple[list[Stage], dict[str, DialogStages]]:
     files: dict[Path, _File] = {}
     for name, split in recipe.splits.items():
         files.setdefault(split.dialogs, _File(name, split.dialogs, recipe, inputs))
@@ -88,7 +88,9 @@ class _Split:
         self.index = Stage(f"index dialogs {name}", "index", self._index_shards, [file.index.name], check=self._check)
         needs = [file.index.name, file.tokenize.name, self.index.name, VOCAB, file.pools.name]
         self.tokens = Stage(f"vocab dialogs {name}", "vocab", self._token_shards, needs)
-        self.way_in = WayIn(self.index.name, self.tokens.name, file.pools.name, self._find_images, [file.index.name])
+        self.way_in = DialogStages(
+            self.index.name, self.tokens.name, file.pools.name, self._find_images, [file.index.name]
+        )
 
     def counted(self, results: Results) -> Counted:
         pools = [self.file.tokenized(results, name) for name in ("questions", "answers")]

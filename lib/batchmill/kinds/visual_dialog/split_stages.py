@@ -14,13 +14,13 @@ from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
 from batchmill.kinds.visual_dialog.tables import Side, batch_keys, side_table
 from batchmill.kinds.visual_dialog.vocab import VOCAB
 from batchmill.pipeline.rejects import check_bad_rows
-from batchmill.pipeline.stage import LocatedBlob, Results, Shard, SplitDraft, Stage
+from batchmill.pipeline.stage import LocatedBlob, Results, Shard, SplitSpec, Stage
 from batchmill.pipeline.store import Blob, blobs_named
 from batchmill.sources.inputs import Inputs
 
 
 class SplitStages:
-    def __init__(self, name: str, recipe: VisualDialogRecipe, way: pieces.WayIn, inputs: Inputs) -> None:
+    def __init__(self, name: str, recipe: VisualDialogRecipe, way: pieces.DialogStages, inputs: Inputs) -> None:
         self.name, self._recipe, self._split, self._way, self._inputs = name, recipe, recipe.splits[name], way, inputs
         self._images, self._dense, self._features = f"index images {name}", f"index dense {name}", f"features {name}"
         self._links, self._pool, self._rows = (f"batch {what} {name}" for what in ("links", "pool", "dialogs"))
@@ -117,7 +117,7 @@ class SplitStages:
         tables[self.name] = blobs_named(results[self._rows], "rows")
         return {name: [blob for blob in blobs if blob.rows] for name, blobs in tables.items() if blobs}
 
-    def draft(self, results: Results) -> SplitDraft:
+    def draft(self, results: Results) -> SplitSpec:
         (links,), features = results[self._links], self.feature_file
         keys = batch_keys(
             self._recipe,
@@ -129,7 +129,7 @@ class SplitStages:
         sources = [pieces.dialog_source(self._split), Source(file=str(self._split.features), unit="row")]
         origins = [LocatedBlob(links.blobs["origins"], sources[: 1 + bool(features)])]
         rejects = self._rejects(results, [self._way.index, self._images, self._links])
-        return SplitDraft(links.facts["kept"], keys, origins, rejects)
+        return SplitSpec(links.facts["kept"], keys, origins, rejects)
 
     def notes(self, results: Results) -> list[str]:
         pool = next((receipt.facts for receipt in results[self._pool]), None)

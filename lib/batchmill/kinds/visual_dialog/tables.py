@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from batchmill.cache.columns import Array
 from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
 
 ROUNDS = 10

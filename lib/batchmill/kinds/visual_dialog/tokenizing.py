@@ -7,15 +7,15 @@ import numpy as np
 import orjson
 import pyarrow
 
-from batchmill.cache.columns import Array, Columns, Ragged, Strings, strings
-from batchmill.cache.padding import windows_at
+from batchmill.columns.arrays import Array, Columns, Ragged, Strings, strings
+from batchmill.columns.padding import windows_at
 from batchmill.kinds.visual_dialog.tables import TEXTS
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.vocabulary import ids_in
-from batchmill.words import splitters
-from batchmill.words.punkt import PunktData
-from batchmill.words.tokens import Tokens
+from batchmill.tokenizing.vocabulary import ids_in
+from batchmill.tokenizing.words import splitters
+from batchmill.tokenizing.words.punkt import PunktData
+from batchmill.tokenizing.words.tokens import Tokens
 
 UNKNOWN = "UNK"
 

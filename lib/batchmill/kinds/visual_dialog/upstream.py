@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from batchmill.errors import InputError
 
 if TYPE_CHECKING:
-    from batchmill.cache.reader import Cache
+    from batchmill.api.reader import Cache
 
 __all__ = ["Dataset"]
 

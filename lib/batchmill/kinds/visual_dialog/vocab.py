@@ -9,15 +9,15 @@ import orjson
 import pyarrow
 import pyarrow.compute as pc
 
-from batchmill.cache.columns import Columns
 from batchmill.cache.manifest import VOCAB_FILE
+from batchmill.columns.arrays import Columns
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.kinds.visual_dialog.tokenizing import UNKNOWN, Tokenized, joined
 from batchmill.pipeline.stage import Facts, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.documents import read_document, text, whole
 from batchmill.sources.inputs import InputFile
-from batchmill.vocabulary import merge_counts
+from batchmill.tokenizing.vocabulary import merge_counts
 
 VOCAB = "vocab"  # the stage
 PAD, START, END = "<PAD>", "<START>", "<END>"

@@ -1,1 +1,4 @@
-"""Cropping, RandAugment and normalising: one set of draws, carried out on a CPU or with torch on any device."""
+"""Image augmentation: what is drawn for each image, and applying it on a CPU or on a GPU.
+
+Like the rest of `ops`, it may use `columns`, `recipe` and the layers below them.
+"""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.ops.draws import Draws
 
 TRIES, STEPS = 10, 2

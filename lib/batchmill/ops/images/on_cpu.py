@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.ops.buffers import empty
 from batchmill.ops.devices import HOST
 from batchmill.ops.images.choices import IDENTITY, Choices, Policy

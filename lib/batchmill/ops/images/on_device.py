@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.images import on_cpu

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.cache.columns import Array
+from batchmill.columns.arrays import Array
 
 LUMA = (0.299, 0.587, 0.114)
 SMOOTHING_WEIGHTS = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32)

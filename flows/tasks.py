@@ -1,0 +1,13 @@
+"""The `tasks` folder under the name `flows.tasks`, since most Prefect projects have a `tasks` of their own.
+
+A wheel installs that folder here, and has no `tasks` at its top. In a checkout, `__path__` leads to it.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tasks import cluster_choice, dask_cluster, stage_task, steps
+
+__all__ = ["cluster_choice", "dask_cluster", "stage_task", "steps"]
+__path__ = [str(Path(__file__).parents[1] / "tasks")]

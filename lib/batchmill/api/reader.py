@@ -1,0 +1,168 @@
+"""An opened cache. Nothing here writes or locks, and torch is imported with the first batch."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from batchmill.api.opening import open_version
+from batchmill.cache import origins
+from batchmill.cache.manifest import EMBEDDINGS_TABLE
+from batchmill.errors import InputError
+from batchmill.loading.arguments import sample_positions
+
+if TYPE_CHECKING:
+    import pandas
+    import torch
+
+    from batchmill.columns.arrays import Array
+    from batchmill.loading.dataset import Dataset
+    from batchmill.loading.loader import Loader
+    from batchmill.loading.request import Batch, Collator
+
+
+class Cache:
+    """One version of a cache, from `batchmill.open` or `batchmill.build`. Later builds do not change it."""
+
+    def __init__(self, path: Path, digest: str | None, verify: bool) -> None:
+        self._contents = open_version(path.absolute(), digest, verify)
+
+    def __reduce__(self) -> tuple[type[Cache], tuple[Path, str, bool]]:
+        return Cache, (self.path, self.digest, False)
+
+    def __repr__(self) -> str:
+        return f"<batchmill cache {self.path}, splits {', '.join(self.splits)}, digest {self.digest}>"
+
+    @property
+    def path(self) -> Path:
+        return self._contents.folder
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._contents.manifest.splits)
+
+    @property
+    def digest(self) -> str:
+        """Covers all that batches are made from, and nothing else."""
+        return self._contents.manifest.digest
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What a model needs to know; the kind's page lists the keys."""
+        return copy.deepcopy(self._contents.manifest.info)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The tokenizer that made the ids, read from the cache itself; None if there was none."""
+        return self._contents.load_tokenizer()
+
+    @cached_property
+    def vocab(self) -> dict[str, list[str]] | None:
+        """Each vocabulary as a list of its items by id; None if the cache has none."""
+        return self._contents.load_vocab()
+
+    @cached_property
+    def embeddings(self) -> torch.Tensor | None:
+        """A float32 vector for each id of `vocab["word"]`; None if the recipe named no vectors."""
+        import torch
+
+        if EMBEDDINGS_TABLE not in self._contents.manifest.tables:
+            return None
+        return torch.from_numpy(self._contents.table(EMBEDDINGS_TABLE).column("vectors"))
+
+    @property
+    def rejects(self) -> pandas.DataFrame:
+        """The rows left out: split, file, line (the record's number, in a file without lines) and cause."""
+        import pandas
+
+        rows = [(name, reject.file, reject.number, reject.explanation) for name, reject in self._contents.rejects()]
+        return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
+
+    def trace(self, split: str, position: int) -> list[dict[str, Any]]:
+        """Where a sample came from: dicts of a `file` with a `line` or a `record`, both counted from 1."""
+        return self._contents.trace(split, position)
+
+    def source_rows(self, split: str) -> Array:
+        """Each sample's row in the split's files, from 0, to match predictions to a table that had bad rows."""
+        rows = origins.source_rows(self._contents.data_of, self._contents.split(split).origins)
+        if rows is None:
+            raise InputError(f"a sample of split `{split}` is not one row of a table; use `cache.trace`")
+        return rows
+
+    def loader(
+        self,
+        split: str,
+        batch_size: int = 32,
+        *,
+        shuffle: bool = False,
+        augment: bool | Mapping[str, Any] = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        pad: bool = True,
+        bucket: bool = False,
+        device: str | torch.device = "cpu",
+        rank: int | None = None,
+        world_size: int | None = None,
+        threads: int | None = None,
+        device_budget: int | None = None,
+    ) -> Loader:
+        """This rank's batches of one epoch. `augment` may be a dict that overrides keys of the recipe's [augment]."""
+        from batchmill.loading.loader import Loader
+
+        return Loader(
+            self._collator(split, augment, seed, device, device_budget),
+            batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            pad=pad,
+            bucket=bucket,
+            rank=rank,
+            world_size=world_size,
+            threads=threads,
+        )
+
+    def dataset(self, split: str, *, augment: bool | Mapping[str, Any] = False, seed: int = 0) -> Dataset:
+        """For torch's `DataLoader`, Lightning and the Transformers `Trainer`. It has `collate` and `set_epoch`."""
+        from batchmill.loading.dataset import Dataset
+
+        collator = self._collator(split, augment, seed, "cpu")
+        return Dataset(collator, draws=collator.has_draws)
+
+    def batch(
+        self,
+        split: str,
+        positions: Iterable[int],
+        *,
+        augment: bool | Mapping[str, Any] = False,
+        seed: int = 0,
+        epoch: int = 0,
+        device: str | torch.device = "cpu",
+    ) -> Batch:
+        """These samples, exactly as a loader with this seed gives them in this epoch."""
+        collator = self._collator(split, augment, seed, device)
+        return collator(sample_positions(positions, split, collator.samples), epoch)
+
+    def encode(
+        self, rows: Iterable[Mapping[str, Any]] | pandas.DataFrame, *, device: str | torch.device = "cpu"
+    ) -> Batch:
+        """New rows as one batch, without augmentation, by the rules that built the cache."""
+        from batchmill.ops.devices import find_device
+
+        records = rows.to_dict("records") if hasattr(rows, "to_dict") else list(rows)
+        if not records or not all(isinstance(record, Mapping) for record in records):
+            raise InputError("`rows` should be a list of dicts or a DataFrame, with at least one row")
+        return self._contents.kind.encode(self._contents, records, find_device(device))
+
+    def decode(self, output: Any, batch: Batch | None = None) -> Any:
+        """A model's output as labels, tags or answers, one for each sample. Some tasks need the model's `batch` too."""
+        return self._contents.kind.decode(self._contents, output, batch)
+
+    def _collator(
+        self, split: str, augment: object, seed: int, device: str | torch.device, budget: int | None = 0
+    ) -> Collator:
+        from batchmill.loading.request import Collator
+
+        return Collator(self._contents, split, augment, seed, device, budget)

@@ -1,1 +1,0 @@
-"""Removing old versions, and what no cache uses."""

@@ -1,0 +1,193 @@
+"""What a kind implements, and the version of a cache that its methods are given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from batchmill.cache.checks import checked_manifest
+from batchmill.cache.contents import Contents
+from batchmill.cache.manifest import Manifest, NewerFormat, Stored
+from batchmill.cache.origins import trace
+from batchmill.columns.arrays import Array
+from batchmill.errors import CacheError, InputError, bullets, quoted
+from batchmill.kind.measures import Measures, measure_any
+from batchmill.kind.shown import Shown, show_any
+from batchmill.loading.arguments import sample_positions
+from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.pipeline.stage import Plan
+from batchmill.recipe import Recipe
+from batchmill.recipe.explaining import explain, unknown_settings
+from batchmill.sources.inputs import Inputs
+from batchmill.tokenizing import hub_tokenizer, piece_tokenizer
+
+if TYPE_CHECKING:
+    import torch
+
+    from batchmill.loading.request import Request
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+Exported = Mapping[str, Callable[[Path], None] | Path]  # by name: a file's writer, or the folder that a link leads to
+
+
+class Kind:
+    """A family of datasets. It needs `recipe`, `example`, `plan` and `collate`, and the rest is optional.
+
+    Subclass it, or pass those members to the constructor. Importing a kind should not import torch.
+    """
+
+    recipe: type[Recipe]
+    example: Path  # a folder with a recipe.toml
+    padded = False  # collation gets ragged columns as matrices, padded with zeros
+
+    def __init__(
+        self,
+        recipe: type[Recipe] | None = None,
+        plan: Callable[[Any, Inputs], Plan] | None = None,
+        collate: Callable[[Request], Batch] | None = None,
+        example: Path | None = None,
+        encode: Callable[[KindContents, Sequence[Mapping[str, Any]], torch.device], Batch] | None = None,
+        decode: Callable[[KindContents, Any, Batch | None], Any] | None = None,
+        padded: bool | None = None,
+        check_augment: Callable[[Contents, str, Any], None] | None = None,
+        lengths: Callable[[Contents, str, Array], Array | None] | None = None,
+        in_bulk: Callable[[Request, int], BatchJobs | None] | None = None,
+        export: Callable[[KindContents], Exported] | None = None,
+        measure: Callable[[KindContents, str, Array], Measures] | None = None,
+        show: Callable[[KindContents, Batch], Shown] | None = None,
+    ) -> None:
+        """Each argument that is given replaces the member of its name."""
+        members = {
+            "recipe": recipe,
+            "plan": plan,
+            "collate": collate,
+            "example": example,
+            "encode": encode,
+            "decode": decode,
+            "padded": padded,
+            "check_augment": check_augment,
+            "lengths": lengths,
+            "in_bulk": in_bulk,
+            "export": export,
+            "measure": measure,
+            "show": show,
+        }
+        for name, member in members.items():
+            if member is not None:
+                setattr(self, name, member)
+
+    def plan(self, recipe: Any, inputs: Inputs) -> Plan:
+        """The stages that build a cache from an instance of `self.recipe`."""
+        raise NotImplementedError
+
+    def collate(self, request: Request) -> Batch:
+        """One batch from its stored rows, on their device."""
+        raise NotImplementedError
+
+    def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+        """New rows as one batch, by the rules that built the cache."""
+        raise InputError(f"a cache of kind `{contents.manifest.kind}` cannot encode new rows")
+
+    def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
+        """A model's output as labels, tags or answers."""
+        raise InputError(f"a cache of kind `{contents.manifest.kind}` has nothing to decode")
+
+    def export(self, contents: KindContents) -> Exported:
+        """The files that the kind's original loader reads. Nothing is written yet."""
+        raise InputError(f"a cache of kind `{contents.manifest.kind}` has no export")
+
+    def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
+        """Refuse [augment] settings that this split cannot serve."""
+
+    def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
+        """The lengths of these samples, to bucket by. None if all batches have the same width."""
+        return None
+
+    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+        """A quicker way to many batches at once on a CPU, as a job for each batch. The request has no `rows`."""
+        return None
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        """What the report counts in these samples."""
+        return measure_any(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        """A batch of one sample, decoded for people."""
+        return show_any(batch)
+
+
+FindKind = Callable[[str], Kind]
+
+
+class KindContents(ServedContents):
+    """Contents with their kind, recipe and tokenizer.
+
+    The kind is looked up at its first use, so that a cache of a kind that is not installed still opens.
+    """
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, find_kind: FindKind, path_of: Callable[[Stored], Path] | None = None
+    ) -> None:
+        super().__init__(folder, manifest, path_of)
+        self._find_kind = find_kind
+
+    @classmethod
+    def open(cls, folder: Path, digest: str | None, find_kind: FindKind, verify: bool = False) -> KindContents:
+        return cls(folder, checked_manifest(folder, digest, everything=verify), find_kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens this version anew, and is not sent its data."""
+        return KindContents.open, (self.folder, self.manifest.digest, self._find_kind)
+
+    @cached_property
+    def kind(self) -> Kind:
+        try:
+            return self._find_kind(self.manifest.kind)
+        except InputError:
+            raise CacheError(
+                f"{self.folder} is of kind {quoted(self.manifest.kind)}, which is not installed. "
+                "Upgrade batchmill, or install the package that adds that kind."
+            ) from None
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        try:
+            return self.kind.recipe.model_validate(self.manifest.recipe)
+        except ValidationError as error:
+            if unknown := unknown_settings(error):  # the checksum was right, so they were written like this
+                raise NewerFormat(
+                    f"{self.folder} was built by a newer batchmill. Its recipe has what this one does not know:"
+                    f"{bullets(unknown)}\nUpgrade batchmill, and the package of its kind if it has one."
+                ) from None
+            faults = bullets(explain(error, self.kind.recipe))
+            raise CacheError(f"{self.folder} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Not the one that callers get, since they may change theirs."""
+        return self.load_tokenizer()
+
+    def load_tokenizer(self) -> Any:
+        files = self.manifest.files
+        if piece_tokenizer.MODEL_FILE in files:
+            return piece_tokenizer.PieceTokenizer(self.read(piece_tokenizer.MODEL_FILE))
+        if hub_tokenizer.CONFIG_FILE not in files:
+            return None
+        if (config := self.folder / files[hub_tokenizer.CONFIG_FILE].path).exists():
+            return hub_tokenizer.load_folder(config.parent)
+        # This version was cleaned away while it was open.
+        return hub_tokenizer.load_saved({name: self.read(name) for name in hub_tokenizer.saved_files(files)})
+
+    def tokenizer_backend(self) -> Any:
+        """The Hugging Face tokenizer as shards use it."""
+        read, saved = partial(self.read, hub_tokenizer.BACKEND_FILE), self.manifest.files[hub_tokenizer.BACKEND_FILE]
+        return hub_tokenizer.backend(read, saved.digest, self.tokenizer.split_special_tokens)
+
+    def trace(self, split: str, position: int) -> list[dict[str, Any]]:
+        (checked,) = sample_positions([position], split, self.split(split).samples).tolist()
+        return trace(self.data_of, self.split(split).origins, checked)

@@ -1,0 +1,41 @@
+"""What a kind counts in a block of samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array, Ragged
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Whole numbers, such as the lengths of texts. What was larger than the limit was cut to it."""
+
+    values: Array
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Measures:
+    inputs: Sequence[Array | Ragged]  # samples that agree in all of these are identical to a model
+    sizes: Mapping[str, Sizes] = field(default_factory=dict)  # by a title, such as "nodes in a graph"
+    labels: Array | None = None  # ids into `label_names`; negative for none
+    label_names: Sequence[str] = ()
+    tokens: Array | None = None  # without padding
+    unknown_id: int | None = None
+
+
+def unknown_id(tokenizer: Any) -> int | None:
+    """None where it also frames every text, as in CLIP and GPT-2, whose bytes leave nothing unknown."""
+    unknown: int | None = tokenizer.unk_token_id
+    return None if unknown in (tokenizer.bos_token_id, tokenizer.eos_token_id) else unknown
+
+
+def measure_any(contents: Contents, split: str, positions: Array) -> Measures:
+    """For a kind that measures nothing itself."""
+    rows = contents.table(split).take(positions)
+    sizes = {f"values in {name}": Sizes(column.lengths) for name, column in rows.items() if isinstance(column, Ragged)}
+    names = contents.manifest.info.get("labels") or ()
+    labels = rows.pop("label") if names and "label" in rows else None
+    return Measures([column for column in rows.values() if not isinstance(column, list)], sizes, labels, names)

@@ -1,0 +1,54 @@
+"""One sample as a model sees it, decoded for people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from batchmill.columns.arrays import Array
+
+SHOWN_VALUES = 12
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    target: str | None = None  # what the model should predict here
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: Array  # [height, width, 3] uint8
+
+
+Shown = Mapping[str, str | Sequence[Piece] | Picture]  # by a title
+
+
+def show_any(batch: Mapping[str, Any]) -> Shown:
+    """For a kind that shows nothing itself."""
+    return {key: values[0] if isinstance(values, list) else numbers(values[0]) for key, values in batch.items()}
+
+
+def numbers(values: Any) -> str:
+    """The first few of a tensor's."""
+    first = " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in _first(values))
+    return first if values.numel() <= SHOWN_VALUES else f"{first} ... ({' x '.join(map(str, values.shape))})"
+
+
+def _first(values: Any) -> list[Any]:
+    return list(values.flatten()[:SHOWN_VALUES].tolist())
+
+
+def masked_text(
+    decode: Callable[[list[int]], str], ids: Sequence[int], targets: Sequence[int] | None = None
+) -> list[Piece]:
+    """A target is negative where nothing is predicted."""
+    pieces = []
+    for is_predicted, run in groupby(zip(ids, targets or [-1] * len(ids), strict=True), lambda pair: pair[1] >= 0):
+        if is_predicted:
+            pieces += [Piece(decode([token]).strip(), decode([target]).strip()) for token, target in run]
+        else:
+            pieces.append(Piece(decode([token for token, _ in run]).strip()))
+    return pieces

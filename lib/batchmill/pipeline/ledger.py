@@ -1,0 +1,81 @@
+"""The account of kept and bad rows. A shard writes a `Ledger`, and a plan gathers those of a split in a `SplitLedger`.
+
+A shard does not know where its input lies, or its result could not be reused after a move. So it names a row by a
+`source`, an index into a list of `Source`s that the plan keeps, and by a `number` that counts from its start.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.errors import InputError
+from batchmill.pipeline.rejects import bad_rows_fault
+from batchmill.pipeline.stage import LocatedBlob, SplitSpec
+from batchmill.pipeline.store import Output
+
+ORIGINS, REJECTS = "origins", "rejects"
+
+
+class Ledger:
+    """The rows of one shard, in the order in which they are entered."""
+
+    def __init__(self) -> None:
+        self.kept_numbers: list[int] = []
+        self._kept_sources: list[int] = []
+        self._bad_numbers: list[int] = []
+        self._bad_sources: list[int] = []
+        self._bad_ids: list[str] = []
+        self._causes: list[str] = []
+
+    def keep(self, *, number: int, source: int = 0) -> None:
+        self.kept_numbers.append(number)
+        self._kept_sources.append(source)
+
+    def reject(self, *, number: int, cause: str, source: int = 0, row_id: str = "") -> None:
+        """`row_id` names the row in messages, where it has a name of its own."""
+        self._bad_numbers.append(number)
+        self._bad_sources.append(source)
+        self._bad_ids.append(row_id)
+        self._causes.append(cause)
+
+    def origins(self) -> Columns:
+        return {"source": np.array(self._kept_sources, np.int64), "number": np.array(self.kept_numbers, np.int64)}
+
+    def write(self, out: Output) -> None:
+        """The rejects, and the origins if a row was kept."""
+        self.write_rejects(out)
+        if self.kept_numbers:
+            out.part(ORIGINS, self.origins())
+
+    def write_rejects(self, out: Output, name: str = REJECTS) -> None:
+        """For a shard whose kept rows get their origins elsewhere."""
+        sources, numbers = np.array(self._bad_sources, np.int64), np.array(self._bad_numbers, np.int64)
+        out.part(name, {"source": sources, "number": numbers, "id": self._bad_ids, "cause": self._causes})
+
+
+def several_origins(sources: Array, numbers: Array, counts: Array) -> Columns:
+    """For samples that each come from several places: the first sample has the first `counts[0]` of them, and so on."""
+    return {"source": Ragged.from_lengths(sources, counts), "number": Ragged.from_lengths(numbers, counts)}
+
+
+@dataclass(frozen=True)
+class SplitLedger:
+    """What has become of a split's rows so far."""
+
+    name: str
+    kept: int
+    rejects: Sequence[LocatedBlob]
+
+    def check(self, max_bad_rows: float, *, hint: Callable[[], str] = str, if_empty: str | None = None) -> None:
+        """Refuse a split that loses too many rows, with `hint` after the list. With `if_empty`, refuse an empty one."""
+        if fault := bad_rows_fault(self.name, self.kept, self.rejects, max_bad_rows):
+            raise InputError(fault + hint())
+        if if_empty and not self.kept:
+            raise InputError(f"split `{self.name}` {if_empty}")
+
+    def spec(self, batch_keys: Mapping[str, str], origins: Sequence[LocatedBlob], cut: int | None = None) -> SplitSpec:
+        """`origins` have a row for each sample."""
+        samples = sum(located.blob.rows for located in origins)
+        return SplitSpec(samples, batch_keys, origins, self.rejects, cut)

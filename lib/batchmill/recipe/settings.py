@@ -1,0 +1,51 @@
+"""The keys that every recipe has."""
+
+import math
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from batchmill.errors import quoted
+
+MAX_SAMPLE_VALUES = 1 << 26  # in one tensor of one sample
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
+        raise ValueError(f"is {quoted(name)}; it should have 1 to 200 bytes, no slash and no leading dot")
+    return name
+
+
+def check_sample_size(sizes: dict[str, int], most: int = MAX_SAMPLE_VALUES) -> None:
+    """For keys that are each in range, and whose product is the size of a tensor."""
+    if (values := math.prod(sizes.values())) > most:
+        keys = " times ".join(f"`{key}`" for key in sizes)
+        raise ValueError(f"{keys} is {values:,} values in a sample, past the limit of {most:,}; lower one")
+
+
+Name = Annotated[str, AfterValidator(_plain_name)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    """A table of a recipe."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Freeze(Settings):
+    split: str = Field("train", description="The split whose batches are written.")
+    batch_size: int = Field(ge=1, lt=2**31, description="Samples in a batch; an epoch's last may have fewer.")
+    epochs: int = Field(1, ge=1, le=10_000, description="Raising it builds only the new ones.")
+    seed: int = Field(0, ge=0, lt=2**63, description="The loader's seed.")
+
+
+class Recipe(Settings):
+    """A kind adds its own keys and `splits`, and narrows `augment`."""
+
+    kind: str = Field(description="The kind of dataset.")
+    name: Name = Field(description="The cache's folder name; by default the recipe's stem, or its folder's name.")
+    max_bad_rows: Share = Field(0.0, description="The share of a split that may be left out.")
+    augment: Settings = Settings()
+    freeze: Freeze | None = Field(None, description="Also write finished, shuffled, augmented batches.")

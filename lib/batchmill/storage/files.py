@@ -1,0 +1,112 @@
+"""Digests, and files that are either whole or absent."""
+
+import errno
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import orjson
+import xxhash
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_CANNOT_FLUSH = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
+
+
+def digest_bytes(*pieces: bytes | memoryview) -> str:
+    digest = xxhash.xxh3_128()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def digest_json(value: object) -> str:
+    return digest_bytes(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def sync(path: Path) -> None:
+    """Wait until a file is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    """Wait until its list of names is on disk. Some network file systems do not offer that."""
+    try:
+        sync(folder)
+    except OSError as error:
+        if error.errno not in _CANNOT_FLUSH:
+            raise OSError(error.errno, error.strerror, str(folder)) from error
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary path to fill; it becomes `path` in one step, or not at all.
+
+    Unless it is `durable`, a power cut may still damage it, so its readers must check it.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        if durable:
+            sync(temporary)
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        # A failed write names no file, and a failed copy names its source.
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, *pieces: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable) as temporary, temporary.open("wb") as file:
+        file.writelines(pieces)
+
+
+def seal(content: dict[str, Any]) -> bytes:
+    """JSON that carries its own checksum."""
+    return orjson.dumps(content | {"checksum": digest_json(content)}, option=orjson.OPT_INDENT_2)
+
+
+def unseal(sealed: Any) -> dict[str, Any]:
+    """The content of parsed, sealed JSON. Raises ValueError if it has changed."""
+    if isinstance(sealed, dict):
+        content = {key: value for key, value in sealed.items() if key != "checksum"}
+        if sealed.get("checksum") == digest_json(content):
+            return content
+    raise ValueError("its checksum does not match")
+
+
+def write_note(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, seal(content), durable=False)
+
+
+def read_note(path: Path) -> dict[str, Any] | None:
+    """Read a sealed file that can be made again, so that damage is the same as absence."""
+    try:
+        return unseal(orjson.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def fault_of(path: Path, size: int, digest: str | None) -> str | None:
+    try:
+        if (found := path.stat().st_size) != size:
+            return f"has {found:,} bytes, not {size:,}"
+        return "does not match its digest" if digest and digest_file(path) != digest else None
+    except FileNotFoundError:
+        return "is missing"

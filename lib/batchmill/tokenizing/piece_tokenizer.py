@@ -1,0 +1,44 @@
+"""A sentencepiece model with the ids of fairseq and XLM-R, which Transformers 5 no longer gives for such a file."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchmill.columns.arrays import Ragged
+
+MODEL_FILE = "tokenizer/sentencepiece.model"
+SUFFIXES = (".spm", ".model")
+
+
+class PieceTokenizer:
+    """A piece's id is sentencepiece's plus 1. Its members have the names of a Transformers tokenizer's."""
+
+    bos_token_id, pad_token_id, eos_token_id, unk_token_id = range(4)
+
+    def __init__(self, model: bytes) -> None:
+        """Raises ValueError unless that is a model whose own special ids are the usual ones."""
+        import sentencepiece
+
+        self._model = sentencepiece.SentencePieceProcessor()
+        try:
+            self._model.LoadFromSerializedProto(model)
+        except RuntimeError:
+            raise ValueError("is not a sentencepiece model") from None
+        if self._model.unk_id() != 0 or not all(map(self._model.is_control, (1, 2))):
+            raise ValueError("should have the unknown piece, BOS and EOS as its ids 0, 1 and 2")
+        self.mask_token_id = len(self._model) + 1
+        self.vocab_size = len(self._model) + 2
+
+    def token_ids(self, texts: Sequence[str]) -> Ragged:
+        """Without special tokens."""
+        pieces = {text: self._model.encode(text) for text in dict.fromkeys(texts)}
+        ids = Ragged.of_integers([pieces[text] for text in texts])
+        return Ragged(np.where(ids.values == 0, self.unk_token_id, ids.values + 1), ids.offsets)
+
+    def encode(self, text: str) -> list[int]:
+        return [self.bos_token_id, *self.token_ids([text]).values.tolist(), self.eos_token_id]
+
+    def decode(self, ids: Iterable[Any], skip_special_tokens: bool = True) -> str:
+        """Special tokens are always left out; the argument is there for callers that pass it."""
+        return str(self._model.decode([int(i) - 1 for i in ids if self.unk_token_id < i < self.mask_token_id]))

@@ -1,1 +1,0 @@
-"""Text to words, pieces and characters, a whole column at a time."""

@@ -1,0 +1,147 @@
+"""The Dask cluster of one flow run. It starts when the first shard is found missing, and not otherwise."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from batchmill.errors import BatchmillError, InputError, bullets, log
+from batchmill.pipeline import worker
+
+from .cluster_choice import ClusterChoice, connect
+from .stopping import POLL_SECONDS, Stop, Stopped
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+GPU = "GPU"
+GPU_WAIT_SECONDS = 10  # workers that were started together join within moments of each other
+CHECK_SECONDS = 120
+CLOSE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a stage's shards go, and the device that they use there."""
+
+    device: str = "cpu"
+    workers: Sequence[int] | None = None
+    resources: dict[str, int] | None = None
+
+
+class Cluster:
+    def __init__(self, choice: ClusterChoice, device: str) -> None:
+        self.choice = choice
+        self.stop = Stop()
+        self._device = device
+        self._lock = threading.Lock()
+        self._open = ExitStack()
+        self._client: Client | None = None
+        self._failure: BatchmillError | None = None
+
+    def client(self) -> Client:
+        with self._lock:
+            if self._failure:  # every stage asks, and one time-out is enough
+                raise self._failure
+            if self._client is None:
+                try:
+                    self._client = self._connect()
+                except BatchmillError as error:
+                    self._failure = error
+                    raise
+            return self._client
+
+    def batch_placement(self) -> Placement:
+        return self._batch_placement(self.client())
+
+    def check(self, setup: worker.Setup, files: Sequence[Path]) -> None:
+        """That every worker has this setup, and sees these files."""
+        if self.choice.is_local:
+            return
+        sizes = [(file, file.stat().st_size) for file in files if file.exists()]
+        answers = self.client().run(worker.differences, setup, sizes, on_error="return", callback_timeout=CHECK_SECONDS)
+        faults = [
+            f"the worker at {address} {fault}"
+            for address, answer in answers.items()
+            if not isinstance(answer, OSError)  # it has just left
+            for fault in (answer if isinstance(answer, list) else [f"has no batchmill, or another ({answer!r})"])
+        ]
+        if faults:
+            raise InputError(f"{self.choice} cannot run this build:{bullets(faults)}\n{worker.ADVICE}")
+
+    def wait_for_workers(self) -> None:
+        """After some were lost."""
+        try:
+            self._wait_for_workers(self.client())
+        except InputError as error:
+            self._failure = error
+            raise
+
+    def close(self) -> None:
+        self.stop.set()
+        self._failure = Stopped("the run has ended")
+        # A cluster that is still starting is waited for, but not an address that never answers.
+        is_held = self._lock.acquire(timeout=0.5 if self.choice.scheduler else CLOSE_SECONDS)
+        self._open.close()
+        if is_held:
+            self._lock.release()
+
+    def _connect(self) -> Client:
+        client = connect(self.choice, self._open)
+        if self.choice.scheduler:
+            _check_scheduler(client, self.choice)
+        self._wait_for_workers(client)
+        if self._device.startswith("cuda"):
+            self._batch_placement(client)  # to fail now, and not after hours of other steps
+        return client
+
+    def _wait_for_workers(self, client: Client) -> None:
+        if not self._within(min(1, self.choice.wait), client.nthreads):
+            log.warning("waiting up to %g s for a worker to join %s", self.choice.wait, self.choice)
+            if not self._within(self.choice.wait, client.nthreads):
+                raise InputError(f"{self.choice} has no workers. Start some, or give them longer with --wait.")
+
+    def _batch_placement(self, client: Client) -> Placement:
+        must_have = self._device.startswith("cuda")
+        if self._device == "cpu":
+            return Placement()
+        if self.choice.is_local:
+            # One worker alone uses the GPU, since each user costs memory on it. It keeps its name when restarted.
+            if client.submit(worker.has_gpu, self._device, workers=[0], pure=False).result():
+                return Placement(self._device, workers=[0])
+            fault = "torch sees no GPUs here"
+        elif self._within(min(GPU_WAIT_SECONDS, self.choice.wait) * must_have, lambda: gpu_workers(client)):
+            return Placement(self._device, resources={GPU: 1})
+        else:
+            fault = f"no worker of {self.choice} was started with `--resources {GPU}=1`"
+        if must_have:
+            raise InputError(f"`device` is {self._device}, but {fault}. Use auto or cpu.")
+        return Placement()
+
+    def _within(self, seconds: float, condition: Callable[[], Any]) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() >= deadline:
+                return False
+            self.stop.pause(POLL_SECONDS)
+        return True
+
+
+def gpu_workers(client: Client) -> list[str]:
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return [address for address, info in workers.items() if info["resources"].get(GPU, 0) >= 1]
+
+
+def _check_scheduler(client: Client, choice: ClusterChoice) -> None:
+    """It unpickles each shard on the way to its worker."""
+    try:
+        is_same = client.run_on_scheduler(worker.code_digest) == worker.code_digest()
+    except (ImportError, AttributeError):
+        is_same = False
+    if not is_same:
+        raise InputError(f"{choice} has no batchmill, or another than this one. {worker.ADVICE}")
