@@ -16,6 +16,7 @@ fi
 # A folder that a .pth file adds has its own .pth files ignored, so the editable install stays out.
 site_packages "$root/.venv" > "$(site_packages "$work/env")/borrowed.pth"
 test -f "$(site_packages "$work/env")/batchmill/py.typed"
+test ! -e "$(site_packages "$work/env")/tasks" # that name is left to the user
 
 mkdir -p "$work/project/tasks" "$work/project/lib"
 cd "$work/project"

@@ -1,4 +1,4 @@
-"""Which way imports run, and that every package that the source imports is declared."""
+"""What the source imports, beside the layers that `make lint` checks."""
 
 import ast
 import re
@@ -21,20 +21,16 @@ def imports_of(folder):
     for file in (ROOT / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), f"{file} has a relative import"
+                if getattr(node, "level", 0):
+                    assert folder == "tasks", f"{file} has a relative import"
+                    continue
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 yield from ((file.relative_to(ROOT), prefix + alias.name) for alias in node.names)
 
 
-@pytest.mark.parametrize(("folder", "forbidden"), [("lib", ORCHESTRATION), ("tasks", ["flows"])])
-def test_imports_run_from_flows_to_tasks_to_the_library(folder, forbidden):
-    assert len(found := list(imports_of(folder))) > 20
-    assert [(file, name) for file, name in found if name.partition(".")[0] in forbidden] == []
-
-
 def test_only_a_kind_itself_imports_its_modules():
     found = [pair for folder in ("lib", "tasks", "flows") for pair in imports_of(folder)]
-    of_kinds = [(file, name.split(".")[2]) for file, name in found if name.startswith("batchmill.kinds.")]
+    of_kinds = [(file, name.split(".")[2]) for file, name in found if re.match(r"batchmill\.kinds\.[a-z]", name)]
     assert {kind for _, kind in of_kinds} == set(BUNDLED)
     assert [(file, kind) for file, kind in of_kinds if file.parts[2:4] != ("kinds", kind)] == []
 
@@ -59,3 +55,18 @@ def test_reading_a_cache_imports_neither_prefect_nor_dask(tmp_path):
     modules = set(run([sys.executable, "-c", code + "print(*sys.modules)", *paths]).stdout.split())
     assert "torch" in modules
     assert modules.isdisjoint(ORCHESTRATION)
+
+
+OWN_TASKS = {"module": "tasks.py", "package": "tasks/__init__.py"}
+
+
+@pytest.mark.parametrize("file", OWN_TASKS.values(), ids=OWN_TASKS)
+@pytest.mark.parametrize("imports", ["tasks, flows.build_all", "flows.build_all, tasks"])
+@pytest.mark.slow
+def test_a_projects_own_tasks_module_survives(tmp_path, file, imports):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("OWNER = 'the user'")
+    result = run(
+        [sys.executable, "-c", f"import {imports}; print(tasks.OWNER, flows.build_all.build_all.name)"], tmp_path
+    )
+    assert result.stdout == "the user batchmill-build-all\n", result.stderr

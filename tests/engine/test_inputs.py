@@ -72,7 +72,7 @@ def test_a_passing_read_error_costs_the_store_no_file(tmp_path, monkeypatch):
         raise OSError(5, "Input/output error")
 
     blob = Store(tmp_path).put([b"sound"], 0)
-    monkeypatch.setattr("batchmill.cache.checks.digest_file", fail)
+    monkeypatch.setattr("batchmill.storage.files.digest_file", fail)
     with pytest.raises(OSError, match="Input/output"):
         blob.checked_path()
     assert blob.path.exists()

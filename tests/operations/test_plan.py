@@ -7,7 +7,6 @@ import time
 
 import pytest
 
-from batchmill.kinds.text import plan as stages
 from batchmill.pipeline import keys
 from batchmill.registry import find_kind
 from tests.text import data
@@ -60,16 +59,17 @@ def test_a_changed_setting_is_given_with_both_values(cli, films):
 def test_a_new_library_and_a_new_version_of_a_stage(cli, tmp_path, monkeypatch):
     data.write(tmp_path / "films", {"train.tsv": data.tsv(*data.FILMS)}, tokenizer=data.TINY_BERT)
     cli("build films --in-process")
-    installed, listed = keys.library_version, stages._Planner.stages
+    installed, listed = keys.library_version, find_kind("text").plan
     for module in ("keys", "changes"):
         newer = lambda name: "99" if name == "transformers" else installed(name)  # noqa: E731
         monkeypatch.setattr(f"batchmill.pipeline.{module}.library_version", newer)
 
-    def raised(planner):
-        for stage in listed(planner):
-            yield dataclasses.replace(stage, version=99) if stage.step == "index" else stage
+    def raised(kind, recipe, inputs):
+        plan = listed(recipe, inputs)
+        stages = [dataclasses.replace(one, version=99) if one.step == "index" else one for one in plan.stages]
+        return dataclasses.replace(plan, stages=stages)
 
-    monkeypatch.setattr(stages._Planner, "stages", raised)
+    monkeypatch.setattr(type(find_kind("text")), "plan", raised)
     assert planned(cli)[1] == {
         "tokenizer": f"transformers was {installed('transformers')}, and is 99",
         "index train": "batchmill's version of the stage was 2, and is 99",

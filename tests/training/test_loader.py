@@ -1,6 +1,5 @@
 """The state, ranks, bucketing and threads, on one kind. `promises/test_resuming.py` covers all kinds."""
 
-import dataclasses
 import threading
 import time
 from itertools import islice
@@ -127,15 +126,18 @@ def prefetchers():
 def watched(cache):
     """A cache whose collation lists the batches begun, and fails at the sixth."""
     own, begun = batchmill.open(cache.path), []
-    kind = own._contents.kind
 
-    def collate(request):
-        begun.append(request.positions[0])
-        if request.positions[0] == 50:
-            raise OSError("a fault in a thread")
-        return kind.collate(request)
+    class Watched(type(own._contents.kind)):
+        def collate(self, request):
+            begun.append(request.positions[0])
+            if request.positions[0] == 50:
+                raise OSError("a fault in a thread")
+            return super().collate(request)
 
-    own._contents.kind = dataclasses.replace(kind, collate=collate, in_bulk=None)
+        def in_bulk(self, request, batch_size):
+            return None
+
+    own._contents.kind = Watched()
     return own, begun
 
 

@@ -24,6 +24,12 @@ GPU_THREADS, MAX_THREADS = 2, 256
 class Loader:
     """Iterating gives one epoch from its start, or once from where `load_state_dict` says."""
 
+    # These start on the class, since a released pickle lacks them.
+    _iterators = 0
+    _finished_epochs: frozenset[int] = frozenset()
+    _warned_of_repeat = False
+    _assumes_no_group = False
+
     def __init__(
         self,
         collator: Collator,
@@ -54,9 +60,6 @@ class Loader:
         )
         self._run = _Run(self._start)
         self._resumes = False
-        self._iterators = 0
-        self._finished_epochs: set[int] = set()
-        self._warned_of_repeat = False
         # The last rank has the fewest, and all ranks should fail alike.
         if self._drop_last and (fewest := self._share(0, self._world_size - 1)) < self._batch_size:
             advice = f"Use a `batch_size` from 1 to {fewest}." if fewest else "Use fewer ranks, or `pad=True`."
@@ -94,7 +97,7 @@ class Loader:
         """Take its seed, shuffling and bucketing too, and go on from there in the next iteration."""
         self._start = checked_state(state, self._start, self._collator.samples)
         self._collator.seed, self._run, self._resumes = self._start.seed, _Run(self._start), True
-        self._finished_epochs.clear()  # going back to a state is no oversight
+        self._finished_epochs = frozenset()  # going back to a state is no oversight
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
@@ -147,7 +150,7 @@ class Loader:
                 start.split,
                 start.epoch,
             )
-        self._finished_epochs.add(start.epoch)
+        self._finished_epochs |= {start.epoch}
 
     def _check_group(self) -> None:
         if self._assumes_no_group and group_size() > 1:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from pydantic_core import to_jsonable_python
 
 from batchmill.pipeline.stage import Facts
 
@@ -27,7 +26,7 @@ def facts_to_json(facts: object) -> Facts:
     if not dataclasses.is_dataclass(facts):
         raise TypeError(f"a shard should return a dataclass or None, not a {type(facts).__name__}")
     given = [field.name for field in dataclasses.fields(facts) if not _holds_default(facts, field)]
-    return {name: to_jsonable_python(getattr(facts, name)) for name in given}
+    return {name: _adapter(object).dump_python(getattr(facts, name), mode="json") for name in given}
 
 
 def facts_from_json(facts_type: type[F], stored: Facts) -> F:
