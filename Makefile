@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test lint wheel bench install
+.PHONY: run test test-slow lint wheel bench install
 
 run: install
 	$(BIN)/python -m flows.build_all
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+	$(PYTEST) -m "not slow" --dist loadgroup $(PYTEST_FLAGS)
+
+test-slow: install
+	$(PYTEST) -m slow --dist worksteal $(PYTEST_FLAGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,7 +3,25 @@ from contextlib import nullcontext
 
 import pytest
 
-pytest.register_assert_rewrite("tests.processes", "tests.support")
+pytest.register_assert_rewrite("tests.processes", "tests.shapes", "tests.support")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
+def pytest_collection_modifyitems(items):
+    """A test that needs a Prefect server is slow. Tests that share a costly fixture go to one process."""
+    for item in items:
+        if "prefect_url" in item.fixturenames and not item.get_closest_marker("always"):
+            item.add_marker("slow")
+        subject = getattr(item, "callspec", None) and item.callspec.params.get("shared")
+        if not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group(subject or str(item.path.relative_to(item.config.rootpath))))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_between_tries():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("batchmill.api.in_process.RETRY_DELAYS", [0, 0, 0])
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

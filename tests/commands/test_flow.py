@@ -32,6 +32,7 @@ def test_with_no_server_it_builds_the_examples_offline_and_leaves_nothing_behind
     assert not started.exists()
 
 
+@pytest.mark.always
 def test_a_subflow_for_each_recipe_a_task_run_for_each_stage_and_no_retry_of_bad_input(tmp_path, prefect_url):
     bad = data.write(tmp_path / "bad", None, b"not a pickle")
     good = data.write(tmp_path / "good {0}")

@@ -19,7 +19,7 @@ WAIT_SECONDS = 300  # for a child that neither computes nor ends
 _children = multiprocessing.get_context("forkserver")
 _children.set_forkserver_preload(
     [
-        *(f"batchmill.kinds.{kind}.kind" for kind in BUNDLED),
+        *(f"batchmill.kinds.{kind}.plan" for kind in BUNDLED),
         *("batchmill.api.in_process", "h5py", "nltk", "pandas", "pyarrow.compute", "pyarrow.parquet", "pytest"),
         *("transformers.models.auto.tokenization_auto", "transformers.models.bert.tokenization_bert"),
     ]

@@ -1,7 +1,8 @@
 import os
 import sqlite3
+import subprocess
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,17 @@ def home(tmp_path, prefect_url):
 
 
 @pytest.fixture
-def scene(tmp_path):
+def scene(first_scene, tmp_path):
+    """A copy to change. As in a build, the copies of a cache's parts are links to those of the store."""
+    root = first_scene.out.parent
+    subprocess.run(["cp", "-a", root / "data", root / "out", tmp_path], check=True)
+    known = {tmp_path / receipt.relative_to(root) for receipt in first_scene.known}
+    return replace(first_scene, recipe=tmp_path / "data/recipe.toml", out=tmp_path / "out", known=known)
+
+
+@pytest.fixture(scope="session")
+def first_scene(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("scene")
     recipe, out = subject.write_words(tmp_path / "data"), tmp_path / "out"
     table = change_lines(recipe.with_name("train.tsv"), lambda lines: lines.__delitem__(slice(ROWS, None)))
     last_good = build(recipe, out).digest

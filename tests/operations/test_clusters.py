@@ -73,6 +73,7 @@ def test_the_batch_step_goes_to_the_worker_with_a_gpu(scene, tmp_path, prefect_u
     assert not list((scene.out / ".store/running").iterdir())
 
 
+@pytest.mark.slow
 def test_without_workers_or_without_a_gpu_nothing_hangs(tmp_path, client):
     with attached(client) as cluster, pytest.raises(batchmill.InputError, match="has no workers"):
         cluster.client()
@@ -115,6 +116,7 @@ def test_a_worker_with_another_batchmill_is_refused_before_any_shard(scene, tmp_
     assert not scene.finished()
 
 
+@pytest.mark.slow
 def test_a_worker_must_have_the_libraries_and_see_the_store_and_the_inputs(tmp_path, client):
     """Relative paths lead elsewhere in the worker's folder, as absolute ones would on another node."""
     setup = worker.Setup(worker.code_digest(), {"numpy": "1.0", "absent": "2"}, Path("store/running/marks"))

@@ -49,7 +49,7 @@ def build_until_rename(recipe, out, number):
 
 def test_sigkill_at_any_moment_of_building_and_publishing(scene, tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "batchmill.kinds.text.kind", "batchmill.api.in_process"])
+    context.set_forkserver_preload([__name__, "batchmill.kinds.text.plan", "batchmill.api.in_process"])
     before = shutil.copytree(scene.out, tmp_path / "before")
 
     number, seen = 0, []

@@ -27,6 +27,7 @@ def test_it_keeps_every_promise(installed, tmp_path, prefect_url):
     assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 50
 
 
+@pytest.mark.slow
 def test_the_commands_take_it_and_name_its_bad_rows(installed, tmp_path):
     def command(line):
         return run([BATCHMILL, *line.split()], cwd=tmp_path, **installed)

@@ -124,6 +124,7 @@ def fit_on_two_ranks(path, folder):
         trainer.fit(RankRecorder(batchmill.open(path), Path(folder, name), name == "early"))
 
 
+@pytest.mark.slow
 def test_two_ranks_share_each_epoch_and_a_loader_made_too_early_says_so(cache, tmp_path):
     code = f"import sys, {__name__} as tests; tests.fit_on_two_ranks(*sys.argv[1:])"
     loopback = "lo0" if sys.platform == "darwin" else "lo"

@@ -91,6 +91,7 @@ def torchrun(cache, checkpoint):
     ]
 
 
+@pytest.mark.slow
 def test_a_killed_torchrun_job_resumes_to_the_same_weights(cache, tmp_path):
     broken, unbroken = tmp_path / "broken.pt", tmp_path / "unbroken.pt"
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
