@@ -1,6 +1,6 @@
 """What a report says and shows of a graph_qa cache."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,39 +8,65 @@ from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import counted
 from batchmill.kind import KindContents
 from batchmill.kind.measures import Measures, Sizes, unknown_id
-from batchmill.kind.shown import Shown, masked_text
-from batchmill.kinds.graph_qa.tokens import REAL
-from batchmill.loading.request import Batch
+from batchmill.kind.shown import Piece, Shown, masked_text
+from batchmill.kinds.graph_qa.tokenizing import REAL
+from batchmill.loading.served import Batch
 
 
 def measure(contents: KindContents, split: str, positions: Array) -> Measures:
-    info, rows = contents.manifest.info, contents.table(split).take(positions)
-    real = (rows["token_flags"] & REAL) > 0
-    is_choice = np.arange(real.shape[1]) < rows["real_choices"][:, None]
-    sizes = {
-        "tokens in a choice": Sizes(real.sum(2)[is_choice], info["max_length"]),
-        "nodes in a graph": Sizes(rows["adj_lengths"][is_choice], info["max_node_num"]),
-        "edges in a graph": Sizes(rows["edge_counts"][is_choice]),
-    }
-    text = Ragged.from_lengths(rows["input_ids"][real], real.sum((1, 2)))
-    names = [f"choice {number}" for number in range(real.shape[1])]
-    return Measures([text], sizes, rows["labels"], names, text.values, unknown_id(contents.tokenizer))
+    info = contents.manifest.info
+    rows = contents.table(split).take(positions)
+    is_real_token = (rows["token_flags"] & REAL) > 0
+    choices = is_real_token.shape[1]
+    is_real_choice = np.arange(choices) < rows["real_choices"][:, None]
+    text = Ragged.from_lengths(rows["input_ids"][is_real_token], is_real_token.sum((1, 2)))
+    return Measures(
+        inputs=[text],
+        sizes={
+            "tokens in a choice": Sizes(is_real_token.sum(2)[is_real_choice], info["max_length"]),
+            "nodes in a graph": Sizes(rows["adj_lengths"][is_real_choice], info["max_node_num"]),
+            "edges in a graph": Sizes(rows["edge_counts"][is_real_choice]),
+        },
+        labels=rows["labels"],
+        label_names=[f"choice {number}" for number in range(choices)],
+        tokens=text.values,
+        unknown_id=unknown_id(contents.tokenizer),
+    )
 
 
 def show(contents: KindContents, batch: Batch) -> Shown:
-    label, edges = int(batch["labels"][0]), batch["edge_offsets"].diff().tolist()
-    shown: dict[str, Any] = {"id": batch["qids"][0], "answer": f"choice {label}" if label >= 0 else "unknown"}
-    for choice, nodes in enumerate(batch["adj_lengths"][0].tolist()):
-        if "choice_mask" in batch and not batch["choice_mask"][0, choice]:
-            continue
-        if "input_mask" in batch:
-            real = batch["input_mask"][0, choice].bool()
-        else:
-            real = slice(int(batch["mc_token_ids"][0, choice]) + 1)
-        ids = batch["lm_input_ids" if "lm_input_ids" in batch else "input_ids"][0, choice][real].tolist()
-        targets = batch["lm_labels"][0, choice][real].tolist() if "lm_input_ids" in batch else None
-        shown[f"choice {choice}"] = masked_text(contents.tokenizer.decode, ids, targets)
-        links = [counted(int(batch["triple_offsets"].diff()[choice]), "link")] if "triple_offsets" in batch else []
-        parts = [counted(nodes, "node"), counted(edges[choice], "edge"), *(f"{words} to predict" for words in links)]
-        shown[f"graph {choice}"] = ", ".join(parts)
+    label = int(batch["labels"][0])
+    shown: dict[str, str | Sequence[Piece]] = {
+        "id": batch["qids"][0],
+        "answer": f"choice {label}" if label >= 0 else "unknown",
+    }
+    for choice in range(batch["input_ids"].shape[1]):
+        is_padding = "choice_mask" in batch and not batch["choice_mask"][0, choice]
+        if not is_padding:
+            shown[f"choice {choice}"] = _choice_text(contents, batch, choice)
+            shown[f"graph {choice}"] = _graph_summary(batch, choice)
     return shown
+
+
+def _choice_text(contents: KindContents, batch: Batch, choice: int) -> str | Sequence[Piece]:
+    if "input_mask" in batch:
+        real = batch["input_mask"][0, choice].bool()
+    else:  # a GPT row ends at its `_classify_` token
+        real = slice(int(batch["mc_token_ids"][0, choice]) + 1)
+
+    def real_ids(key: str) -> list[int]:
+        return list(batch[key][0, choice][real].tolist())
+
+    if "lm_input_ids" in batch:
+        return masked_text(contents.tokenizer.decode, real_ids("lm_input_ids"), real_ids("lm_labels"))
+    return masked_text(contents.tokenizer.decode, real_ids("input_ids"), None)
+
+
+def _graph_summary(batch: Batch, choice: int) -> str:
+    nodes = int(batch["adj_lengths"][0, choice])
+    edges = int(batch["edge_offsets"].diff()[choice])
+    summary = f"{counted(nodes, 'node')}, {counted(edges, 'edge')}"
+    if "triple_offsets" in batch:
+        links = int(batch["triple_offsets"].diff()[choice])
+        summary += f", {counted(links, 'link')} to predict"
+    return summary

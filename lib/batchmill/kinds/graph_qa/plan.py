@@ -1,187 +1,313 @@
-"""The stages of a graph_qa build. A file that several splits name is indexed and converted once."""
+"""The plan of a graph_qa build: its stages, and the cache that is made of their results.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+All splits share the stage `tokenizer`, and each has six more:
+
+    index statements --> tokenize       the texts, as token ids
+    index graphs     --> adjacency      the graphs, as nodes and edges
+    select           --> batch          the split's questions, each joined with its tokens and graphs
+
+Planning only declares stages. Each declaration gives a handle, through which later stages take the files and facts
+that its shards will leave. So whatever depends on those is written as a function of `results`, and is called later.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
+from typing import Any
 
 from batchmill.cache.manifest import Source
-from batchmill.errors import InputError
-from batchmill.kinds.graph_qa.adjacency import GraphRules, adjacency_shard
-from batchmill.kinds.graph_qa.batch_step import batch_shard
-from batchmill.kinds.graph_qa.description import batch_keys, info, notes
-from batchmill.kinds.graph_qa.graph_file import index_graphs
-from batchmill.kinds.graph_qa.pairing import graphs_of_unreadable_line
-from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe, Split
-from batchmill.kinds.graph_qa.selection import Wanted, select_shard
-from batchmill.kinds.graph_qa.statements import index_statements
-from batchmill.kinds.graph_qa.tokens import Layout, save_tokenizer, tokenize_shard
-from batchmill.pipeline.rejects import check_bad_rows
-from batchmill.pipeline.stage import CacheSpec, Facts, LocatedBlob, Plan, Results, Shard, SplitSpec, Stage
-from batchmill.pipeline.store import blobs_named
+from batchmill.errors import InputError, counted, quoted
+from batchmill.kind.notes import double_bos_note
+from batchmill.kinds.graph_qa import adjacency, batching, graph_file, indexing, tokenizing
+from batchmill.kinds.graph_qa.adjacency import GraphRules
+from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe
+from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
+from batchmill.pipeline import handles
+from batchmill.pipeline.handles import Handle
+from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
+from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, SplitSpec, Stage
 from batchmill.sources.inputs import Inputs, Span
 from batchmill.sources.lines import listed_names
 from batchmill.tokenizing import hub_tokenizer
 
-SPAN_BYTES = 256 << 10
-TOKENIZER = "tokenizer"
+SPAN_BYTES = 256 << 10  # how much of a statements file one shard reads, on average
+LEAST_ROOM = 2  # one token of the question, and one of the choice
 
 
 def plan(recipe: GraphQARecipe, inputs: Inputs) -> Plan:
     rules = GraphRules.of(recipe, _relation_count(recipe, inputs))
-    splits = [_SplitStages(name, recipe, rules, inputs) for name in recipe.splits]
+    tokenizer = _tokenizer_stage(recipe, inputs)
+    splits = [_SplitStages(name, recipe, rules, inputs, tokenizer) for name in recipe.splits]
 
-    def tokenizer_shards(_: Results) -> list[Shard]:
-        return [partial(save_tokenizer, files=hub_tokenizer.source_files(recipe.tokenizer, inputs))]
-
-    def check_room(results: Results) -> None:
-        if (room := _layout(results).room(recipe.max_length)) < 2:
-            least = recipe.max_length - room + 2
-            raise InputError(f"`max_length` should be at least {least}, to hold both texts and the special tokens")
-
-    def draft(results: Results) -> CacheSpec:
-        tokenizer = results[TOKENIZER][0]
-        selected = {split.name: split.facts(results) for split in splits}
-        return CacheSpec(
-            info=info(recipe, rules, tokenizer.facts, selected),
-            splits={split.name: split.draft(results) for split in splits},
-            tables={split.name: blobs_named(results[split.batch], "samples") for split in splits},
-            files=hub_tokenizer.saved_files(tokenizer.blobs),
-            notes=list(notes(recipe, tokenizer.facts, selected)),
-        )
-
-    first = Stage(TOKENIZER, "tokenize", tokenizer_shards, libraries=hub_tokenizer.LIBRARIES, check=check_room)
-    # Stage by stage across the splits, so that bad input in any of them is found before the long steps.
-    by_name = {stage.name: stage for peers in zip(*(s.stages() for s in splits), strict=True) for stage in peers}
-    return Plan([first, *by_name.values()], draft)
+    # Every split's first stage, then every split's second, and so on, so that bad input is found before the long steps.
+    rounds = zip(*(split.in_order() for split in splits), strict=True)
+    stages = [tokenizer, *chain.from_iterable(rounds)]
+    return handles.plan_of(stages, partial(_cache_spec, recipe, rules, tokenizer, splits))
 
 
 def _relation_count(recipe: GraphQARecipe, inputs: Inputs) -> int:
     if recipe.kg in KNOWN_RELATION_COUNTS or not recipe.relations:
         return KNOWN_RELATION_COUNTS[recipe.kg]
-    if not (names := listed_names(recipe.relations, inputs.file(recipe.relations).read())):
+    names = listed_names(recipe.relations, inputs.file(recipe.relations).read())
+    if not names:
         raise InputError(f"{recipe.relations} is empty. `relations` should list one relation a line.")
     return len(names)
 
 
-def _layout(results: Results) -> Layout:
-    return Layout(**results[TOKENIZER][0].facts["layout"])
+def _tokenizer_stage(recipe: GraphQARecipe, inputs: Inputs) -> Handle[TokenizerFacts]:
+    def check_room(results: Results) -> None:
+        least = tokenizer.facts(results).layout.special_token_count + LEAST_ROOM
+        if recipe.max_length < least:
+            raise InputError(f"`max_length` should be at least {least}, to hold both texts and the special tokens")
+
+    tokenizer = handles.each(
+        "tokenizer",
+        "tokenize",
+        tokenizing.save_tokenizer,
+        files=handles.later(lambda _: hub_tokenizer.source_files(recipe.tokenizer, inputs)),
+        libraries=hub_tokenizer.LIBRARIES,
+        check=check_room,
+    )
+    return tokenizer
 
 
-@dataclass
 class _SplitStages:
-    """One split's stages. Those of a shared file are named for the first split that has it."""
+    """The stages of one split, and what the cache takes from them."""
 
-    name: str
-    recipe: GraphQARecipe
-    rules: GraphRules
-    inputs: Inputs
+    def __init__(
+        self, name: str, recipe: GraphQARecipe, rules: GraphRules, inputs: Inputs, tokenizer: Handle[TokenizerFacts]
+    ) -> None:
+        self.name = name
+        self.recipe = recipe
+        self.split = recipe.splits[name]
+        self.rules = rules
+        self.inputs = inputs
+        self.tokenizer = tokenizer
 
-    def __post_init__(self) -> None:
-        self.split: Split = self.recipe.splits[self.name]
-        text_owner = next(n for n, other in self.recipe.splits.items() if other.statements == self.split.statements)
-        graph_owner = next(n for n, other in self.recipe.splits.items() if other.graphs == self.split.graphs)
-        self.statements, self.tokenize = f"index statements {text_owner}", f"tokenize {text_owner}"
-        self.graphs, self.adjacency = f"index graphs {graph_owner}", f"adjacency {graph_owner}"
-        self.select, self.batch = f"select {self.name}", f"batch {self.name}"
+        # A file's stages are named for the first split that reads it. Stages of one name run once, so splits that
+        # share a file share the work on it.
+        text_owner = next(owner for owner, split in recipe.splits.items() if split.statements == self.split.statements)
+        graph_owner = next(owner for owner, split in recipe.splits.items() if split.graphs == self.split.graphs)
 
-    def stages(self) -> list[Stage]:
-        return [
-            Stage(
-                self.statements,
-                "index",
-                lambda _: [partial(index_statements, span=s) for s in self._spans()],
-                version=2,
-            ),
-            Stage(self.graphs, "index", lambda _: [partial(index_graphs, file=self.inputs.file(self.split.graphs))]),
-            Stage(self.adjacency, "adjacency", self._adjacency_shards, [self.graphs]),
-            Stage(
-                self.select,
-                "index",
-                self._select_shards,
-                [self.statements, self.adjacency],
-                version=2,
-                check=self._check,
-            ),
-            Stage(
-                self.tokenize, "tokenize", self._tokenize_shards, [TOKENIZER, self.statements], libraries=["tokenizers"]
-            ),
-            Stage(
-                self.batch,
-                "batch",
-                self._batch_shards,
-                [TOKENIZER, self.tokenize, self.adjacency, self.select],
-                version=2,
-            ),
-        ]
+        # The next two have a shard for each span of lines. Raise a `version` whenever the stage's results change.
+        self.statements = handles.each(
+            f"index statements {text_owner}",
+            "index",
+            indexing.index_statements,
+            span=handles.for_each(lambda _: self._spans()),
+            version=2,
+        )
+        self.tokenize = handles.each(
+            f"tokenize {text_owner}",
+            "tokenize",
+            tokenizing.tokenize_shard,
+            tokenizer=tokenizer.only_blob(hub_tokenizer.BACKEND_FILE),
+            split_special_tokens=tokenizer.only_fact(lambda facts: facts.split_special_tokens),
+            family=tokenizer.only_fact(lambda facts: facts.layout.family),
+            stems=self.statements.each_blob(indexing.STEMS),
+            choices=self.statements.each_blob(indexing.CHOICES),
+            pad_to=recipe.num_choices or 0,
+            libraries=["tokenizers"],
+        )
 
-    def facts(self, results: Results) -> Facts:
-        totals = {key: sum(receipt.facts[key] for receipt in results[self.batch]) for key in ("odd_scores", "with_bos")}
-        return results[self.select][0].facts | totals
+        # Pickles cannot be split, so one shard reads the file and cuts it into chunks. Each chunk then gets a shard.
+        self.graphs = handles.each(
+            f"index graphs {graph_owner}",
+            "index",
+            graph_file.index_graphs,
+            file=handles.later(lambda _: inputs.file(self.split.graphs)),
+        )
+        self.adjacency = handles.each(
+            f"adjacency {graph_owner}",
+            "adjacency",
+            adjacency.adjacency_shard,
+            graphs=handles.for_each(lambda results: self.graphs.only(results).numbered(graph_file.CHUNK), self.graphs),
+            rules=rules,
+        )
 
-    def draft(self, results: Results) -> SplitSpec:
-        facts = results[self.select][0].facts
-        keys = batch_keys(self.recipe, _layout(results).family, facts["choices"])
-        return SplitSpec(facts["samples"], keys, self._located(results, "origins"), self._located(results, "rejects"))
+        # One shard chooses the split's questions and cuts them into parts. Each part then gets a shard.
+        self.select = handles.each(
+            f"select {name}",
+            "index",
+            batching.select_shard,
+            wanted=handles.later(lambda _: self._wanted()),
+            questions=self.statements.all_blobs(indexing.QUESTIONS),
+            graph_sizes=self.adjacency.all_blobs(adjacency.SIZES),
+            graph_faults=self.adjacency.all_blobs(adjacency.FAULTS),
+            graphs_if_unreadable=handles.later(self._graphs_if_unreadable, self.statements, self.adjacency),
+            bytes_per_choice=batching.choice_bytes(recipe.max_length, recipe.max_node_num),
+            version=2,
+            check=self._check_selection,
+        )
+        self.batch = handles.listed(
+            f"batch {name}",
+            "batch",
+            self._batch_shards,
+            facts=batching.BatchFacts,
+            needs=[tokenizer, self.tokenize, self.adjacency, self.select],
+            version=2,
+        )
+
+    def in_order(self) -> list[Stage]:
+        """`select` refuses bad input, so it comes before the texts are tokenized."""
+        return [self.statements, self.graphs, self.adjacency, self.select, self.tokenize, self.batch]
+
+    # The arguments of shards
 
     def _spans(self) -> list[Span]:
         return self.inputs.spans(self.split.statements, SPAN_BYTES)
 
-    def _located(self, results: Results, part: str) -> list[LocatedBlob]:
-        sources = [Source(file=str(span.path), offset=span.lines_before) for span in self._spans()]
-        sources.append(Source(file=str(self.split.graphs), unit="record"))
-        return [LocatedBlob(results[self.select][0].blobs[part], sources)]
-
-    def _adjacency_shards(self, results: Results) -> list[Shard]:
-        return [partial(adjacency_shard, graphs=b, rules=self.rules) for b in results[self.graphs][0].blobs.values()]
-
-    def _select_shards(self, results: Results) -> Iterator[Shard]:
-        split, index, chunks = self.split, results[self.statements], results[self.adjacency]
-        records = sum(chunk.blobs["graphs"].rows for chunk in chunks)
-        ids = self.inputs.file(path) if (path := split.keep_ids or split.drop_ids) else None
-        is_train = self.name == "train"
-        yield partial(
-            select_shard,
-            questions=[receipt.blobs["questions"] for receipt in index],
-            graph_sizes=[chunk.blobs["sizes"] for chunk in chunks],
-            graph_faults=[chunk.blobs["faults"] for chunk in chunks],
-            graphs_if_unreadable=graphs_of_unreadable_line(self._spans(), index, split.graphs, records),
-            wanted=Wanted(ids, bool(split.drop_ids), split.limit, split.subsample, self.recipe.num_choices, is_train),
-            bytes_per_choice=3 * self.recipe.max_length + 9 * self.recipe.max_node_num,
+    def _wanted(self) -> batching.Wanted:
+        id_file = self.split.keep_ids or self.split.drop_ids
+        return batching.Wanted(
+            ids=self.inputs.file(id_file) if id_file else None,
+            drop_ids=bool(self.split.drop_ids),
+            limit=self.split.limit,
+            subsample=self.split.subsample,
+            num_choices=self.recipe.num_choices,
+            is_train=self.name == "train",
         )
 
-    def _check(self, results: Results) -> None:
-        samples = results[self.select][0].facts["samples"]
-        check_bad_rows(self.name, samples, self._located(results, "rejects"), self.recipe.max_bad_rows)
-        if not samples:
-            given = self.split.model_dump(include={"keep_ids", "drop_ids", "subsample"}, exclude_defaults=True)
-            keys = " and ".join(f"`{key}` ({value})" for key, value in given.items())
-            raise InputError(f"split `{self.name}` has no questions left of {self.split.statements}. Check {keys}.")
-
-    def _tokenize_shards(self, results: Results) -> Iterator[Shard]:
-        tokenizer = results[TOKENIZER][0]
-        for receipt in results[self.statements]:
-            yield partial(
-                tokenize_shard,
-                stems=receipt.blobs["stems"],
-                choices=receipt.blobs["choices"],
-                tokenizer=tokenizer.blobs[hub_tokenizer.BACKEND_FILE],
-                split_special_tokens=tokenizer.facts["split_special_tokens"],
-                family=_layout(results).family,
-                pad_to=self.recipe.num_choices or 0,
-            )
+    def _graphs_if_unreadable(self, results: Results) -> int:
+        index = self.statements.finished(results)
+        records = sum(chunk.rows for chunk in self.adjacency.blobs(results, adjacency.GRAPHS))
+        return indexing.graphs_of_unreadable_line(self._spans(), index, self.split.graphs, records)
 
     def _batch_shards(self, results: Results) -> Iterator[Shard]:
-        selected = results[self.select][0]
-        for number, part in enumerate(selected.facts["parts"]):
+        """A shard is given only the tokens and graphs that its part uses, so an edit elsewhere does not redo it."""
+        tokenizer = self.tokenizer.only(results)
+        tokens = self.tokenize.blobs(results, tokenizing.TOKENS)
+        graphs = self.adjacency.blobs(results, adjacency.GRAPHS)
+        selected = self.select.only(results)
+        for selection, uses in zip(selected.numbered(batching.PART), selected.facts.parts, strict=True):
             yield partial(
-                batch_shard,
-                selection=selected.blobs[f"part {number}"],
-                tokens=[results[self.tokenize][span].blobs["tokens"] for span in part["spans"]],
-                graphs=[results[self.adjacency][chunk].blobs["graphs"] for chunk in part["chunks"]],
-                word_flags=results[TOKENIZER][0].blobs["word_flags"],
-                layout=_layout(results),
-                choices=selected.facts["choices"],
+                batching.batch_shard,
+                selection=selection,
+                tokens=[tokens[span] for span in uses.spans],
+                graphs=[graphs[chunk] for chunk in uses.chunks],
+                word_flags=tokenizer.blobs[tokenizing.WORD_FLAGS],
+                layout=tokenizer.facts.layout,
+                choices=selected.facts.choices,
                 max_length=self.recipe.max_length,
                 node_slots=self.rules.node_slots,
                 forward_types=self.rules.forward_types,
             )
+
+    # Kept and bad rows
+
+    def _check_selection(self, results: Results) -> None:
+        filters = self.split.model_dump(include={"keep_ids", "drop_ids", "subsample"}, exclude_defaults=True)
+        suspects = " and ".join(f"`{key}` ({value})" for key, value in filters.items())
+        if_empty = f"has no questions left of {self.split.statements}. Check {suspects}."
+        self._ledger(results).check(self.recipe.max_bad_rows, if_empty=if_empty)
+
+    def _ledger(self, results: Results) -> SplitLedger:
+        return SplitLedger(self.name, self.select.facts(results).samples, self._located(results, REJECTS))
+
+    def _located(self, results: Results, name: str) -> list[LocatedBlob]:
+        """`select_shard` numbers its sources in this order: the spans of the statements, then the graph file."""
+        sources = [Source(file=str(span.path), offset=span.lines_before) for span in self._spans()]
+        sources.append(Source(file=str(self.split.graphs), unit="record"))
+        return self.select.located(results, name, [sources])
+
+    # What the cache takes, once all stages are done
+
+    def spec(self, results: Results) -> SplitSpec:
+        family = self.tokenizer.facts(results).layout.family
+        batch_keys = _batch_keys(self.recipe, family, self.select.facts(results).choices)
+        return self._ledger(results).spec(batch_keys, self._located(results, ORIGINS))
+
+    def notes(self, results: Results) -> Iterator[str]:
+        family = self.tokenizer.facts(results).layout.family
+        selected = self.select.facts(results)
+        parts = self.batch.all_facts(results)
+        split = f"split `{self.name}`"
+        if selected.with_fact and family != "gpt":
+            yield f"{split}: `fact1`, the gold fact, is in the text of {counted(selected.with_fact, 'question')}"
+        if selected.unlabelled:
+            yield f"{split}: no answerKey, so the label -100, for {counted(selected.unlabelled, 'question')}"
+        if selected.only_answer is not None and selected.choices > 1:
+            yield f"{split} has only one label, {selected.only_answer}: every answerKey names the same choice"
+        if with_bos := sum(part.with_bos for part in parts):
+            yield double_bos_note(self.name, with_bos)
+        if odd_scores := sum(part.odd_scores for part in parts):
+            yield f"{split}: NaN or infinity stands in {counted(odd_scores, 'node score')}"
+        if self.split.drop_ids and not selected.filtered_out:
+            yield f"{split}: `drop_ids` leaves no question out"
+        if selected.unknown_ids:
+            unknown = counted(selected.unknown_ids, "listed id")
+            yield f"{split}: no question has {unknown}, such as {quoted(selected.first_unknown_id)}"
+
+
+def _cache_spec(
+    recipe: GraphQARecipe,
+    rules: GraphRules,
+    tokenizer: Handle[TokenizerFacts],
+    splits: Sequence[_SplitStages],
+    results: Results,
+) -> CacheSpec:
+    saved = tokenizer.only(results)
+    choices_by_split = {split.name: split.select.facts(results).choices for split in splits}
+    notes = list(_recipe_notes(recipe, saved.facts))
+    for split in splits:
+        notes += split.notes(results)
+    return CacheSpec(
+        info=_info(recipe, rules, saved.facts, choices_by_split),
+        splits={split.name: split.spec(results) for split in splits},
+        tables={split.name: split.batch.blobs(results, batching.SAMPLES) for split in splits},
+        files=hub_tokenizer.saved_files(saved.blobs),
+        notes=notes,
+    )
+
+
+def _recipe_notes(recipe: GraphQARecipe, tokenizer: TokenizerFacts) -> Iterator[str]:
+    if recipe.relations and recipe.kg in KNOWN_RELATION_COUNTS:
+        yield f'`relations` is not used with `kg = "{recipe.kg}"`; set `kg = "umls"` for a graph of your own'
+    if recipe.max_length > tokenizer.model_max_length:
+        yield f"`max_length` is above the {tokenizer.model_max_length} tokens that the tokenizer's model takes"
+
+
+def _info(
+    recipe: GraphQARecipe, rules: GraphRules, tokenizer: TokenizerFacts, choices_by_split: dict[str, int]
+) -> dict[str, Any]:
+    """`cache.info`. Whatever collation reads besides the tables belongs here, where the cache's digest covers it."""
+    return {
+        "tokenizer_family": tokenizer.layout.family,
+        "vocab_size": tokenizer.vocab_size,
+        "mask_token_id": tokenizer.layout.special_ids.get("mask"),
+        "max_length": recipe.max_length,
+        "max_node_num": recipe.max_node_num,
+        "num_relations": rules.relations,
+        "num_edge_types": 2 * rules.forward_types,
+        "num_choices": choices_by_split,
+        "has_choice_mask": recipe.num_choices is not None,
+    }
+
+
+def _batch_keys(recipe: GraphQARecipe, family: str, choices: int) -> dict[str, str]:
+    """The dtype and shape of each key of a batch without augmentation."""
+    per_choice = f"B, {choices}"
+    per_token = f"{per_choice}, {recipe.max_length}"
+    per_node = f"{per_choice}, {recipe.max_node_num}"
+
+    keys = {"qids": "str [B]", "labels": "int64 [B]"}
+    if recipe.num_choices:
+        keys["choice_mask"] = f"bool [{per_choice}]"
+    keys["input_ids"] = f"int64 [{per_token}]"
+    if family == "gpt":
+        keys["mc_token_ids"] = f"int64 [{per_choice}]"
+        keys["lm_labels"] = f"int64 [{per_token}]"
+    else:
+        keys["input_mask"] = f"int64 [{per_token}]"
+        keys["segment_ids"] = f"int64 [{per_token}]"
+        keys["output_mask"] = f"bool [{per_token}]"
+    return keys | {
+        "concept_ids": f"int64 [{per_node}]",
+        "node_type_ids": f"int64 [{per_node}]",
+        "node_scores": f"float32 [{per_node}, 1]",
+        "adj_lengths": f"int64 [{per_choice}]",
+        "special_nodes_mask": f"bool [{per_node}]",
+        "edge_index": "int64 [2, E]",
+        "edge_type": "int64 [E]",
+        "edge_offsets": f"int64 [B*{choices}+1]",
+    }

@@ -22,7 +22,7 @@ class Split(Settings):
     subsample: float = Field(1.0, gt=0, le=1, description="Without `limit`, keep this share, from the start.")
 
     @model_validator(mode="after")
-    def _one_id_filter(self) -> Self:
+    def _at_most_one_id_filter(self) -> Self:
         if self.keep_ids and self.drop_ids:
             raise ValueError("has both `keep_ids` and `drop_ids`; give one of them")
         return self
