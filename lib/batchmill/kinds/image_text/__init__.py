@@ -1,4 +1,15 @@
-"""Photos with captions, questions or classes: BEiT-3's tasks, and your own. See docs/image_text.md."""
+"""Photos with captions, questions or classes: BEiT-3's tasks, and your own. See docs/image_text.md.
+
+A build starts in `plan`, which declares the stages. Their shards are, in the order in which they run:
+
+- `indexing`, `vqa` and `class_folders`, which read a task's annotations into samples;
+- `tokenizing`, which turns the samples' texts into ids, and `features`, which decodes their images;
+- `batching`, which joins the three and leaves out the bad samples.
+
+`collation`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both sides share.
+
+The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
+"""
 
 from batchmill.kinds.image_text import upstream
 

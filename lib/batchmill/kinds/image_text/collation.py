@@ -1,49 +1,130 @@
 """Stored rows to a batch, with only the keys that BEiT-3's engine takes."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.kinds.image_text.answers import SCORES
-from batchmill.kinds.image_text.pixels import image_batch
-from batchmill.kinds.image_text.samples import IMAGE_KEYS
+from batchmill.columns.arrays import Array
+from batchmill.kinds.image_text.features import evaluation_view, short_side_of, stored_image
+from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NUMBER_KEYS, VQA_SCORES
 from batchmill.loading.request import Batch, Request
+from batchmill.ops import numpy_paths
 from batchmill.ops.devices import send
+from batchmill.ops.images import choices, on_cpu, on_device
+from batchmill.ops.large_rows import stacked
 from batchmill.ops.masking import choose_exactly, hide
 
 FIRST_RANDOM_TOKEN = 3  # past BOS, PAD and EOS
 
 
+class _Normalisation(NamedTuple):
+    """For each colour, a level from 0 to 255 becomes `level * scale + shift`."""
+
+    scale: Array
+    shift: Array
+
+
 def collate(request: Request) -> Batch:
     contents, rows = request.contents, request.rows
     keys = contents.split(request.split).batch_keys
-    images = np.array(contents.table(request.split).views("images", request.positions), np.int64)
-    batch = {key: image_batch(request, key, own) for key, own in zip(IMAGE_KEYS, images.T, strict=False)}
-    batch |= {key: rows[key].to(torch.int64, copy=True) for key in ("label", "image_id", "qid") if key in keys}
+    image_rows = np.array(contents.table(request.split).views("images", request.positions), np.int64)
+    batch = {key: _images(request, key, column) for key, column in zip(IMAGE_KEYS, image_rows.T, strict=False)}
+    batch |= {key: rows[key].to(torch.int64, copy=True) for key in NUMBER_KEYS if key in keys}
     if "language_tokens" in keys:
-        tokens, lengths = rows["tokens"].to(torch.int64, copy=True), rows["length"].long()
+        tokens = rows["tokens"].to(torch.int64, copy=True)
+        lengths = rows["length"].long()
         padding = torch.arange(tokens.shape[1], device=tokens.device) >= lengths[:, None]
         batch |= {"language_tokens": tokens, "padding_mask": padding.long()}
         if "masked_tokens" in keys:
             batch["masked_tokens"], batch["language_masked_pos"] = _masked(request, tokens, lengths, padding)
     if "labels" in keys:
-        # A row is padded with label 0 and no votes, which adds nothing.
-        scores = send(np.array(SCORES, np.float32), request.device)[rows["votes"].long()]
-        targets = scores.new_zeros(len(scores), len(contents.manifest.info["labels"]))
-        batch["labels"] = targets.scatter_add_(1, rows["labels"].long(), scores)
+        batch["labels"] = _answer_scores(request)
     return batch
 
 
+def _images(request: Request, key: str, rows: Array) -> Tensor:
+    """These rows of the image table as [B, 3, S, S] float32."""
+    info = request.contents.manifest.info
+    mean, std = np.array(info["mean"]), np.array(info["std"])
+    normalisation = _Normalisation(scale=(1 / (255 * std)).astype(np.float32), shift=(-mean / std).astype(np.float32))
+    if request.augment:
+        return _augmented_images(request, key, rows, normalisation)
+    views = _views(request, rows)
+    if numpy_paths.numpy_serves(request.device):
+        return on_cpu.normalised(views, len(rows), info["input_size"], *normalisation)
+    return on_device.normalised(stacked(list(views), request.device), *normalisation)
+
+
+def _views(request: Request, rows: Array) -> Iterator[Array]:
+    table = request.contents.table(IMAGE_TABLE)
+    info = request.contents.manifest.info
+    side = info["input_size"]
+    for view, data in zip(table.views("view", rows), table.views("data", rows), strict=True):
+        if not len(view):  # the `jpeg` store has none for an image that is only in `train`
+            short_side = short_side_of(side, info.get("crop_pct"))
+            view = evaluation_view(stored_image(data, info["exif"]), side, short_side)
+        yield view.reshape(3, side, side)
+
+
+def _augmented_images(request: Request, key: str, rows: Array, normalisation: _Normalisation) -> Tensor:
+    """The draws go by `key`, so that a sample's two images are augmented differently."""
+    info = request.contents.manifest.info
+    augment, device = request.augment, request.device
+    side = info["input_size"]
+    draws = request.draws("cpu").of(key)
+    sizes = np.array(request.contents.table(IMAGE_TABLE).views("size", rows), np.int64)
+    policy = None
+    if augment.randaug:
+        policy = choices.IMAGENET if info["task"] == "imagenet" else choices.FIXED
+    chosen = choices.choose(sizes, side, augment.crop_scale, augment.flip_prob, policy, draws)
+
+    crops = _crops(request, rows, sizes, chosen.boxes)
+    if numpy_paths.numpy_serves(device):
+        images = on_cpu.normalised(on_cpu.augmented(crops, chosen), len(rows), side, *normalisation)
+    else:
+        images = on_device.normalised(on_device.augmented(crops, chosen, device), *normalisation)
+    if augment.erase_prob:
+        boxes = choices.erased_boxes(len(rows), side, augment.erase_prob, draws.of("erase"))
+        on_device.erase(images, boxes, request.draws().of(f"{key} noise"))
+    return images
+
+
+def _crops(request: Request, rows: Array, sizes: Array, boxes: Array) -> Iterator[Array]:
+    table = request.contents.table(IMAGE_TABLE)
+    exif = request.contents.manifest.info["exif"]
+    stored = zip(table.views("data", rows), table.views("is_pixels", rows), sizes.tolist(), boxes.tolist(), strict=True)
+    for data, is_pixels, size, (top, left, height, width) in stored:
+        if is_pixels:
+            yield data.reshape(*size, 3)[top : top + height, left : left + width]
+        else:
+            yield np.asarray(stored_image(data, exif).crop((left, top, left + width, top + height)))
+
+
 def _masked(request: Request, tokens: Tensor, lengths: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
+    """The captions with some tokens hidden, and a 1 at each place that the model should predict."""
     if not request.augment:
         return tokens.clone(), torch.zeros_like(tokens)
-    info, draws, allowed = request.contents.manifest.info, request.draws(), ~padding
-    # The EOS that ends a row stays allowed: it is how a model learns to stop.
+    info = request.contents.manifest.info
+    draws = request.draws()
+    is_special = torch.isin(tokens, send(request.contents.special_ids, request.device))
     is_last = torch.arange(tokens.shape[1], device=tokens.device) == lengths[:, None] - 1
-    allowed &= is_last | ~torch.isin(tokens, send(request.contents.special_ids, request.device))
-    allowed[:, 0] = False
+    allowed = ~padding
+    allowed &= is_last | ~is_special  # the EOS that ends a row stays allowed: it is how a model learns to stop
+    allowed[:, 0] = False  # BOS
+
+    # The share is taken of a length that includes BOS, and is rounded half up.
     most = allowed.sum(1)
-    counts = ((most + 1).double() * request.augment.mask_prob + 0.5).long().minimum(most).clamp(min=1)
-    chosen = choose_exactly(allowed, counts, draws)
+    wanted = ((most + 1).double() * request.augment.mask_prob + 0.5).long()
+    chosen = choose_exactly(allowed, wanted.minimum(most).clamp(min=1), draws)
     masked, _ = hide(tokens, chosen, info["mask_token_id"], info["vocab_size"], draws, FIRST_RANDOM_TOKEN)
     return masked, chosen.long()
+
+
+def _answer_scores(request: Request) -> Tensor:
+    """[B, answers]. A stored row is padded with label 0 and no votes, which adds nothing."""
+    scores = send(np.array(VQA_SCORES, np.float32), request.device)[request.rows["votes"].long()]
+    targets = scores.new_zeros(len(scores), len(request.contents.manifest.info["labels"]))
+    return targets.scatter_add_(1, request.rows["labels"].long(), scores)

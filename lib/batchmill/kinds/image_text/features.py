@@ -1,27 +1,62 @@
-"""The features step: image files to a part with each one's evaluation view, and what augmentation crops from."""
+"""The features step: image files to the rows of the image table, with exactly the pixels that Pillow gives.
 
+The `Catalog` lists the distinct images for the plan, and `image_shard` decodes a group of them. A row has two forms
+of its image: the `view` that is served without augmentation, and the `data` that augmentation crops from.
+"""
+
+import errno
+import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from batchmill.columns.arrays import Array, Ragged
-from batchmill.errors import BadRow
-from batchmill.kinds.image_text import pictures
-from batchmill.pipeline.stage import Facts, shard
+from batchmill.errors import BadRow, bullets, counted
+from batchmill.kinds.image_text.indexing import Portion
+from batchmill.kinds.image_text.recipe import TRAIN
+from batchmill.kinds.image_text.tables import IMAGE_KEYS
+from batchmill.ops.forks import thread_lock
+from batchmill.pipeline.handles import Finished
+from batchmill.pipeline.stage import Results, Shard, shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.inputs import InputFile
+from batchmill.sources.boundaries import even_cuts
+from batchmill.sources.folders import Describer, Scanned, scan_files
+from batchmill.sources.inputs import LFS_POINTER, InputFile, Inputs
 
+IMAGES = "images"  # the blob of a shard
+PART_BYTES = 64 << 20
+FILE_SHARE = 4  # a quarter of a file's size counts too, so that a shard's work is bounded where little is stored
+LISTED_IMAGES = 20
 MAX_FILE_BYTES = 1 << 30
+MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
+MAX_ERROR_LENGTH = 100
+JPEG_FORMATS = ("JPEG", "MPO")
+OPAQUE = 255
 NOTHING = np.empty(0, np.uint8)
+
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Pillow scales the pixels of these PNG depths to 8 bits, but not the colour that the file names as transparent.
+_TRANSPARENT_COLOUR_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
 
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    side: int
-    short_side: int | None
+    side: int  # of the square view
+    short_side: int | None  # see `evaluation_view`
     exif: bool
     max_side: int | None
     allow_truncated: bool
@@ -29,58 +64,370 @@ class DecodeSettings:
 
 @dataclass(frozen=True)
 class Photo:
+    """An image file, and how it is to be stored."""
+
     file: InputFile
     as_pixels: bool  # else as a JPEG or PNG file
     has_view: bool
     expected_bytes: int
 
 
-def photo_of(
-    file: InputFile, header: Sequence[int], as_pixels: bool, has_view: bool, treatment: DecodeSettings
-) -> Photo:
-    height, width, is_jpeg = header
-    size = pictures.shrunk_size(height, width, treatment.max_side)
-    stored = file.size if is_jpeg and not as_pixels and size == (height, width) else 3 * size[0] * size[1]
-    return Photo(file, as_pixels, has_view, stored + has_view * 3 * treatment.side**2)
+class Fault(NamedTuple):
+    row: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """Rows count from the shard's first. The lists of rows are of images with that flag in `Decoded`."""
+
+    faults: list[Fault]
+    cut: list[int]
+    deep: list[int]
+    transparent: list[int]
+
+
+class _ImageFile(NamedTuple):
+    path: Path
+    scanned: Scanned
+
+
+class _Unreadable(NamedTuple):
+    path: Path
+    cause: str
+
+
+class Catalog:
+    """The distinct images of all splits, and the row of the image table that each sample's images have.
+
+    Files of equal content share a row. A file that cannot be read gets a negative row of its own: -1, -2 and so on.
+    """
+
+    def __init__(self, portions: Sequence[Portion], results: Results, inputs: Inputs) -> None:
+        self.rows: dict[str, Array] = {}  # by a portion's name: [samples, images of a sample]
+        self._files: list[_ImageFile] = []
+        self._unreadable: list[_Unreadable] = []
+        self._row_of_digest: dict[str, int] = {}
+
+        served = [portion for portion in portions if portion.split]
+        for folder in dict.fromkeys(portion.image_folder for portion in served):
+            self._add_folder(folder, [portion for portion in served if portion.image_folder == folder], results, inputs)
+
+        self._in_train = np.zeros(len(self._files), bool)
+        self._in_other_split = np.zeros(len(self._files), bool)
+        for portion in served:
+            rows = self.rows[portion.name]
+            is_used = self._in_train if portion.split == TRAIN else self._in_other_split
+            is_used[rows[rows >= 0]] = True
+
+    def photo_groups(self, image_store: str, settings: DecodeSettings) -> list[list[Photo]]:
+        """The photos of each shard. Their content decides where a group ends, so a new one changes few groups."""
+        is_fast = image_store == "pixels"
+        uses = zip(self._files, self._in_train.tolist(), self._in_other_split.tolist(), strict=True)
+        photos = [
+            _photo(file, settings, as_pixels=is_fast and in_train, has_view=is_fast or in_other_split)
+            for file, in_train, in_other_split in uses
+        ]
+        weights = np.array([photo.expected_bytes + photo.file.size // FILE_SHARE for photo in photos], np.int64)
+        hashes = np.array([int(photo.file.digest[:8], 16) for photo in photos], np.uint32)
+        return [photos[cut] for cut in even_cuts(weights, hashes, PART_BYTES)]
+
+    def faults(self, shards: Sequence[Finished[ImageFacts]]) -> dict[int, str]:
+        """By row: why that image cannot be read or decoded."""
+        unreadable = {-number: file.cause for number, file in enumerate(self._unreadable, 1)}
+        return unreadable | dict(_joined_facts(shards).faults)
+
+    def fault_list(self, shards: Sequence[Finished[ImageFacts]]) -> str:
+        """The end of the error for a split with too many bad rows."""
+        lines = [f"{self._path(row)} {cause}" for row, cause in self.faults(shards).items()]
+        if not lines:
+            return ""
+        total = counted(len(self._files) + len(self._unreadable), "image")
+        return f"\nIn all, {len(lines):,} of {total} cannot be used:{bullets(lines, most=LISTED_IMAGES)}"
+
+    def notes(self, shards: Sequence[Finished[ImageFacts]]) -> Iterator[str]:
+        facts = _joined_facts(shards)
+        findings = {
+            "are cut short, and used as far as they go": facts.cut,
+            "have over 8 bits a value, so all above 255 is white": facts.deep,
+            "have transparent pixels, which show the colour stored under them, often black": facts.transparent,
+            "are in `train` and in another split": np.flatnonzero(self._in_train & self._in_other_split).tolist(),
+        }
+        for finding, rows in findings.items():
+            if rows:
+                yield f"images that {finding}: {len(rows):,}, such as {self._path(rows[0])}"
+
+    def _add_folder(self, folder: Path, portions: Sequence[Portion], results: Results, inputs: Inputs) -> None:
+        name_columns = {portion.name: _name_columns(portion, results) for portion in portions}
+        names: set[str] = set()
+        for columns in name_columns.values():
+            names.update(*columns)
+        row_of = self._add_files(folder, sorted(names), inputs)
+        for portion_name, columns in name_columns.items():
+            self.rows[portion_name] = np.array([list(map(row_of.get, column)) for column in columns], np.int64).T
+
+    def _add_files(self, folder: Path, names: Sequence[str], inputs: Inputs) -> Mapping[str, int]:
+        """Gives each name's row."""
+        row_of = {}
+        scans = scan_files(inputs, folder, names, Describer("header", read_header))
+        for name, scanned in zip(names, scans, strict=True):
+            if isinstance(scanned, str):
+                self._unreadable.append(_Unreadable(folder / name, scanned))
+                row_of[name] = -len(self._unreadable)
+                continue
+            if scanned.digest not in self._row_of_digest:
+                self._row_of_digest[scanned.digest] = len(self._files)
+                self._files.append(_ImageFile(folder / name, scanned))
+            row_of[name] = self._row_of_digest[scanned.digest]
+        return row_of
+
+    def _path(self, row: int) -> Path:
+        return self._files[row].path if row >= 0 else self._unreadable[-row - 1].path
+
+
+def _name_columns(portion: Portion, results: Results) -> list[list[str]]:
+    samples = portion.samples(results).view()
+    return [samples[key].to_pylist() for key in IMAGE_KEYS if key in samples]
+
+
+def _photo(file: _ImageFile, settings: DecodeSettings, as_pixels: bool, has_view: bool) -> Photo:
+    digest, file_size, (height, width, is_jpeg) = file.scanned
+    size = _shrunk_size(height, width, settings.max_side)
+    keeps_file = is_jpeg and not as_pixels and size == (height, width)
+    stored_bytes = file_size if keeps_file else 3 * size[0] * size[1]
+    if has_view:
+        stored_bytes += 3 * settings.side**2
+    return Photo(InputFile(file.path, digest, file_size), as_pixels, has_view, stored_bytes)
+
+
+def _joined_facts(shards: Sequence[Finished[ImageFacts]]) -> ImageFacts:
+    """The facts of all shards, with rows that count from the table's first."""
+    joined = ImageFacts(faults=[], cut=[], deep=[], transparent=[])
+    first = 0
+    for done in shards:
+        joined.faults.extend(Fault(first + row, cause) for row, cause in done.facts.faults)
+        joined.cut.extend(first + row for row in done.facts.cut)
+        joined.deep.extend(first + row for row in done.facts.deep)
+        joined.transparent.extend(first + row for row in done.facts.transparent)
+        first += done.blobs[IMAGES].rows
+    return joined
+
+
+# The shard
+
+
+class Decoded(NamedTuple):
+    image: Image.Image  # RGB
+    is_jpeg: bool
+    is_cut: bool  # the file ends early
+    is_deep: bool  # over 8 bits a value, which Pillow clips
+    is_transparent: bool
+
+
+class _Row(NamedTuple):
+    view: Array
+    data: Array
+    size: tuple[int, int]  # height and width
 
 
 @shard("batchmill.kinds.image_text.features.image_shard")
-def image_shard(out: Output, *, photos: Sequence[Photo], treatment: DecodeSettings) -> Facts:
-    """A bad image keeps its place, empty."""
-    rows: list[tuple[Array, Array, tuple[int, int]]] = []
-    facts: Facts = {"faults": [], "cut": [], "deep": [], "transparent": []}
+def image_shard(out: Output, *, photos: Sequence[Photo], treatment: DecodeSettings) -> ImageFacts:
+    """A bad image keeps its row, empty, so that the rows in the catalog stay right."""
+    rows: list[_Row] = []
+    facts = ImageFacts(faults=[], cut=[], deep=[], transparent=[])
     for index, photo in enumerate(photos):
         try:
             if photo.file.size > MAX_FILE_BYTES:
                 raise BadRow(f"is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-            decoded = pictures.checked(data := photo.file.read(), treatment.exif, treatment.allow_truncated)
-            rows.append(_row(photo, data, decoded, treatment))
-            findings = {"cut": decoded.is_cut, "deep": decoded.is_deep, "transparent": decoded.is_transparent}
-            for finding, holds in findings.items():
-                if holds:
-                    facts[finding].append(index)
+            content = photo.file.read()
+            decoded = decode_image(content, treatment.exif, treatment.allow_truncated)
+            rows.append(_stored_row(photo, content, decoded, treatment))
         except BadRow as error:
-            rows.append((NOTHING, NOTHING, (0, 0)))
-            facts["faults"].append((index, str(error)))
-    views, stored, sizes = zip(*rows, strict=True)
-    columns = {"view": Ragged.from_rows(views, np.uint8), "data": Ragged.from_rows(stored, np.uint8)}
-    out.part("images", columns | {"size": np.array(sizes), "is_pixels": np.array([one.as_pixels for one in photos])})
+            rows.append(_Row(NOTHING, NOTHING, (0, 0)))
+            facts.faults.append(Fault(index, str(error)))
+            continue
+        if decoded.is_cut:
+            facts.cut.append(index)
+        if decoded.is_deep:
+            facts.deep.append(index)
+        if decoded.is_transparent:
+            facts.transparent.append(index)
+    columns = {
+        "view": Ragged.from_rows([row.view for row in rows], np.uint8),
+        "data": Ragged.from_rows([row.data for row in rows], np.uint8),
+        "size": np.array([row.size for row in rows]),
+        "is_pixels": np.array([photo.as_pixels for photo in photos]),
+    }
+    out.part(IMAGES, columns)
     return facts
 
 
-def _row(
-    photo: Photo, data: bytes, decoded: pictures.Decoded, treatment: DecodeSettings
-) -> tuple[Array, Array, tuple[int, int]]:
-    image, is_as_filed = decoded.image, decoded.is_jpeg and not decoded.is_cut
-    if (size := pictures.shrunk_size(image.height, image.width, treatment.max_side)) != (image.height, image.width):
-        image, is_as_filed = image.resize(size[::-1], Image.Resampling.BICUBIC), False
-    if treatment.short_side:
-        pictures.resized_size(image, treatment.short_side)  # refuses now what a loader could not resize
-    view = pictures.evaluation_view(image, treatment.side, treatment.short_side) if photo.has_view else NOTHING
+def expected_bytes(listed_shard: Shard) -> int:
+    photos: Sequence[Photo] = listed_shard.keywords["photos"]
+    return sum(photo.expected_bytes for photo in photos)
+
+
+def _stored_row(photo: Photo, content: bytes, decoded: Decoded, settings: DecodeSettings) -> _Row:
+    image = decoded.image
+    height, width = _shrunk_size(image.height, image.width, settings.max_side)
+    is_shrunk = (width, height) != image.size
+    if is_shrunk:
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+    if settings.short_side:
+        _resized_size(image, settings.short_side)  # refuses now what a loader could not resize
+    view = evaluation_view(image, settings.side, settings.short_side) if photo.has_view else NOTHING
     if photo.as_pixels:
         data = image.tobytes()
-    elif not is_as_filed:
-        image.info.clear()  # an orientation in it would be applied again
-        image.save(png := io.BytesIO(), "PNG", compress_level=1)
-        data = png.getvalue()
-    return view.ravel(), np.frombuffer(data, np.uint8), size
+    elif decoded.is_jpeg and not decoded.is_cut and not is_shrunk:
+        data = content
+    else:
+        data = _as_png(image)
+    return _Row(view.ravel(), np.frombuffer(data, np.uint8), (height, width))
+
+
+def _as_png(image: Image.Image) -> bytes:
+    image.info.clear()  # an orientation in it would be applied again
+    png = io.BytesIO()
+    image.save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+# Decoding and resizing with Pillow. Collation does the same to an image that is stored as a file.
+
+
+def read_header(path: Path) -> Sequence[int]:
+    """The height, the width and whether it is a JPEG. They are zeros for a file that decoding will refuse."""
+    try:
+        with Image.open(path, formats=_formats()) as image:
+            if image.height * image.width <= MAX_PIXELS:
+                return image.height, image.width, image.format in JPEG_FORMATS
+    except Exception as error:  # a damaged file raises almost anything
+        if getattr(error, "errno", None) == errno.EIO:  # the disk's fault, which must not be remembered as the file's
+            raise
+    return 0, 0, False
+
+
+def decode_image(content: bytes, exif: bool, allow_truncated: bool) -> Decoded:
+    """Raises `BadRow`. The first try is always strict, since only its failure shows that a file is cut short."""
+    try:
+        return _decode(content, exif, as_truncated=False)
+    except BadRow as error:
+        if allow_truncated and "truncated" in str(error).lower():
+            return _decode(content, exif, as_truncated=True)
+        raise
+
+
+def stored_image(data: Array, exif: bool) -> Image.Image:
+    """From bytes that a build has checked."""
+    return _rgb(Image.open(io.BytesIO(data.data), formats=("JPEG", "PNG")), exif)
+
+
+def evaluation_view(image: Image.Image, side: int, short_side: int | None) -> Array:
+    """[3, side, side] uint8. With a `short_side` to resize to, it is the centre; else the whole image, squeezed."""
+    if short_side:
+        image = image.resize(_resized_size(image, short_side), Image.Resampling.BICUBIC)
+        left = round((image.width - side) / 2)
+        top = round((image.height - side) / 2)
+        image = image.crop((left, top, left + side, top + side))
+    else:
+        image = image.resize((side, side), Image.Resampling.BICUBIC)
+    return np.stack([np.asarray(plane) for plane in image.split()])
+
+
+def short_side_of(side: int, crop_pct: float | None) -> int | None:
+    return int(side / crop_pct) if crop_pct else None
+
+
+@functools.cache
+def _formats() -> list[str]:
+    Image.preinit()  # puts the common ones first
+    Image.init()
+    return [name for name in Image.ID if name != "EPS"]  # which would run Ghostscript on the file
+
+
+def _decode(content: bytes, exif: bool, as_truncated: bool) -> Decoded:
+    try:
+        with _loading_truncated(as_truncated), Image.open(io.BytesIO(content), formats=_formats()) as image:
+            if image.height * image.width > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            is_transparent = _has_transparent_pixel(image)
+            is_jpeg = image.format in JPEG_FORMATS
+            is_deep = image.mode.startswith(("I", "F"))  # Pillow's modes of wide integers and of floats
+            return Decoded(_rgb(image, exif), is_jpeg, as_truncated, is_deep, is_transparent)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise BadRow(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise BadRow(_why_unidentified(content)) from None
+    except MemoryError:  # the machine's fault, not the file's
+        raise
+    except Exception as error:
+        if "truncated" in str(error).lower() and not as_truncated:
+            raise BadRow("is truncated; `allow_truncated` would take it as far as it goes") from None
+        one_line = " ".join(str(error).split())
+        raise BadRow(f"cannot be decoded ({one_line[:MAX_ERROR_LENGTH]})") from None
+
+
+def _why_unidentified(content: bytes) -> str:
+    if not content:
+        return "is empty"
+    if content.startswith(LFS_POINTER):
+        return "is a Git LFS pointer, not the image"
+    return "is no image that Pillow knows"
+
+
+@contextmanager
+def _loading_truncated(allowed: bool) -> Iterator[None]:
+    """Pillow has only a global for this, which the calling program may have set too."""
+    with thread_lock("truncated images"):
+        before = ImageFile.LOAD_TRUNCATED_IMAGES
+        ImageFile.LOAD_TRUNCATED_IMAGES = allowed
+        try:
+            yield
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _has_transparent_pixel(image: ImageFile.ImageFile) -> bool:
+    """The pixels decide, since many files have an alpha channel or name a transparent colour, and never use it."""
+    scale: float = 1
+    if image.format == "PNG" and image.tile:  # the tile tells the depth, and is gone once the image is loaded
+        scale = _TRANSPARENT_COLOUR_SCALES.get(str(image.tile[0][3]), 1)
+    image.load()
+    if not image.has_transparency_data:
+        return False
+    if image.mode in ("L", "I;16", "RGB"):
+        colour = (np.ravel(image.info["transparency"]) * scale).astype(np.uint16)
+        return bool((np.atleast_3d(np.asarray(image)) == colour).all(2).any())
+    return bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < OPAQUE)
+
+
+def _rgb(image: Image.Image, exif: bool) -> Image.Image:
+    image.load()
+    turn = _upright_turn(image) if exif else None
+    image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn of it
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image if turn is None else image.transpose(turn)
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` will not do: it rewrites all tags, and fails on any that a camera has mistyped."""
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show such a photo as it is stored
+        return None
+
+
+def _shrunk_size(height: int, width: int, max_side: int | None) -> tuple[int, int]:
+    """The height and width under `max_side`. No image grows."""
+    factor = min(1, max_side / max(height, width, 1)) if max_side else 1
+    return max(round(height * factor), 1), max(round(width * factor), 1)
+
+
+def _resized_size(image: Image.Image, short_side: int) -> tuple[int, int]:
+    """The width and height, in Pillow's order, at which the image has this short side."""
+    width = short_side * image.width // min(image.size)
+    height = short_side * image.height // min(image.size)
+    if width * height > MAX_PIXELS:
+        raise BadRow(f"is too narrow: resized to {width:,} by {height:,}, it passes the limit of {MAX_PIXELS:,} pixels")
+    return width, height

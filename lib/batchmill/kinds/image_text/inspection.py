@@ -1,5 +1,6 @@
-"""What a report says and shows of an image_text cache."""
+"""Ids back to what people read: a report's statistics, a decoded sample, and a model's decoded output."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -7,57 +8,92 @@ from typing import Any
 import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
+from batchmill.errors import InputError
 from batchmill.kind import KindContents
 from batchmill.kind.measures import Measures, Sizes, unknown_id
-from batchmill.kind.shown import Picture, Shown, masked_text
-from batchmill.kinds.image_text.samples import IMAGE_KEYS, NO_LABEL
-from batchmill.kinds.image_text.tables import IMAGE_TABLE
+from batchmill.kind.shown import Picture, Piece, Shown, masked_text
+from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL
 from batchmill.loading.request import Batch
+from batchmill.ops.outputs import chosen_ids, named
+
+NOT_PREDICTED = -1
 
 
 def measure(contents: KindContents, split: str, positions: Array) -> Measures:
-    info, rows = contents.manifest.info, contents.table(split).take(positions)
-    sides = contents.table(IMAGE_TABLE).take(rows["images"].ravel().astype(np.int64), only="size")["size"]
-    inputs, sizes, tokens, unknown = [rows["images"]], {}, None, None
+    info = contents.manifest.info
+    rows = contents.table(split).take(positions)
+    inputs = [rows["images"]]
+    sizes = {}
+    tokens, unknown = None, None
     if "tokens" in rows:
         tokens = rows["tokens"][np.arange(info["max_length"]) < rows["length"][:, None]]
+        unknown = unknown_id(contents.tokenizer)
         inputs.append(Ragged.from_lengths(tokens, rows["length"]))
-        sizes["tokens in a text"], unknown = Sizes(rows["length"], info["max_length"]), unknown_id(contents.tokenizer)
-    sizes["pixels on an image's short side"] = Sizes(sides.min(1))
+        sizes["tokens in a text"] = Sizes(rows["length"], info["max_length"])
+    image_sizes = contents.table(IMAGE_TABLE).take(rows["images"].ravel().astype(np.int64), only="size")["size"]
+    sizes["pixels on an image's short side"] = Sizes(image_sizes.min(1))
     labels = rows["labels"].values if "labels" in rows else rows.get("label")
     return Measures(inputs, sizes, labels, info.get("labels", ()), tokens, unknown)
 
 
 def show(contents: KindContents, batch: Batch) -> Shown:
     info = contents.manifest.info
-    shown: dict[str, Any] = {key: _picture(batch[key][0].numpy(), info) for key in IMAGE_KEYS if key in batch}
+    shown: dict[str, str | Sequence[Piece] | Picture] = {
+        key: _picture(batch[key][0].numpy(), info) for key in IMAGE_KEYS if key in batch
+    }
     if "language_tokens" in batch:
-        real = batch["padding_mask"][0] == 0
-        ids, targets = batch["language_tokens"][0][real].tolist(), None
-        if "masked_tokens" in batch:
-            ids = batch["masked_tokens"][0][real].tolist()
-            targets = batch["language_tokens"].where(batch["language_masked_pos"] > 0, -1)[0][real].tolist()
-        shown["text"] = masked_text(partial(_decoded, contents), ids, targets)
+        shown["text"] = _shown_text(contents, batch)
     if "label" in batch:
         label = int(batch["label"][0])
         shown["label"] = "unknown" if label == NO_LABEL else info["labels"][label]
     if "labels" in batch:
         scores = batch["labels"][0]
-        shown["answers"] = ", ".join(f"{info['labels'][n]} ({scores[n]:.1f})" for n in scores.nonzero()[:, 0].tolist())
+        answers = scores.nonzero()[:, 0].tolist()
+        shown["answers"] = ", ".join(f"{info['labels'][answer]} ({scores[answer]:.1f})" for answer in answers)
     return shown
 
 
-def _decoded(contents: KindContents, ids: list[int]) -> str:
-    """A sentencepiece model has no text for these."""
-    names = {contents.manifest.info[f"{name}_token_id"]: f"<{name}>" for name in ("bos", "eos", "mask")}
-    names = {contents.tokenizer.unk_token_id: "<unk>"} | names
-    runs = groupby(ids, names.__contains__)
-    return " ".join(
-        " ".join(map(names.__getitem__, run)) if is_named else contents.tokenizer.decode(list(run))
-        for is_named, run in runs
-    )
+def decode(contents: KindContents, output: Any) -> list[str]:
+    """A model's ids or scores as answers or classes, and in a cache without labels as captions."""
+    info = contents.manifest.info
+    if labels := info.get("labels"):
+        return named(chosen_ids(output, "[B]", len(labels)), labels)
+    if info["task"] == "vqav2" or not contents.tokenizer:
+        lack = "`answer_vocab`" if info["task"] == "vqav2" else "`tokenizer`"
+        raise InputError(f"this cache cannot decode, as its recipe has no {lack}")
+    ids = chosen_ids(output, "[B, L]", info["vocab_size"])
+    is_before_eos = (ids == info["eos_token_id"]).cumsum(1) == 0
+    is_caption = is_before_eos & (ids >= 0)
+    return [
+        contents.tokenizer.decode(row[is_kept].tolist(), skip_special_tokens=True)
+        for row, is_kept in zip(ids, is_caption, strict=True)
+    ]
 
 
-def _picture(normalised: Array, info: Any) -> Picture:
+def _picture(normalised: Array, info: Mapping[str, Any]) -> Picture:
     levels = (normalised.transpose(1, 2, 0) * info["std"] + info["mean"]) * 255
     return Picture(levels.round().clip(0, 255).astype(np.uint8))
+
+
+def _shown_text(contents: KindContents, batch: Batch) -> list[Piece]:
+    spell = partial(_spelled, contents)
+    is_real = batch["padding_mask"][0] == 0
+    tokens = batch["language_tokens"][0][is_real]
+    if "masked_tokens" not in batch:
+        return masked_text(spell, tokens.tolist())
+    targets = tokens.where(batch["language_masked_pos"][0][is_real] > 0, NOT_PREDICTED)
+    return masked_text(spell, batch["masked_tokens"][0][is_real].tolist(), targets.tolist())
+
+
+def _spelled(contents: KindContents, ids: list[int]) -> str:
+    """Special tokens are named here, since a sentencepiece model has no text for them."""
+    special_names = {contents.tokenizer.unk_token_id: "<unk>"}
+    for name in ("bos", "eos", "mask"):
+        special_names[contents.manifest.info[f"{name}_token_id"]] = f"<{name}>"
+    words: list[str] = []
+    for is_special, run in groupby(ids, lambda token: token in special_names):
+        if is_special:
+            words += [special_names[token] for token in run]
+        else:
+            words.append(contents.tokenizer.decode(list(run)))
+    return " ".join(words)

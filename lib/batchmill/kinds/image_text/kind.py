@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
-from batchmill.errors import InputError
 from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
-from batchmill.kinds.image_text.recipe import ImageTextRecipe, misplaced
+from batchmill.kinds.image_text.recipe import ImageTextRecipe, check_augment_fits
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -35,9 +34,9 @@ class ImageText(Kind):
         return collation.collate(request)
 
     def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
-        from batchmill.kinds.image_text import decoding
+        from batchmill.kinds.image_text import inspection
 
-        return decoding.decode(contents, output, batch)
+        return inspection.decode(contents, output)
 
     def export(self, contents: KindContents) -> Exported:
         from batchmill.kinds.image_text import export
@@ -45,11 +44,7 @@ class ImageText(Kind):
         return export.export_files(contents)
 
     def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
-        for key, value in augment:
-            if (fault := misplaced(key, contents.manifest.info["task"])) and value is not None:
-                raise InputError(f"in `augment`: {fault}")
-            if not fault and value is None:
-                raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
+        check_augment_fits(augment, contents.manifest.info["task"])
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.image_text import inspection

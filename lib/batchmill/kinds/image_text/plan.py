@@ -1,7 +1,12 @@
-"""The stages of an image_text build, and what the cache takes from them."""
+"""The stages of an image_text build, and what the cache takes from them.
 
-from collections.abc import Iterator, Sequence
+Each task has its own index stages, which end in portions of samples. The stages after them are the same for all tasks.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,169 +14,435 @@ import numpy as np
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.cache.origins import FOLDER
 from batchmill.columns.arrays import Array
-from batchmill.errors import InputError
+from batchmill.errors import LISTED, InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.image_text import nlvr2, oddities, tables, tokenizing
-from batchmill.kinds.image_text.batch_step import Frame, batch_shard
-from batchmill.kinds.image_text.catalog import Catalog, expected_bytes
-from batchmill.kinds.image_text.indexes import VOCAB, index_of
-from batchmill.kinds.image_text.recipe import CAPTIONING, ImageTextRecipe
-from batchmill.kinds.image_text.samples import Portion
-from batchmill.kinds.image_text.tokenizing import TOKENIZER
-from batchmill.pipeline.rejects import check_bad_rows
+from batchmill.kinds.image_text import batching, class_folders, features, indexing, tables, tokenizing, vqa
+from batchmill.kinds.image_text.batching import BatchFacts, Frame
+from batchmill.kinds.image_text.indexing import Portion, SampleFacts
+from batchmill.kinds.image_text.recipe import CAPTIONING, FROM_TABLES, TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.tokenizing import TokenizerFacts
+from batchmill.pipeline import handles
+from batchmill.pipeline.facts import NoFacts
+from batchmill.pipeline.handles import Finished, Handle
+from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
 from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, SplitSpec, Stage
-from batchmill.pipeline.store import Blob, Receipt, blobs_named
+from batchmill.pipeline.store import Blob
+from batchmill.sources.folders import entries
 from batchmill.sources.inputs import Inputs
-
-TOKENIZE, FEATURES, BATCH = "tokenize", "features", "batch"
+from batchmill.tabular.cells import listed
+from batchmill.tabular.options import Reading
+from batchmill.tabular.stages import Needs, TableIndex, table_indexes
+from batchmill.tokenizing import hub_tokenizer
 
 
 def plan(recipe: ImageTextRecipe, inputs: Inputs) -> Plan:
-    stages = _Stages(recipe, inputs)
-    return Plan(stages.listed(), stages.draft)
+    planner = _Planner(recipe, inputs)
+    return handles.plan_of(planner.stages, planner.cache_spec)
 
 
-class _Stages:
-    _catalog: Catalog  # known once the features stage has listed its shards
+@dataclass(frozen=True)
+class _Index:
+    """One task's index stages, and what they give."""
+
+    stages: Sequence[Stage]
+    portions: Sequence[Portion]
+    vocab: Handle[object] | None = None  # the stage that writes the classes or answers
+    notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
+
+
+@dataclass(frozen=True)
+class _TextStages:
+    tokenizer: Handle[TokenizerFacts]
+    tokens: Handle[NoFacts]
+
+
+@dataclass(frozen=True)
+class _Batched:
+    """A portion with its finished batch shard."""
+
+    portion: Portion
+    done: Finished[BatchFacts]
+
+
+class _Planner:
+    _catalog: features.Catalog  # known once the features stage has listed its shards
 
     def __init__(self, recipe: ImageTextRecipe, inputs: Inputs) -> None:
-        self._recipe, self._inputs, self._index = recipe, inputs, index_of(recipe, inputs)
+        self._recipe = recipe
+        self._inputs = inputs
+        self._index = _index_of(recipe, inputs)
         self._portions = self._index.portions
+        self._text = self._text_stages(recipe.tokenizer) if recipe.tokenizer else None
 
-    def listed(self) -> list[Stage]:
-        recipe, stages = self._recipe, list(self._index.stages)
-        if recipe.tokenizer:
-            stages.insert(0, tokenizing.tokenizer_stage(recipe.tokenizer, recipe.task in CAPTIONING, self._inputs))
-        first = [stage.name for stage in stages]
-        if recipe.tokenizer:
-            libraries = tokenizing.libraries_of(recipe.tokenizer)
-            stages.append(Stage(TOKENIZE, "tokenize", self._tokenize_shards, first, libraries=libraries))
-        stages.append(
-            Stage(
-                FEATURES,
-                "features",
-                self._image_shards,
-                first,
-                version=2,
-                libraries=["pillow"],
-                expected_bytes=expected_bytes,
-            )
+        # Decoding can take hours, so it waits until the tokenizer and the annotations are known to be sound.
+        first = [self._text.tokenizer, *self._index.stages] if self._text else [*self._index.stages]
+        self._features = self._features_stage(first)
+        heavy = [self._text.tokens, self._features] if self._text else [self._features]
+        self._batch = handles.listed(
+            "batch", "batch", self._batch_shards, facts=BatchFacts, needs=[*first, *heavy], version=2, check=self._check
         )
-        needs = [stage.name for stage in stages]
-        return [*stages, Stage(BATCH, "batch", self._batch_shards, needs, version=2, check=self._check)]
+        self.stages = [*first, *heavy, self._batch]
 
-    def _tokenize_shards(self, results: Results) -> list[Shard]:
-        return [tokenizing.tokenize_shard(results, part) for own in self._portions for part in own.texts(results)]
+    def _text_stages(self, name: str) -> _TextStages:
+        if tokenizing.is_model_file(name):
+            file = _hashed(self._inputs, Path(name))
+            tokenizer = handles.each(
+                "tokenizer", "tokenize", tokenizing.save_model, file=file, libraries=["sentencepiece"]
+            )
+        else:
+            tokenizer = handles.each(
+                "tokenizer",
+                "tokenize",
+                tokenizing.save_hub,
+                files=handles.later(lambda _: hub_tokenizer.source_files(name, self._inputs)),
+                needs_mask=self._recipe.task in CAPTIONING,
+                libraries=hub_tokenizer.LIBRARIES,
+            )
 
-    def _image_shards(self, results: Results) -> Iterator[Shard]:
-        """Bad annotations are refused first, as decoding can take hours."""
-        for split in self._recipe.splits:
-            portions = [portion for portion in self._portions if portion.split == split]
-            kept = sum(own.samples(results).rows for own in portions)
-            check_bad_rows(split, kept, [own.rejects(results) for own in portions], self._recipe.max_bad_rows)
-            if not kept:
-                where = next((source.file for source in portions[0].sources(results)), "its share of the table")
-                raise InputError(f"split `{split}` has no samples in {where}")
-            if portions[0].texts(results) and not self._recipe.tokenizer:
-                raise InputError(f"split `{split}` has text, so the recipe needs `tokenizer`")
-        self._catalog = Catalog(self._recipe, self._portions, results, self._inputs)
-        return self._catalog.shards()
+        def shards(results: Results) -> list[Shard]:
+            saved = tokenizer.only(results)
+            parts = [part for portion in self._portions for part in portion.texts(results)]
+            return [tokenizing.shard_for(part, saved) for part in parts]
+
+        needs = [tokenizer, *self._index.stages]
+        tokens = handles.listed(
+            "tokenize", "tokenize", shards, facts=NoFacts, needs=needs, libraries=tokenizer.libraries
+        )
+        return _TextStages(tokenizer, tokens)
+
+    def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:
+        recipe = self._recipe
+        crop_pct = recipe.crop_pct if recipe.task == "imagenet" else None
+        short_side = features.short_side_of(recipe.input_size, crop_pct)
+        settings = features.DecodeSettings(
+            recipe.input_size, short_side, recipe.exif, recipe.max_side, recipe.allow_truncated
+        )
+
+        def photo_groups(results: Results) -> list[list[features.Photo]]:
+            for split in recipe.splits:
+                self._check_annotations(results, split)
+            self._catalog = features.Catalog(self._portions, results, self._inputs)
+            return self._catalog.photo_groups(recipe.image_store, settings)
+
+        return handles.each(
+            "features",
+            "features",
+            features.image_shard,
+            photos=handles.for_each(photo_groups, *needs),
+            treatment=settings,
+            version=2,
+            libraries=["pillow"],
+            expected_bytes=features.expected_bytes,
+        )
+
+    def _check_annotations(self, results: Results, split: str) -> None:
+        portions = [portion for portion in self._portions if portion.split == split]
+        kept = sum(portion.samples(results).rows for portion in portions)
+        sources = portions[0].sources(results)
+        where = sources[0].file if sources else "its share of the table"
+        ledger = SplitLedger(split, kept, [portion.rejects(results) for portion in portions])
+        ledger.check(self._recipe.max_bad_rows, if_empty=f"has no samples in {where}")
+        if portions[0].texts(results) and not self._text:
+            raise InputError(f"split `{split}` has text, so the recipe needs `tokenizer`")
 
     def _batch_shards(self, results: Results) -> Iterator[Shard]:
-        faults, tokenized, frame = self._catalog.faults(results[FEATURES]), iter(results.get(TOKENIZE, ())), None
-        if self._recipe.tokenizer:
-            frame = Frame(self._recipe.max_length, *map(results[TOKENIZER][0].facts.__getitem__, tokenizing.IDS[:3]))
+        """One for each portion. A shard is told only of its own bad images, so that others do not change its key."""
+        faults = self._catalog.faults(self._features.finished(results))
+        bad_rows = np.array(list(faults), np.int64)
+        frame = None
+        token_parts = []
+        if self._text:
+            ids = self._text.tokenizer.facts(results)
+            frame = Frame(self._recipe.max_length, ids.bos_token_id, ids.eos_token_id, ids.pad_token_id)
+            token_parts = self._text.tokens.blobs(results, tokenizing.TOKENS)
+        remaining_parts = iter(token_parts)  # one for each part of texts, in the order of the portions
         for portion in self._portions:
-            images = self._catalog.rows.get(portion)
-            used = [] if images is None else np.intersect1d(images, np.array(list(faults), np.int64)).tolist()
+            images = self._catalog.rows.get(portion.name)
+            used_bad_rows = [] if images is None else np.intersect1d(images, bad_rows).tolist()
             yield partial(
-                batch_shard,
+                batching.batch_shard,
                 samples=portion.samples(results),
-                tokens=[next(tokenized).blobs["tokens"] for _ in portion.texts(results)],
+                tokens=[next(remaining_parts) for _ in portion.texts(results)],
                 frame=frame,
                 images=images,
-                faults={str(row): faults[row] for row in used},
+                faults={str(row): faults[row] for row in used_bad_rows},
                 folder_source=len(portion.sources(results)),
                 has_records=self._recipe.task != "imagenet",
             )
 
-    def _finished(self, results: Results, split: str) -> list[tuple[Portion, Receipt]]:
-        return [pair for pair in zip(self._portions, results[BATCH], strict=True) if pair[0].split == split]
+    def _batched(self, results: Results) -> list[_Batched]:
+        return [_Batched(*pair) for pair in zip(self._portions, self._batch.finished(results), strict=True)]
 
-    def _rejects(self, results: Results, split: str) -> Iterator[LocatedBlob]:
-        for portion, receipt in self._finished(results, split):
-            yield from (portion.rejects(results), LocatedBlob(receipt.blobs["rejects"], portion.sources(results)))
+    def _batched_in(self, results: Results, split: str) -> list[_Batched]:
+        return [batched for batched in self._batched(results) if batched.portion.split == split]
+
+    def _ledger(self, results: Results, split: str) -> SplitLedger:
+        """A record can be rejected by the index step or by the batch step."""
+        kept = 0
+        rejects = []
+        for batched in self._batched_in(results, split):
+            kept += batched.done.facts.kept
+            rejects.append(batched.portion.rejects(results))
+            rejects.append(LocatedBlob(batched.done.blobs[REJECTS], batched.portion.sources(results)))
+        return SplitLedger(split, kept, rejects)
 
     def _check(self, results: Results) -> None:
-        for split in self._recipe.splits:
-            kept = sum(receipt.facts["kept"] for _, receipt in self._finished(results, split))
-            try:
-                check_bad_rows(split, kept, list(self._rejects(results, split)), self._recipe.max_bad_rows)
-            except InputError as error:
-                raise InputError(f"{error}{self._catalog.fault_list(results[FEATURES])}") from None
+        def bad_images() -> str:
+            return self._catalog.fault_list(self._features.finished(results))
 
-    def draft(self, results: Results) -> CacheSpec:
-        files = {
-            name: blob
-            for stage in (TOKENIZER, VOCAB)
-            for one in results.get(stage, ())
-            for name, blob in one.blobs.items()
-        }
-        info = _info(self._recipe, results, files.get(VOCAB_FILE))
-        parts = {tables.IMAGE_TABLE: blobs_named(results[FEATURES], "images")}
-        for portion, receipt in zip(self._portions, results[BATCH], strict=True):
-            if receipt.facts["parts"]:
-                parts[tables.INDEX_PREFIX + portion.name] = _parts(receipt, "index")
-        splits = {}
         for split in self._recipe.splits:
-            finished = [
-                (portion, receipt) for portion, receipt in self._finished(results, split) if receipt.facts["kept"]
-            ]
-            parts[split] = [blob for _, receipt in finished for blob in _parts(receipt, "rows")]
-            origins = [
-                LocatedBlob(blob, [*portion.sources(results), Source(file=str(portion.images), unit=FOLDER)])
-                for portion, receipt in finished
-                for blob in _parts(receipt, "origins")
-            ]
-            keys = tables.batch_keys(self._recipe, finished[0][1].facts["columns"], len(info.get("labels", ())))
-            splits[split] = SplitSpec(
-                sum(blob.rows for blob in parts[split]), keys, origins, list(self._rejects(results, split))
-            )
+            self._ledger(results, split).check(self._recipe.max_bad_rows, hint=bad_images)
+
+    def cache_spec(self, results: Results) -> CacheSpec:
+        info = self._info(results)
+        labels = info.get("labels", ())
+        parts = {tables.IMAGE_TABLE: self._features.blobs(results, features.IMAGES)}
+        for batched in self._batched(results):
+            if exported := batched.done.numbered(batching.EXPORTED):
+                parts[tables.export_table(batched.portion.name)] = exported
+
+        splits = {}
         notes = list(self._notes(results))
-        noun = "answer" if self._recipe.task == "vqav2" else "class"
-        for split in splits:
+        for split in self._recipe.splits:
+            parts[split] = []
+            for batched in self._batched_in(results, split):
+                parts[split] += batched.done.numbered(batching.SERVED)
+            splits[split] = self._split_spec(results, split, len(labels))
             if splits[split].batch_keys.keys() & {"label", "labels"}:
-                notes += oddities.label_notes(split, _label_ids(parts[split]), info["labels"], noun)
-        return CacheSpec(info, splits, parts, files, list(dict.fromkeys(notes)))
+                notes += _label_notes(self._recipe.task, split, _label_ids(parts[split]), labels)
+        return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)))
+
+    def _split_spec(self, results: Results, split: str, label_count: int) -> SplitSpec:
+        filled = [batched for batched in self._batched_in(results, split) if batched.done.facts.kept]
+        origins = []
+        for batched in filled:
+            portion = batched.portion
+            sources = [*portion.sources(results), Source(file=str(portion.image_folder), unit=FOLDER)]
+            origins += [LocatedBlob(part, sources) for part in batched.done.numbered(ORIGINS)]
+        batch_keys = tables.batch_keys(self._recipe, filled[0].done.facts.columns, label_count)
+        return self._ledger(results, split).spec(batch_keys, origins)
+
+    def _info(self, results: Results) -> dict[str, Any]:
+        recipe = self._recipe
+        info = {key: getattr(recipe, key) for key in ("task", "input_size", "mean", "std", "exif")}
+        if recipe.task == "imagenet":
+            info["crop_pct"] = recipe.crop_pct
+        if self._text:
+            ids = self._text.tokenizer.facts(results)
+            info["max_length"] = recipe.max_length
+            for key in ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size"):
+                info[key] = getattr(ids, key)
+        if self._index.vocab:
+            (info["labels"],) = self._index.vocab.blob(results, VOCAB_FILE).json().values()  # classes or answers
+        if recipe.task == "nlvr2":
+            info["labels"] = tables.NLVR2_LABELS
+        return info
+
+    def _files(self, results: Results) -> dict[str, Blob]:
+        files: dict[str, Blob] = {}
+        if self._text:
+            files.update(self._text.tokenizer.only(results).blobs)
+        if self._index.vocab:
+            files.update(self._index.vocab.only(results).blobs)
+        return files
 
     def _notes(self, results: Results) -> Iterator[str]:
         yield from self._index.notes(results)
         for portion in self._portions:
-            yield from results[portion.stage][0].facts.get("notes", ())
+            yield from portion.stage.facts(results).notes
             if portion.split is None and (count := portion.samples(results).rows):
                 yield f"the recipe has no `train` to take the {count:,} questions of `val` past `rest_val_images`"
             if self._recipe.task == "captioning" and not portion.texts(results):
                 yield f"split `{portion.split}` has no column `text`, so its batches have only images"
         for split in self._recipe.splits:
-            if count := sum(receipt.facts["with_bos"] for _, receipt in self._finished(results, split)):
+            if count := sum(batched.done.facts.with_bos for batched in self._batched_in(results, split)):
                 yield double_bos_note(split, count)
-        yield from self._catalog.notes(results[FEATURES])
-
-
-def _parts(receipt: Receipt, name: str) -> list[Blob]:
-    return [receipt.blobs[f"{name} {number}"] for number in range(receipt.facts["parts"])]
+        yield from self._catalog.notes(self._features.finished(results))
 
 
 def _label_ids(parts: Sequence[Blob]) -> Array:
+    """Each sample's class, or all the answers of each VQA sample."""
     views = (part.view() for part in parts)
     return np.concatenate([rows["label"] if "label" in rows else rows["labels"].values for rows in views])
 
 
-def _info(recipe: ImageTextRecipe, results: Results, vocab: Blob | None) -> dict[str, Any]:
-    keys: Sequence[str] = ["task", "input_size", "mean", "std", "exif", *["crop_pct"] * (recipe.task == "imagenet")]
-    info = {key: getattr(recipe, key) for key in keys}
-    if recipe.tokenizer:
-        info |= {"max_length": recipe.max_length} | {key: results[TOKENIZER][0].facts[key] for key in tokenizing.IDS}
-    if vocab:
-        (info["labels"],) = vocab.json().values()
-    return info | ({"labels": nlvr2.LABELS} if recipe.task == "nlvr2" else {})
+def _label_notes(task: str, split: str, labels: Array, names: Sequence[str]) -> Iterator[str]:
+    """What is likely a mistake in the labels of the samples that a split keeps."""
+    if unlabelled := int((labels == tables.NO_LABEL).sum()):
+        yield f"split `{split}`: no label, so the label {tables.NO_LABEL}, for {counted(unlabelled, 'sample')}"
+    counts = np.bincount(labels[labels != tables.NO_LABEL].astype(np.int64), minlength=len(names))
+    used = np.flatnonzero(counts)
+    if len(used) == 1 and (split == TRAIN or counts.sum() > 1):
+        noun = "answer" if task == "vqav2" else "class"
+        yield f"split `{split}` has only one {noun}, {quoted(names[used[0]])}"
+    if split == TRAIN and not counts.all():
+        lacking = sorted(names[label] for label in np.flatnonzero(counts == 0).tolist())
+        yield f"`train` lacks samples for {len(lacking):,} of the {len(names):,} labels: {listed(lacking, LISTED)}"
+
+
+# Each task's index stages
+
+
+def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+    if recipe.task in FROM_TABLES:
+        return _table_index(recipe, inputs)
+    if recipe.task == "imagenet":
+        return _class_index(recipe)
+    if recipe.task == "vqav2":
+        return _vqa_index(recipe, inputs)
+    return _annotation_index(recipe, inputs)
+
+
+def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+    if recipe.task in CAPTIONING:
+        needs = Needs(["image"], optional=["text"], identity=["image"], paths=["image"])
+    else:
+        needs = Needs(["image", "text"], optional=[], identity=["image"], paths=["image"])
+    indexes = table_indexes({name: split.table() for name, split in recipe.splits.items()}, Reading(), needs, inputs)
+    portions = [_table_portion(split, table, recipe.images_of(split)) for split, table in indexes.items()]
+    stages: list[Stage] = [table.stage for table in indexes.values()]
+    stages += [portion.stage for portion in portions]
+
+    def notes(results: Results) -> list[str]:
+        return [note for table in indexes.values() for note in table.notes(results)]
+
+    return _Index(stages, portions, notes=notes)
+
+
+def _table_portion(split: str, table: TableIndex, image_folder: Path) -> Portion:
+    def has_text(results: Results) -> bool:
+        lack = table.lack(results, ["text"])
+        if lack and split == TRAIN:
+            raise InputError(f"{lack}. Rename the column of captions.")
+        return not lack
+
+    def sources(results: Results) -> list[Source]:
+        return [chunk.source for chunk in table.chunks(results, split)]
+
+    stage = handles.each(
+        f"index samples {split}",
+        "index",
+        indexing.index_captions,
+        split=split,
+        has_text=handles.later(has_text, table.stage),
+        chunks=handles.later(lambda results: [chunk.blob for chunk in table.chunks(results, split)], table.stage),
+        wanted=table.wanted,
+        version=2,
+    )
+    return Portion(split, split, stage, image_folder, sources)
+
+
+def _class_index(recipe: ImageTextRecipe) -> _Index:
+    folders = class_folders.ClassFolders({split: recipe.images_of(split) for split in recipe.splits})
+    classes = handles.later(lambda _: folders.classes())
+    vocab = handles.each("vocab", "vocab", class_folders.save_classes, classes=classes)
+
+    def portion_of(split: str) -> Portion:
+        images = handles.later(lambda _: folders.images_by_class(split), vocab)
+        stage = handles.each(f"index {split}", "index", class_folders.index_classes, split=split, images=images)
+        root = recipe.images_of(split)
+        return Portion(split, split, stage, root, _fixed_sources("image", root))
+
+    portions = [portion_of(split) for split in recipe.splits]
+    return _Index([vocab, *(portion.stage for portion in portions)], portions, vocab, lambda _: folders.notes())
+
+
+def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+    joins = {split: _vqa_join(recipe, inputs, split) for split in recipe.splits}
+    if recipe.answer_vocab:
+        vocab = handles.each("vocab", "vocab", vqa.given_answers, file=_hashed(inputs, recipe.answer_vocab))
+    else:
+        annotated = [joins[split] for split in (TRAIN, "val") if split in joins]
+        counts = handles.later(lambda results: [join.blob(results, vqa.COUNTS) for join in annotated], *annotated)
+        vocab = handles.each("vocab", "vocab", vqa.count_answers, counts=counts, least=recipe.min_answer_count)
+
+    labelled = {}
+    for split, join in joins.items():
+        labelled[split] = handles.each(
+            f"vocab labels {split}",
+            "vocab",
+            vqa.label_questions,
+            split=split,
+            joined=join.only_blob(vqa.JOINED),
+            vocab=vocab.only_blob(VOCAB_FILE),
+            normalise=recipe.normalize_answers,
+            held_out=recipe.rest_val_images,
+        )
+
+    portions = []
+    for split in sorted(recipe.splits, key=lambda name: name != TRAIN):  # so `train` starts with its own questions
+        portions += _vqa_portions(recipe, split, labelled[split])
+    return _Index([*joins.values(), vocab, *labelled.values()], portions, vocab)
+
+
+def _vqa_join(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Handle[object]:
+    def image_names(_: Results) -> list[str]:
+        _folders, files = entries(recipe.images_of(split))
+        return list(filter(vqa.is_image, files))
+
+    return handles.each(
+        f"index {split}",
+        "index",
+        vqa.join_questions,
+        names=handles.later(image_names),
+        annotations=_hashed(inputs, recipe.splits[split].annotation_file()),
+        questions=_hashed(inputs, recipe.splits[split].questions),
+        version=2,
+    )
+
+
+def _vqa_portions(recipe: ImageTextRecipe, split: str, stage: Handle[SampleFacts]) -> list[Portion]:
+    folder = recipe.images_of(split)
+    sources = _fixed_sources("record", recipe.splits[split].questions, recipe.splits[split].annotation_file())
+    if split != "val":
+        return [Portion(split, split, stage, folder, sources)]
+    trainable_split = TRAIN if TRAIN in recipe.splits else None
+    return [
+        Portion(tables.REST_VAL, split, stage, folder, sources),
+        Portion(tables.TRAINABLE_VAL, trainable_split, stage, folder, sources),
+    ]
+
+
+def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+    """For the tasks in which a split is one file of annotations."""
+    unit = "line" if recipe.task == "nlvr2" else "record"
+    portions = []
+    for split in recipe.splits:
+        stage = _annotation_stage(recipe, inputs, split)
+        sources = _fixed_sources(unit, recipe.splits[split].annotation_file())
+        portions.append(Portion(split, split, stage, recipe.images_of(split), sources))
+    return _Index([portion.stage for portion in portions], portions)
+
+
+def _annotation_stage(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Handle[SampleFacts]:
+    def subfolders(_: Results) -> list[str]:
+        folders, _files = entries(recipe.images_of(split))
+        return folders
+
+    name = f"index {split}"
+    file = _hashed(inputs, recipe.splits[split].annotation_file())
+    if recipe.task == "nlvr2":
+        folders = handles.later(subfolders)
+        return handles.each(name, "index", indexing.index_nlvr2, file=file, split=split, folders=folders, version=2)
+    if recipe.task == "nocaps" and split != TRAIN:
+        return handles.each(name, "index", indexing.index_nocaps, file=file, split=split, version=2)
+    return handles.each(
+        name,
+        "index",
+        indexing.index_karpathy,
+        file=file,
+        split=split,
+        has_restval=recipe.task != "flickr30k",
+        is_captioning=recipe.task in CAPTIONING,
+        version=2,
+    )
+
+
+def _hashed(inputs: Inputs, path: Path | None) -> handles.Later:
+    """A file as a shard's argument. It is hashed only when its stage starts."""
+    return handles.later(lambda _: inputs.file(path) if path else None)
+
+
+def _fixed_sources(unit: str, *files: Path | None) -> Callable[[Results], list[Source]]:
+    """Sources that the recipe names, so that they depend on no result."""
+    return lambda _: [Source(file=str(file), unit=unit) for file in files if file]

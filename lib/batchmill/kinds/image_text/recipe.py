@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from batchmill.errors import quoted, suggest
+from batchmill.errors import InputError, quoted, suggest
 from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 from batchmill.recipe.file_keys import beside_recipe
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
@@ -16,40 +16,39 @@ Task = Literal[
     "nlvr2", "vqav2", "flickr30k", "coco_retrieval", "coco_captioning", "nocaps", "imagenet", "captioning", "retrieval"
 ]
 TASKS = get_args(Task)
-CAPTIONING, RETRIEVAL = ("coco_captioning", "nocaps", "captioning"), ("flickr30k", "coco_retrieval", "retrieval")
-FROM_TABLES = ("captioning", "retrieval")
-TRAIN, MAX_SIDE = "train", 4096
-APPLIES_TO = {
-    **dict.fromkeys(["tokenizer", "max_length"], tuple(task for task in TASKS if task != "imagenet")),
-    **dict.fromkeys(["min_answer_count", "answer_vocab", "normalize_answers", "rest_val_images"], ("vqav2",)),
-    **dict.fromkeys(["crop_pct", "erase_prob"], ("imagenet",)),
+CAPTIONING = ("coco_captioning", "nocaps", "captioning")
+RETRIEVAL = ("flickr30k", "coco_retrieval", "retrieval")
+FROM_TABLES = ("captioning", "retrieval")  # a user's own photos
+WITH_TEXT = tuple(task for task in TASKS if task != "imagenet")
+APPLIES_TO = {  # the keys that only some tasks take
+    "tokenizer": WITH_TEXT,
+    "max_length": WITH_TEXT,
+    "min_answer_count": ("vqav2",),
+    "answer_vocab": ("vqav2",),
+    "normalize_answers": ("vqav2",),
+    "rest_val_images": ("vqav2",),
+    "crop_pct": ("imagenet",),
+    "erase_prob": ("imagenet",),
     "mask_prob": CAPTIONING,
 }
+TRAIN = "train"
+MAX_SIDE = 4096
 _TABLE_KEYS = ("source", "fraction", "group_by", *Reading.model_fields)
 
 
-def _defaults(task: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that differ from the fields' own: of the recipe, and of [augment]."""
-    if task == "imagenet":
-        colours = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-        return {"image_store": "jpeg", **colours}, {"crop_scale": [0.08, 1.0], "randaug": True, "erase_prob": 0.25}
-    keys: dict[str, Any] = {"exif": task in FROM_TABLES}
-    if task in CAPTIONING:
-        return keys | {"input_size": 480, "max_length": 32}, {"randaug": True, "mask_prob": 0.7}
-    if task == "vqav2":
-        return keys | {"input_size": 480}, {"randaug": True}
-    return keys | {"input_size": 384 if task in RETRIEVAL else 224}, {}
-
-
 def _tokenizer(name: str, info: ValidationInfo) -> str:
-    if not name.lower().endswith(piece_tokenizer.SUFFIXES) or (path := beside_recipe(name, info)).is_dir():
+    """A sentencepiece model is known by its suffix. There is no context when a manifest is read back."""
+    if not name.lower().endswith(piece_tokenizer.SUFFIXES):
+        return folder_or_hub_name(name, info)
+    path = beside_recipe(name, info)
+    if path.is_dir():
         return folder_or_hub_name(name, info)
     if info.context and not path.is_file():
         raise ValueError(f"names {path}, which does not exist")
     return str(path)
 
 
-def _scale(shares: list[float]) -> list[float]:
+def _crop_scale(shares: list[float]) -> list[float]:
     if len(shares) != 2 or not 0 < shares[0] <= shares[1] <= 1:
         raise ValueError("should be [least, most], two shares above 0 and up to 1")
     return shares
@@ -66,9 +65,13 @@ class Split(Reading):
     def table(self) -> TableSplit:
         return TableSplit.model_construct(files=self.annotations, **{key: getattr(self, key) for key in _TABLE_KEYS})
 
+    def annotation_file(self) -> Path | None:
+        """For BEiT-3's tasks, in which a split has at most one."""
+        return self.annotations[0] if self.annotations else None
+
 
 class Augment(Settings):
-    crop_scale: Annotated[list[float], AfterValidator(_scale)] = Field([0.5, 1.0], description="The crop's area.")
+    crop_scale: Annotated[list[float], AfterValidator(_crop_scale)] = Field([0.5, 1.0], description="The crop's area.")
     flip_prob: Share = Field(0.5, description="The chance of a horizontal flip.")
     randaug: bool = Field(False, description="RandAugment's colour and warp operations.")
     erase_prob: Share | None = Field(None, description="imagenet: the chance of random erasing.")
@@ -96,64 +99,130 @@ class ImageTextRecipe(Recipe):
     splits: dict[Name, Split] = Field(min_length=1)
     augment: Augment = Augment()
 
+    def images_of(self, name: str) -> Path:
+        """A held-out split has the folder of the split that it comes from. The default is the tables' folder."""
+        split = self.splits[self.splits[name].source or name]
+        if split.images:
+            return Path(split.images)
+        assert split.annotations
+        return split.annotations[0].parent
+
     @model_validator(mode="before")
     @classmethod
     def _with_the_tasks_defaults(cls, keys: Any, info: ValidationInfo) -> Any:
-        if (
-            not info.context
-            or keys.get("task") not in TASKS
-            or not isinstance(augment := keys.get("augment", {}), dict)
-        ):
+        if not info.context:  # read back from a manifest, which has every key
+            return keys
+        task = keys.get("task")
+        augment = keys.get("augment", {})
+        if task not in TASKS or not isinstance(augment, dict):  # the fields will say what is wrong
             return keys
         for key in [*keys, *augment]:
-            if fault := misplaced(key, keys["task"]):
+            if fault := _misplaced(key, task):
                 raise ValueError(fault)
-        defaults, augment_defaults = _defaults(keys["task"])
-        return defaults | keys | {"augment": augment_defaults | augment}
+        return _task_defaults(task) | keys | {"augment": _augment_defaults(task) | augment}
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
         if self.task == "imagenet" and not 32 < self.input_size <= MAX_SIDE * self.crop_pct:
             raise ValueError(f"imagenet needs an `input_size` above 32, and at most {MAX_SIDE} times `crop_pct`")
-        names = [TRAIN, "val", *["test"] * (self.task != "imagenet"), *["test-dev"] * (self.task == "vqav2")]
+        known_splits = _split_names(self.task)
         for name, split in self.splits.items():
-            if name not in names:
-                raise ValueError(f"{self.task} has no split {quoted(name)}; {suggest(name, names)}")
+            if name not in known_splits:
+                raise ValueError(f"{self.task} has no split {quoted(name)}; {suggest(name, known_splits)}")
+            self._check_source(name, split)
             self._check_keys(name, split)
+            self._check_annotation_files(name, split)
         if self.task in FROM_TABLES:
             check_splits({name: split.table() for name, split in self.splits.items()}, Reading())
-        if not self.tokenizer and self.task != "imagenet" and (self.task not in CAPTIONING or TRAIN in self.splits):
+        may_lack_text = self.task == "imagenet" or (self.task in CAPTIONING and TRAIN not in self.splits)
+        if not self.tokenizer and not may_lack_text:
             raise ValueError(f"{self.task} has text, so it needs `tokenizer`: a .spm file, a folder or a Hub name")
         return self
 
+    def _check_source(self, name: str, split: Split) -> None:
+        if self.task not in FROM_TABLES or split.source is None:
+            return
+        with_tables = [other for other in self.splits if self.splits[other].annotations]
+        if split.source not in with_tables:
+            raise ValueError(
+                f"`from` of split `{name}` should name one with a table; {suggest(split.source, with_tables)}"
+            )
+
     def _check_keys(self, name: str, split: Split) -> None:
-        needed, optional = {"images", "annotations"}, set[str]()
-        if self.task in FROM_TABLES and split.source is not None:
-            needed, optional = {"source", "fraction"}, {"group_by"}
-            if split.source not in (tables := [other for other, own in self.splits.items() if own.annotations]):
-                raise ValueError(
-                    f"`from` of split `{name}` should name one with a table; {suggest(split.source, tables)}"
-                )
-        elif self.task in FROM_TABLES:
-            needed, optional = {"annotations"}, {"images", *Reading.model_fields}
-        elif self.task == "imagenet":
-            needed = {"images"}
-        elif self.task == "vqav2":
-            needed = {"images", "questions", *["annotations"] * (name in (TRAIN, "val"))}
+        needed, optional = _split_keys(self.task, name, is_held_out=split.source is not None)
         given = {key for key, value in split if value is not None}
-        for keys, fault in ((needed - given, "needs"), (given - needed - optional, "does not take")):
-            if keys:
-                raise ValueError(f"split `{name}` of {self.task} {fault} `{min(keys).replace('source', 'from')}`")
-        if not split.images and len({table.parent for table in split.annotations or ()}) > 1:
+        if missing := needed - given:
+            raise ValueError(f"split `{name}` of {self.task} needs `{_as_written(min(missing))}`")
+        if unwanted := given - needed - optional:
+            raise ValueError(f"split `{name}` of {self.task} does not take `{_as_written(min(unwanted))}`")
+
+    def _check_annotation_files(self, name: str, split: Split) -> None:
+        files = split.annotations or []
+        if not split.images and len({file.parent for file in files}) > 1:
             raise ValueError(f"the tables of split `{name}` lie in several folders, so it needs `images`")
-        if self.task not in FROM_TABLES and len(split.annotations or ()) > 1:
+        if self.task not in FROM_TABLES and len(files) > 1:
             raise ValueError(f"`annotations` of split `{name}` should be one file")
 
-    def images_of(self, name: str) -> Path:
-        split = self.splits[self.splits[name].source or name]
-        return Path(split.images) if split.images else (split.annotations or [])[0].parent
+
+def check_augment_fits(augment: Augment, task: str) -> None:
+    """For settings that are given to a loader. A key has a value exactly if it applies to the task."""
+    for key, value in augment:
+        fault = _misplaced(key, task)
+        if fault and value is not None:
+            raise InputError(f"in `augment`: {fault}")
+        if not fault and value is None:
+            raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
 
 
-def misplaced(key: str, task: str) -> str | None:
+def _misplaced(key: str, task: str) -> str | None:
     tasks = APPLIES_TO.get(key, TASKS)
     return None if task in tasks else f"`{key}` does not apply to {task}, only to {', '.join(tasks)}"
+
+
+def _task_defaults(task: str) -> dict[str, Any]:
+    """Those that differ from the fields' own."""
+    if task == "imagenet":
+        return {"image_store": "jpeg", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    defaults: dict[str, Any] = {"exif": task in FROM_TABLES}
+    if task in CAPTIONING:
+        return defaults | {"input_size": 480, "max_length": 32}
+    if task == "vqav2":
+        return defaults | {"input_size": 480}
+    return defaults | {"input_size": 384 if task in RETRIEVAL else 224}
+
+
+def _augment_defaults(task: str) -> dict[str, Any]:
+    if task == "imagenet":
+        return {"crop_scale": [0.08, 1.0], "randaug": True, "erase_prob": 0.25}
+    if task in CAPTIONING:
+        return {"randaug": True, "mask_prob": 0.7}
+    if task == "vqav2":
+        return {"randaug": True}
+    return {}
+
+
+def _split_names(task: str) -> list[str]:
+    if task == "imagenet":
+        return [TRAIN, "val"]
+    if task == "vqav2":
+        return [TRAIN, "val", "test", "test-dev"]
+    return [TRAIN, "val", "test"]
+
+
+def _split_keys(task: str, split: str, is_held_out: bool) -> tuple[set[str], set[str]]:
+    """The keys that a split needs, and those that it may have besides."""
+    if task in FROM_TABLES and is_held_out:
+        return {"source", "fraction"}, {"group_by"}
+    if task in FROM_TABLES:
+        return {"annotations"}, {"images", *Reading.model_fields}
+    if task == "imagenet":
+        return {"images"}, set()
+    if task == "vqav2" and split in (TRAIN, "val"):
+        return {"images", "questions", "annotations"}, set()
+    if task == "vqav2":
+        return {"images", "questions"}, set()
+    return {"images", "annotations"}, set()
+
+
+def _as_written(field: str) -> str:
+    return "from" if field == "source" else field

@@ -1,21 +1,41 @@
-"""The names of an image_text cache's tables, and the keys of its batches."""
+"""What building and loading share: the names of a cache's tables and columns, its labels, and the keys of its batches.
+
+Each split has a table of samples. Their column `images` points to rows of one image table, which all splits share.
+"""
 
 from collections.abc import Collection
 
 from batchmill.kinds.image_text.recipe import CAPTIONING, ImageTextRecipe
-from batchmill.kinds.image_text.samples import IMAGE_KEYS
 
 IMAGE_TABLE = "shared/images"  # no split has a slash in its name
-INDEX_PREFIX = "index/"  # and a portion's name: what the export needs
+
+# A portion is the samples of one of BEiT-3's index files. Most are a whole split, and have its name.
+# VQA's `val` is cut in two: the first portion is the split `val`, and the second joins `train`.
+REST_VAL, TRAINABLE_VAL = "rest_val", "trainable_val"
+
+IMAGE_KEYS = ("image", "image2")  # only NLVR2 has the second
+NUMBER_KEYS = ("label", "image_id", "qid")  # one number for each sample, served as it is stored
+
+NO_LABEL = -100
+NLVR2_LABELS = ["False", "True"]
+VQA_SCORES = (0.0, 0.3, 0.6, 0.9, 1.0)  # of an answer with 0, 1, 2, 3 and more votes
 
 
-def batch_keys(recipe: ImageTextRecipe, columns: Collection[str], answers: int) -> dict[str, str]:
-    """Given the columns of a split's samples."""
-    side, text = recipe.input_size, f"int64 [B, {recipe.max_length}]"
+def export_table(portion: str) -> str:
+    """The table that the export reads. It has the names of a portion's images, and its uncut tokens."""
+    return f"index/{portion}"
+
+
+def batch_keys(recipe: ImageTextRecipe, columns: Collection[str], label_count: int) -> dict[str, str]:
+    """The dtype and shape of each key, for a split whose samples have these columns."""
+    side = recipe.input_size
     keys = {key: f"float32 [B, 3, {side}, {side}]" for key in IMAGE_KEYS if key in columns}
     if "tokens" in columns:
-        masked = ["masked_tokens", "language_masked_pos"] * (recipe.task in CAPTIONING)
-        keys |= dict.fromkeys(["language_tokens", "padding_mask", *masked], text)
+        text_keys = ["language_tokens", "padding_mask"]
+        if recipe.task in CAPTIONING:
+            text_keys += ["masked_tokens", "language_masked_pos"]
+        keys |= dict.fromkeys(text_keys, f"int64 [B, {recipe.max_length}]")
     if "labels" in columns:
-        return keys | {"labels": f"float32 [B, {answers}]"}
-    return keys | {key: "int64 [B]" for key in ("label", "image_id", "qid") if key in columns}
+        # Such samples have a `qid` too, but BEiT-3 takes it only where there are no answers.
+        return keys | {"labels": f"float32 [B, {label_count}]"}
+    return keys | {key: "int64 [B]" for key in NUMBER_KEYS if key in columns}

@@ -1,81 +1,96 @@
-"""Texts to ids, by a sentencepiece file or a Hugging Face tokenizer."""
+"""The tokenize step: texts to ids, by a sentencepiece model or a Hugging Face tokenizer.
 
+One shard saves the tokenizer, and the others load it from the store. The batch step adds BOS and EOS.
+"""
+
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from batchmill.errors import InputError
-from batchmill.pipeline.stage import Facts, Results, Shard, Stage, shard
+from batchmill.pipeline.handles import Finished
+from batchmill.pipeline.stage import Shard, shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.inputs import InputFile, Inputs
-from batchmill.tokenizing import hub_tokenizer, piece_tokenizer
+from batchmill.sources.inputs import InputFile
+from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.hub_encoding import token_ids
-from batchmill.tokenizing.piece_tokenizer import PieceTokenizer
+from batchmill.tokenizing.piece_tokenizer import MODEL_FILE, PieceTokenizer
 
-TOKENIZER = "tokenizer"
-IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size")
+TOKENS = "tokens"  # the blob of a tokenize shard
 MAX_MODEL_BYTES = 256 << 20
 
 
-def _is_file(name: str) -> bool:
-    return Path(name).is_absolute() and not Path(name).is_dir()
+@dataclass(frozen=True)
+class TokenizerFacts:
+    bos_token_id: int
+    eos_token_id: int
+    pad_token_id: int
+    mask_token_id: int | None  # only captioning needs it
+    vocab_size: int
+    splits_special_tokens: bool | None = None  # None for a sentencepiece model
 
 
-def libraries_of(name: str) -> tuple[str, ...]:
-    return ("sentencepiece",) if _is_file(name) else hub_tokenizer.LIBRARIES
+def is_model_file(tokenizer: str) -> bool:
+    """Whether a recipe's `tokenizer` is a sentencepiece model, and neither a folder nor a name on the Hub."""
+    return Path(tokenizer).is_absolute() and not Path(tokenizer).is_dir()
 
 
-def tokenizer_stage(name: str, needs_mask: bool, inputs: Inputs) -> Stage:
-    def shards(_: Results) -> list[Shard]:
-        if _is_file(name):
-            return [partial(save_model, file=inputs.file(Path(name)))]
-        return [partial(save_hub, files=hub_tokenizer.source_files(name, inputs), needs_mask=needs_mask)]
-
-    return Stage(TOKENIZER, "tokenize", shards, libraries=libraries_of(name))
+def shard_for(texts: Blob, saved: Finished[TokenizerFacts]) -> Shard:
+    """The saved files decide how to tokenize, as they do for a cache's own tokenizer."""
+    if model := saved.blobs.get(MODEL_FILE):
+        return partial(tokenize_by_model, texts=texts, model=model)
+    backend = saved.blobs[hub_tokenizer.BACKEND_FILE]
+    splits = bool(saved.facts.splits_special_tokens)
+    return partial(tokenize_by_hub, texts=texts, backend=backend, splits_special_tokens=splits)
 
 
 @shard("batchmill.kinds.image_text.tokenizing.save_model")
-def save_model(out: Output, *, file: InputFile) -> Facts:
+def save_model(out: Output, *, file: InputFile) -> TokenizerFacts:
     try:
         if not 0 < file.size <= MAX_MODEL_BYTES:
             raise ValueError(f"is not a sentencepiece model: it has {file.size:,} bytes")
-        out.file(piece_tokenizer.MODEL_FILE, file.read())
-        tokenizer = _loaded(out.blobs[piece_tokenizer.MODEL_FILE])
+        out.file(MODEL_FILE, file.read())
+        tokenizer = _load_model(out.blobs[MODEL_FILE])
     except ValueError as error:
         raise InputError(f"`tokenizer`: {file.path} {error}") from None
-    return {name: getattr(tokenizer, name) for name in IDS}
-
-
-@shard("batchmill.kinds.image_text.tokenizing.save_hub")
-def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: bool) -> Facts:
-    with hub_tokenizer.loaded(files) as tokenizer:
-        ids = {name: getattr(tokenizer, name) for name in IDS}
-        if missing := [name[:-3] for name in IDS[: 3 + needs_mask] if ids[name] is None]:
-            raise InputError(f"`tokenizer` has no {' or '.join(missing)}. Use one that has, such as XLM-R's.")
-        hub_tokenizer.save(out, tokenizer)
-        return ids | {"splits_special_tokens": tokenizer.split_special_tokens}
-
-
-@lru_cache(1)
-def _loaded(model: Blob) -> PieceTokenizer:
-    return PieceTokenizer(model.read_bytes())
-
-
-def tokenize_shard(results: Results, texts: Blob) -> Shard:
-    (saved,) = results[TOKENIZER]
-    if model := saved.blobs.get(piece_tokenizer.MODEL_FILE):
-        return partial(by_model, texts=texts, model=model)
-    backend = saved.blobs[hub_tokenizer.BACKEND_FILE]
-    return partial(by_hub, texts=texts, backend=backend, splits_special_tokens=saved.facts["splits_special_tokens"])
+    return _facts_of(tokenizer)
 
 
 @shard("batchmill.kinds.image_text.tokenizing.by_model")
-def by_model(out: Output, *, texts: Blob, model: Blob) -> Facts:
-    out.part("tokens", {"tokens": _loaded(model).token_ids(texts.view()["text"].to_pylist())})
-    return {}
+def tokenize_by_model(out: Output, *, texts: Blob, model: Blob) -> None:
+    out.part(TOKENS, {"tokens": _load_model(model).token_ids(texts.view()["text"].to_pylist())})
+
+
+@shard("batchmill.kinds.image_text.tokenizing.save_hub")
+def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: bool) -> TokenizerFacts:
+    needed = ["bos_token", "eos_token", "pad_token"]
+    if needs_mask:
+        needed.append("mask_token")
+    with hub_tokenizer.loaded(files) as tokenizer:
+        if missing := [token for token in needed if getattr(tokenizer, f"{token}_id") is None]:
+            raise InputError(f"`tokenizer` has no {' or '.join(missing)}. Use one that has, such as XLM-R's.")
+        hub_tokenizer.save(out, tokenizer)
+        return _facts_of(tokenizer, tokenizer.split_special_tokens)
 
 
 @shard("batchmill.kinds.image_text.tokenizing.by_hub")
-def by_hub(out: Output, *, texts: Blob, backend: Blob, splits_special_tokens: bool) -> Facts:
+def tokenize_by_hub(out: Output, *, texts: Blob, backend: Blob, splits_special_tokens: bool) -> None:
     tokenizer = hub_tokenizer.backend(backend.read_bytes, backend.digest, splits_special_tokens)
-    out.part("tokens", {"tokens": token_ids(tokenizer, texts.view()["text"].to_pylist())})
-    return {}
+    out.part(TOKENS, {"tokens": token_ids(tokenizer, texts.view()["text"].to_pylist())})
+
+
+@lru_cache(1)
+def _load_model(model: Blob) -> PieceTokenizer:
+    return PieceTokenizer(model.read_bytes())
+
+
+def _facts_of(tokenizer: Any, splits_special_tokens: bool | None = None) -> TokenizerFacts:
+    return TokenizerFacts(
+        tokenizer.bos_token_id,
+        tokenizer.eos_token_id,
+        tokenizer.pad_token_id,
+        tokenizer.mask_token_id,
+        tokenizer.vocab_size,
+        splits_special_tokens,
+    )
