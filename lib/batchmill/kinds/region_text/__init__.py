@@ -1,4 +1,13 @@
-"""Text paired with the region features of a picture: Oscar's pre-training data. See docs/region_text.md."""
+"""Text paired with the region features of a picture: Oscar's pre-training data. See docs/region_text.md.
+
+A sample is a row of a corpus. The row holds text a, and its ids point at rows of three other files: the picture's
+label, the picture's features, and for a question its answer. Text b is that answer, or else the label's tags.
+
+`plan` lists the stages of a build. Their shards are in `corpus`, `indexing`, `decoding`, `tokenizing` and `batching`,
+in about the order in which they run. `tables` describes what is stored, and `collation` makes batches of it.
+
+The kind may use the layers below `kinds`, and no other kind. Only `collation` imports torch at its top.
+"""
 
 from batchmill.kinds.region_text import upstream
 

@@ -1,87 +1,324 @@
-"""The corpus TSV: which rows a split keeps, and what their ids point at."""
+"""Reading a split's corpus: the YAML that says where its files are, and the TSV that has a row for each sample.
 
+One shard reads one *span* of the TSV, a run of whole lines, and counts its lines from the span's start.
+"""
+
+import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from batchmill.cache.origins import reject_columns
-from batchmill.columns.arrays import strings
-from batchmill.errors import BadRow, counted, quoted
-from batchmill.kinds.region_text.corpus_yaml import full_name
-from batchmill.pipeline.stage import Facts, shard
+from batchmill.columns.arrays import Columns, strings
+from batchmill.errors import BadRow, InputError, counted, quoted
+from batchmill.kinds.region_text.recipe import Split
+from batchmill.pipeline.ledger import Ledger
+from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
+from batchmill.recipe.file_keys import not_utf8
+from batchmill.recipe.toml_file import MAX_RECIPE_BYTES
 from batchmill.sources.documents import check_text_size
-from batchmill.sources.inputs import InputFile, Span
+from batchmill.sources.inputs import InputFile, Inputs, Span
 from batchmill.sources.lines import decoded, lf_lines
+from batchmill.storage.nesting import PastLimit, parse_yaml
+from batchmill.storage.paths import url_fault
+from batchmill.tabular.cells import listed
 from batchmill.tabular.printed_lists import looks_printed
 
-MOST_DATASETS_NAMED = 20
-_CHUNK_NUMBER = re.compile(r"0|[1-9][0-9]{0,18}")
-# A CSV writer quotes a cell for a quote in it, which it doubles, or for a tab or line break, where the text then ends.
-_WRITERS_QUOTES = re.compile(r'"[^"]*+(?:(?:""[^"]*+)++"|(?:""[^"]*+)*+)')
+FEATURE_FILE = "features.tsv"
+LABEL_KEY, FEATURE_KEY = "image_label_path", "image_feature_path"
+# The datasets that Oscar knows. A chunked one has a folder, with its own feature file, for each chunk of its pictures.
+CHUNKED_DATASETS = ("googlecc", "sbu", "oi", "objects365", "tagoi")
+UNCHUNKED_DATASETS = ("coco", "flickr30k", "gqa")
+
+MAX_FOLDER_NAME_BYTES = 255
+MAX_YAML_ERROR_CHARS = 300
+MAX_DATASET_NAME_CHARS = 60
+MOST_DATASETS_COUNTED = 20  # by one shard, among those that it leaves out
+MOST_DATASETS_NAMED = 10  # in a note
+
+# What is odd about a row that is kept all the same: by its field in `SpanFacts`, what the note says.
 ODDITIES = {
     "tabbed": "what follows a third tab is ignored",
     "quoted": "the file is read without quoting, so a text keeps the quotes that a writer such as pandas added",
     "listed": "a row has one caption, so a text that is a printed list keeps its brackets",
 }
 
+_CHUNK_NUMBER = re.compile(r"0|[1-9][0-9]{0,18}")
+_NUL_OR_SURROGATE = re.compile("[\0\ud800-\udfff]")
+# A CSV writer quotes a cell that holds a quote, which it doubles. It also quotes one that holds a tab or a line break,
+# and as our text ends there, the closing quote is missing.
+_WRITERS_QUOTES = re.compile(r'"[^"]*+(?:(?:""[^"]*+)++"|(?:""[^"]*+)*+)')
 
-class Row(NamedTuple):
+
+# The YAML
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    written: str  # as the YAML has it; a shard may know this, but not the location
+
+    @classmethod
+    def at(cls, base: Path, written: str) -> Self:
+        path = Path(os.path.realpath(base / os.path.expanduser(written)))  # noqa: PTH111 (never raises)
+        if fault := url_fault(written) or not_utf8(path):
+            raise InputError(f"a corpus YAML names {fault}")
+        return cls(path, written)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    labels: Folder
+    features: Folder
+    is_chunked: bool
+
+
+@dataclass(frozen=True)
+class Corpus:
+    yaml: Path
+    tsv: Path
+    datasets: Mapping[str, Dataset]
+
+
+def read_corpus(split: Split, inputs: Inputs) -> Corpus:
+    yaml = _Yaml(split.yaml, inputs)
+    base = split.yaml.parent
+    datasets = {}
+    for written_name in yaml.text("corpus").split("_"):
+        name = _full_name(written_name.strip())
+        features = Folder.at(Path(split.data_dir or base), yaml.folder(FEATURE_KEY, name))
+        labels = Folder.at(base, yaml.folder(LABEL_KEY, name))
+        datasets[name] = Dataset(labels, features, _is_chunked(name, features))
+
+    written = Path(yaml.text("corpus_file"))
+    tsv = Folder.at(base, str(written.parent)).path / written.name
+    if not tsv.is_file():
+        raise InputError(
+            f"{split.yaml}: `corpus_file` names {tsv}, which is no file; its path starts at the YAML's folder"
+        )
+    return Corpus(split.yaml, tsv, datasets)
+
+
+def _full_name(dataset: str) -> str:
+    return "googlecc" if dataset == "cc" else dataset
+
+
+def _is_chunked(dataset: str, features: Folder) -> bool:
+    has_single_file = (features.path / FEATURE_FILE).exists()
+    if dataset in UNCHUNKED_DATASETS:
+        return False
+    return dataset in CHUNKED_DATASETS or not has_single_file
+
+
+class _Yaml:
+    """A corpus YAML, whose values are checked as they are asked for."""
+
+    def __init__(self, path: Path, inputs: Inputs) -> None:
+        self._path = path
+        self._values = _load_yaml(path, inputs)
+
+    def text(self, key: str) -> str:
+        return self._as_text(self._values.get(key), key)
+
+    def folder(self, key: str, dataset: str) -> str:
+        """This dataset's entry in the mapping under `key`."""
+        by_dataset = self._values.get(key)
+        if not isinstance(by_dataset, dict):
+            raise InputError(f"{self._path} needs `{key}`, with a folder for each dataset; its keys are {self._keys()}")
+        names = [name for name in by_dataset if _full_name(str(name)) == dataset]
+        folders = {self._as_text(by_dataset[name], f"{key}.{name}") for name in names}
+        if len(folders) > 1:
+            raise InputError(
+                f"{self._path}: `{key}` has two folders for `{dataset}`; `cc` and `googlecc` are one dataset"
+            )
+        if not folders:
+            others = listed([str(name) for name in by_dataset]) or "nothing"
+            raise InputError(
+                f"{self._path}: `corpus` names the dataset {quoted(dataset)}, and `{key}` has only {others}. "
+                "Add its folder; `corpus` joins names with `_`."
+            )
+        return folders.pop()
+
+    def _as_text(self, value: object, key: str) -> str:
+        if value is None:
+            raise InputError(f"{self._path} has no value for `{key}`; its keys are {self._keys()}")
+        text = str(value).strip() if type(value) in (str, int) else ""
+        if not text or _NUL_OR_SURROGATE.search(text):
+            raise InputError(f"{self._path}: `{key}` should be one piece of text")
+        return text
+
+    def _keys(self) -> str:
+        return listed(list(self._values))
+
+
+def _load_yaml(path: Path, inputs: Inputs) -> dict[str, object]:
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is over 1 MiB, so it is no corpus YAML. `yaml` names the file with `corpus_file`.")
+    data = inputs.file(path).read()
+    try:
+        values = parse_yaml(data)
+    except PastLimit as error:
+        raise InputError(f"{path} {error}. Keep only the keys that describe the corpus.") from None
+    except Exception as error:  # a value that does not fit its tag raises almost anything
+        on_one_line = " ".join(str(error).split())
+        raise InputError(f"{path} is not valid YAML: {on_one_line[:MAX_YAML_ERROR_CHARS]}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} should have the keys `corpus`, `corpus_file`, `{LABEL_KEY}` and `{FEATURE_KEY}`")
+    return {str(key): value for key, value in values.items()}
+
+
+# The TSV
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows of a span that share a dataset and a chunk, and so their files. The lines are for messages."""
+
+    number: int
+    line: int  # of its first row
+    question_line: int | None  # of its first question
+    dataset: str
+    chunk: str
+    has_spare_parts: bool  # of its first row; see `_Row`
+
+
+@dataclass(frozen=True)
+class OddRows:
+    rows: int
+    first: int  # a line
+
+
+@dataclass(frozen=True)
+class SpanFacts:
+    groups: list[Group]
+    left_out: int  # rows of other datasets or chunks
+    left_out_of: dict[str, int]  # the same by dataset, for the most common ones
+    tabbed: OddRows | None = None
+    quoted: OddRows | None = None
+    listed: OddRows | None = None
+
+
+@dataclass(frozen=True)
+class LineidxFacts:
+    offsets: int
+
+
+class _Row(NamedTuple):
     dataset: str
     chunk: str  # empty in an unchunked dataset
     img_id: str
     picture: str
-    question: str  # empty in a tag row
+    question: str  # empty unless text b is an answer
     text: str
-    has_spare_parts: bool
+    has_spare_parts: bool  # the image id has more parts than it needs, perhaps as the picture's id contains `_`
 
 
 class _LeftOut(Exception):
     """The row is of another dataset or chunk."""
 
+    def __init__(self, dataset: str) -> None:
+        self.dataset = dataset
+
 
 @shard("batchmill.kinds.region_text.corpus.index_corpus")
-def index_corpus(out: Output, *, span: Span, chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> Facts:
-    """Ids and texts are parts of their own, so that an edit to a text changes nothing that finds pictures."""
-    rows, lines, rejects, left_out = [], [], [], Counter[str]()
-    odd_lines: dict[str, list[int]] = {name: [] for name in ODDITIES}
+def index_corpus(out: Output, *, span: Span, chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> SpanFacts:
+    """Write `ids` and `texts` as separate parts, so that an edit to a text redoes nothing that finds pictures.
+
+    `chunked` has an entry for each dataset in use, and `chunks` is the split's range of chunks.
+    """
+    ledger = Ledger()
+    rows = []
+    left_out = Counter[str]()
+    odd_lines: dict[str, list[int]] = {}
     for line, record in enumerate(span.read().split(b"\n"), 1):
         try:
             cells = decoded(record).split("\t")
-            if any(map(str.strip, cells)):
-                rows.append(_row(cells, chunked, chunks))
-                lines.append(line)
-                if oddity := _oddity(rows[-1].text, cells[3:]):
-                    odd_lines[oddity].append(line)
+            if not any(map(str.strip, cells)):
+                continue
+            row = _parse_row(cells, chunked, chunks)
         except _LeftOut as other:
-            left_out[other.args[0]] += 1
+            left_out[other.dataset] += 1
         except BadRow as error:
-            rejects.append((0, line, "", str(error)))
+            ledger.reject(number=line, cause=str(error))
+        else:
+            rows.append(row)
+            ledger.keep(number=line)
+            if oddity := _oddity(row.text, cells[3:]):
+                odd_lines.setdefault(oddity, []).append(line)
 
-    # A group is the rows that share their files. It remembers its first row, and its first question, for messages.
-    groups: dict[tuple[str, str], dict[str, Any]] = {}
-    for line, row in zip(lines, rows, strict=True):
-        if (group := groups.get(row[:2])) is None:
-            group = groups[row[:2]] = {"number": len(groups), "line": line, "question_line": None}
-            group |= {"dataset": row.dataset, "chunk": row.chunk, "has_spare_parts": row.has_spare_parts}
-        if row.question:
-            group["question_line"] = group["question_line"] or line
-    ids = {name: strings([getattr(row, name) for row in rows]) for name in ("img_id", "picture", "question")}
-    ids["line"] = np.array(lines, np.int64)
-    ids["group"] = np.array([groups[row[:2]]["number"] for row in rows], np.int64)
-    ids["has_spare_parts"] = np.array([row.has_spare_parts for row in rows], bool)
-    out.part("ids", ids)
+    groups, group_numbers = _group_rows(rows, ledger.kept_numbers)
+    out.part("ids", _id_columns(rows, ledger.kept_numbers, group_numbers))
     out.part("texts", {"text": strings([row.text for row in rows])})
-    out.part("rejects", reject_columns(rejects))
-    named = dict(left_out.most_common(MOST_DATASETS_NAMED))
-    facts = {"groups": list(groups.values()), "left_out": left_out.total(), "left_out_of": named}
-    return facts | {name: {"rows": len(own), "first": own[0]} for name, own in odd_lines.items() if own}
+    ledger.write_rejects(out)
+    odd_rows = {oddity: OddRows(len(lines), lines[0]) for oddity, lines in odd_lines.items()}
+    return SpanFacts(groups, left_out.total(), dict(left_out.most_common(MOST_DATASETS_COUNTED)), **odd_rows)
+
+
+@shard("batchmill.kinds.region_text.corpus.count_offsets")
+def count_offsets(_: Output, *, lineidx: InputFile) -> LineidxFacts:
+    """Oscar reads only the rows that a .lineidx lists, so a stale one is worth a note."""
+    with lineidx.open() as file:
+        return LineidxFacts(sum(1 for line in lf_lines(lineidx.path, file.read) if not line.isspace()))
+
+
+def _parse_row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> _Row:
+    """An image id is `dataset_picture` or `dataset_chunk_picture`. A question's label id ends `qa_picture_question`."""
+    if len(cells) > 3 and "\r" in "".join(cells[2:4]).strip():
+        raise BadRow("holds several rows parted by CR; save the file with LF or CRLF line endings")
+    if len(cells) < 3:
+        columns = counted(len(cells), "column")
+        raise BadRow(f"has {columns}; it needs an image id, a label id and a text, parted by tabs")
+    img_id, label_id, text = map(str.strip, cells[:3])
+    image_parts = img_id.split("_")
+    label_parts = label_id.split("_")
+
+    dataset = _full_name(image_parts[0])
+    if dataset != _full_name(label_parts[0]):
+        raise BadRow(f"the ids {quoted(img_id)} and {quoted(label_id)} differ in dataset; a corpus has no header")
+    if dataset not in chunked:
+        _check_spelling(dataset, img_id, chunked)
+        raise _LeftOut(dataset[:MAX_DATASET_NAME_CHARS])
+
+    is_chunked = chunked[dataset]
+    needed_parts = 3 if is_chunked else 2
+    picture = image_parts[-1]
+    if len(image_parts) < needed_parts or not picture or (is_chunked and not image_parts[-2]):
+        form = "dataset_chunk_picture" if is_chunked else "dataset_picture"
+        raise BadRow(f"the id {quoted(img_id)} should be {form}")
+
+    chunk = image_parts[-2] if is_chunked else ""
+    if chunk and chunks and not (_CHUNK_NUMBER.fullmatch(chunk) and chunks[0] <= int(chunk) < chunks[1]):
+        raise _LeftOut(dataset)
+    if chunk in (".", "..") or "/" in chunk or "\0" in chunk or len(chunk.encode()) > MAX_FOLDER_NAME_BYTES:
+        raise BadRow(f"the chunk of {quoted(img_id)} cannot be a folder's name")
+
+    is_question = "qa" in label_parts
+    label_ending = label_parts[-2:] if is_question else label_parts[-1:]  # the picture, and then any question
+    if label_ending[0] != picture or not label_ending[-1]:
+        raise BadRow(f"the ids {quoted(img_id)} and {quoted(label_id)} differ in picture; no part can contain `_`")
+    question = label_ending[-1] if is_question else ""
+
+    if not text:
+        raise BadRow(f"{quoted(img_id)} has an empty text")
+    check_text_size(text, "its text")
+    return _Row(dataset, chunk, img_id, picture, question, text, len(image_parts) > needed_parts)
+
+
+def _check_spelling(dataset: str, img_id: str, datasets: Mapping[str, bool]) -> None:
+    """A row that misses a dataset in use only by letter case or by quotes is bad, and not of another dataset."""
+    plain = _full_name(dataset.strip('"').casefold())
+    for name in datasets:
+        if name.casefold() == plain:
+            raise BadRow(f"the id {quoted(img_id)} should start with `{name}`, in that letter case and without quotes")
 
 
 def _oddity(text: str, spare_cells: Sequence[str]) -> str | None:
+    """A key of `ODDITIES`, if one applies."""
     if text[0] == '"' and _WRITERS_QUOTES.fullmatch(text):
         return "quoted"
     if text[0] == "[" and looks_printed(text):
@@ -89,41 +326,57 @@ def _oddity(text: str, spare_cells: Sequence[str]) -> str | None:
     return "tabbed" if any(map(str.strip, spare_cells)) else None
 
 
-def _row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequence[int] | None) -> Row:
-    if len(cells) > 3 and "\r" in "".join(cells[2:4]).strip():
-        raise BadRow("holds several rows parted by CR; save the file with LF or CRLF line endings")
-    if len(cells) < 3:
-        raise BadRow(
-            f"has {counted(len(cells), 'column')}; it needs an image id, a label id and a text, parted by tabs"
-        )
-    img_id, label_id, text = map(str.strip, cells[:3])
-    image, label = img_id.split("_"), label_id.split("_")
-    if (dataset := full_name(image[0])) != full_name(label[0]):
-        raise BadRow(f"the ids {quoted(img_id)} and {quoted(label_id)} differ in dataset; a corpus has no header")
-    if dataset not in chunked:
-        if near := next(
-            (name for name in chunked if name.casefold() == full_name(dataset.strip('"').casefold())), None
-        ):
-            raise BadRow(f"the id {quoted(img_id)} should start with `{near}`, in that letter case and without quotes")
-        raise _LeftOut(dataset[:60])
-    parts = 2 + chunked[dataset]
-    if len(image) < parts or not all(image[1 - parts :]):
-        raise BadRow(f"the id {quoted(img_id)} should be {'dataset_chunk_picture' if parts > 2 else 'dataset_picture'}")
-    chunk = image[-2] if chunked[dataset] else ""
-    if chunk and chunks and not (_CHUNK_NUMBER.fullmatch(chunk) and chunks[0] <= int(chunk) < chunks[1]):
-        raise _LeftOut(dataset)
-    if chunk in (".", "..") or "/" in chunk or "\0" in chunk or len(chunk.encode()) > 255:
-        raise BadRow(f"the chunk of {quoted(img_id)} cannot be a folder's name")
-    is_question = "qa" in label
-    if label[-1 - is_question :][0] != image[-1] or not label[-1]:
-        raise BadRow(f"the ids {quoted(img_id)} and {quoted(label_id)} differ in picture; no part can contain `_`")
-    if not text:
-        raise BadRow(f"{quoted(img_id)} has an empty text")
-    check_text_size(text, "its text")
-    return Row(dataset, chunk, img_id, image[-1], label[-1] if is_question else "", text, len(image) > parts)
+def _group_rows(rows: Sequence[_Row], lines: Sequence[int]) -> tuple[list[Group], list[int]]:
+    """The groups, and each row's group number."""
+    groups: dict[tuple[str, str], Group] = {}
+    numbers = []
+    for line, row in zip(lines, rows, strict=True):
+        key = (row.dataset, row.chunk)
+        group = groups.get(key)
+        if group is None:
+            group = Group(len(groups), line, None, row.dataset, row.chunk, row.has_spare_parts)
+            groups[key] = group
+        if row.question and group.question_line is None:
+            groups[key] = replace(group, question_line=line)
+        numbers.append(group.number)
+    return list(groups.values()), numbers
 
 
-@shard("batchmill.kinds.region_text.corpus.count_offsets")
-def count_offsets(_: Output, *, lineidx: InputFile) -> Facts:
-    with lineidx.open() as file:
-        return {"offsets": sum(not line.isspace() for line in lf_lines(lineidx.path, file.read))}
+def _id_columns(rows: Sequence[_Row], lines: Sequence[int], group_numbers: Sequence[int]) -> Columns:
+    return {
+        "img_id": strings([row.img_id for row in rows]),
+        "picture": strings([row.picture for row in rows]),
+        "question": strings([row.question for row in rows]),
+        "line": np.array(lines, np.int64),
+        "group": np.array(group_numbers, np.int64),
+        "has_spare_parts": np.array([row.has_spare_parts for row in rows], bool),
+    }
+
+
+# What the build says about the TSV
+
+
+def describe_left_out(span_facts: Sequence[SpanFacts], has_chunk_range: bool) -> str | None:
+    """The end of a sentence whose subject is the split."""
+    total = sum(facts.left_out for facts in span_facts)
+    if not total:
+        return None
+    by_dataset = Counter[str]()
+    for facts in span_facts:
+        by_dataset.update(facts.left_out_of)
+    counts = [f"{count:,} of {quoted(dataset)}" for dataset, count in by_dataset.most_common(MOST_DATASETS_NAMED)]
+    settings = "`corpus` or `chunks`" if has_chunk_range else "`corpus`"
+    return f"passes over {counted(total, 'row')} outside {settings}: {', '.join(counts)}"
+
+
+def oddity_notes(tsv: Path, spans: Sequence[Span], span_facts: Sequence[SpanFacts]) -> Iterator[str]:
+    for oddity, remark in ODDITIES.items():
+        total = 0
+        first_lines = []
+        for span, facts in zip(spans, span_facts, strict=True):
+            odd_rows: OddRows | None = getattr(facts, oddity)
+            if odd_rows:
+                total += odd_rows.rows
+                first_lines.append(span.lines_before + odd_rows.first)
+        if total:
+            yield f"{tsv}, line {first_lines[0]}: {remark}, in {counted(total, 'row')}"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
-from batchmill.kinds.region_text.recipe import RegionTextRecipe
+from batchmill.kinds.region_text.recipe import Augment, RegionTextRecipe
 from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -38,10 +38,10 @@ class RegionText(Kind):
 
         return collation.in_bulk(request, batch_size)
 
-    def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
-        from batchmill.kinds.region_text import donors
+    def check_augment(self, contents: Contents, split: str, augment: Augment) -> None:
+        from batchmill.kinds.region_text import collation
 
-        donors.check_donors(contents, split, augment)
+        collation.check_donors(contents, split, augment)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.region_text import inspection

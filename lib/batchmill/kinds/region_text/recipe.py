@@ -9,6 +9,7 @@ from batchmill.recipe.settings import check_sample_size
 from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 MAX_WIDTH = 65_536
+WRONG_SHARE = 0.5  # of the augmented samples get a wrong text, either a or b
 
 
 def _chunk_range(chunks: list[int]) -> list[int]:
@@ -32,7 +33,10 @@ class Augment(Settings):
     mask_prob: Share = Field(0.15, description="The chance that a token is predicted.")
 
     def contrast_classes(self, use_b: bool) -> int:
-        return 2 if self.texta_false_prob == 0.5 or (use_b and self.texta_false_prob == 0) else 3
+        """How many values `is_next` has: one for a true pair, and one for each text that may be wrong."""
+        only_a_is_wrong = self.texta_false_prob == WRONG_SHARE
+        only_b_is_wrong = use_b and self.texta_false_prob == 0
+        return 2 if only_a_is_wrong or only_b_is_wrong else 3
 
 
 class RegionTextRecipe(Recipe):

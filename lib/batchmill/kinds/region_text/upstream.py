@@ -19,15 +19,15 @@ _TARGETS = ("input_ids", "input_mask", "segment_ids", "lm_label_ids", "is_next",
 
 def to_lists(batch: Mapping[str, Any]) -> list[Any]:
     """`images`, `targets` and `indices`, each with an item for each sample."""
-    return [
-        batch["img_feat"].unbind(),
-        list(zip(*map(batch.__getitem__, _TARGETS), strict=True)),
-        batch["index"].tolist(),
-    ]
+    columns = [batch[key] for key in _TARGETS]
+    targets = list(zip(*columns, strict=True))
+    return [batch["img_feat"].unbind(), targets, batch["index"].tolist()]
 
 
 @dataclass(frozen=True)
 class _Dataset:
+    """As much of a dataset as Oscar's loop asks its loader for."""
+
     cache: Cache
     samples: int
 
