@@ -1,6 +1,5 @@
 """A forked child has none of its parent's threads, and goes on without them."""
 
-import dataclasses
 import multiprocessing
 import threading
 from itertools import islice
@@ -61,7 +60,6 @@ def test_a_threaded_iterator_goes_on_in_the_child_and_in_the_parent(cache, taken
 
 def test_a_batch_that_was_half_made_at_the_fork_is_made_anew(cache):
     own, changed, forked = batchmill.open(cache.path), threading.Event(), threading.Event()
-    kind = own._contents.kind
 
     def collate(request):
         request.rows["ids.lengths"] += 1000  # in place, so a second try on the same rows would show
@@ -70,7 +68,7 @@ def test_a_batch_that_was_half_made_at_the_fork_is_made_anew(cache):
             forked.wait(HUNG_SECONDS)
         return {"thousands": request.rows["ids.lengths"] // 1000}
 
-    own._contents.kind = dataclasses.replace(kind, collate=collate, in_bulk=None)
+    own._contents.kind = type(own._contents.kind)(collate=collate, in_bulk=lambda *_: None)
     batches = iter(own.loader("train", 100, threads=1))
     next(batches)
     assert changed.wait(HUNG_SECONDS)

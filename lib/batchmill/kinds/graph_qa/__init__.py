@@ -1,9 +1,10 @@
 """Multiple-choice questions with a knowledge-graph subgraph for each choice. See docs/graph_qa.md.
 
 Start at `plan`, which declares a build from the shards in `indexing`, `graph_file`, `tokenizing`, `adjacency` and
-`batching`. `collation` turns the stored rows into batches, `inspection` serves reports, and `upstream` gives batches
-in DRAGON's form. The package may use `batchmill.kind` and the layers below it, but no other kind. Only `framing` and
-`collation` may import torch when they are loaded.
+`batching`. `framing` is the torch half of `batching`. `collation` turns the stored rows into batches, `prediction`
+encodes new questions, `inspection` serves reports, and `upstream` gives batches in DRAGON's form.
+
+The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """
 
 from batchmill.kinds.graph_qa import upstream

@@ -35,9 +35,9 @@ class GraphQA(Kind):
         return collation.collate(request)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
-        from batchmill.kinds.graph_qa import framing
+        from batchmill.kinds.graph_qa import prediction
 
-        return framing.encode(contents, rows, device)
+        return prediction.encode(contents, rows, device)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.graph_qa import inspection

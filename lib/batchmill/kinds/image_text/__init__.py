@@ -6,7 +6,8 @@ A build starts in `plan`, which declares the stages. Their shards are, in the or
 - `tokenizing`, which turns the samples' texts into ids, and `features`, which decodes their images;
 - `batching`, which joins the three and leaves out the bad samples.
 
-`collation`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both sides share.
+`collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
+sides share.
 
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """

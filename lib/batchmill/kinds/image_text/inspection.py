@@ -1,4 +1,4 @@
-"""Ids back to what people read: a report's statistics, a decoded sample, and a model's decoded output."""
+"""Ids back to what people read: a report's statistics, and a decoded sample."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
-from batchmill.errors import InputError
 from batchmill.kind import KindContents
 from batchmill.kind.measures import Measures, Sizes, unknown_id
 from batchmill.kind.shown import Picture, Piece, Shown, masked_text
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL
 from batchmill.loading.request import Batch
-from batchmill.ops.outputs import chosen_ids, named
 
 NOT_PREDICTED = -1
 
@@ -51,23 +49,6 @@ def show(contents: KindContents, batch: Batch) -> Shown:
         answers = scores.nonzero()[:, 0].tolist()
         shown["answers"] = ", ".join(f"{info['labels'][answer]} ({scores[answer]:.1f})" for answer in answers)
     return shown
-
-
-def decode(contents: KindContents, output: Any) -> list[str]:
-    """A model's ids or scores as answers or classes, and in a cache without labels as captions."""
-    info = contents.manifest.info
-    if labels := info.get("labels"):
-        return named(chosen_ids(output, "[B]", len(labels)), labels)
-    if info["task"] == "vqav2" or not contents.tokenizer:
-        lack = "`answer_vocab`" if info["task"] == "vqav2" else "`tokenizer`"
-        raise InputError(f"this cache cannot decode, as its recipe has no {lack}")
-    ids = chosen_ids(output, "[B, L]", info["vocab_size"])
-    is_before_eos = (ids == info["eos_token_id"]).cumsum(1) == 0
-    is_caption = is_before_eos & (ids >= 0)
-    return [
-        contents.tokenizer.decode(row[is_kept].tolist(), skip_special_tokens=True)
-        for row, is_kept in zip(ids, is_caption, strict=True)
-    ]
 
 
 def _picture(normalised: Array, info: Mapping[str, Any]) -> Picture:

@@ -34,9 +34,9 @@ class ImageText(Kind):
         return collation.collate(request)
 
     def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
-        from batchmill.kinds.image_text import inspection
+        from batchmill.kinds.image_text import prediction
 
-        return inspection.decode(contents, output)
+        return prediction.decode(contents, output)
 
     def export(self, contents: KindContents) -> Exported:
         from batchmill.kinds.image_text import export
