@@ -1,46 +1,21 @@
 """Finding damaged files, and leaving a mark for the next build."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, find_manifest, read_manifest, version_files
+from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, Stored, find_manifest, read_manifest, version_files
 from batchmill.errors import CacheError, bullets
 from batchmill.storage.files import fault_of, write_atomically
 
-QUICK_CHECK_BYTES = 256 << 20
+QUICK_CHECK_BYTES = 256 << 20  # how much is hashed, unless everything is asked for
 
 
-def find_damage(
-    files: Iterable[tuple[Path, int, str]], suspects: Collection[str] = (), everything: bool = False
-) -> dict[Path, str]:
-    """What is wrong with each bad file, given paths with their sizes and digests.
-
-    Every size is checked. Files are hashed smallest first up to a budget, and suspect digests whatever it costs.
-    """
-    budget = math.inf if everything else QUICK_CHECK_BYTES
-    damage = {}
-    for path, size, digest in sorted(set(files), key=lambda file: (file[1], file[2])):
-        budget -= size
-        try:
-            fault = fault_of(path, size, digest if budget >= 0 or digest in suspects else None)
-        except OSError as error:
-            fault = f"cannot be read ({error.strerror})"
-        if fault:
-            damage[path] = fault
-    return damage
-
-
-def marked_damaged(folder: Path) -> set[str]:
-    return {mark.name for mark in (folder / DAMAGED).glob("[!.]*")}
-
-
-def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
-    files = ((folder / file.path, file.size, file.digest) for file in manifest.stored())
-    if damage := find_damage(files, marked_damaged(folder), everything):
-        listed = bullets([f"{path.relative_to(folder)} {fault}" for path, fault in damage.items()])
-        raise CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
+class Audit(NamedTuple):
+    bytes_checked: int
+    faults: list[str]  # each with advice on its cure
 
 
 def checked_manifest(folder: Path, digest: str | None, everything: bool = False) -> Manifest:
@@ -50,34 +25,72 @@ def checked_manifest(folder: Path, digest: str | None, everything: bool = False)
     return manifest
 
 
+def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
+    """Refuse this version if `find_damage` finds any among its files."""
+    files = ((folder / file.path, file.size, file.digest) for file in manifest.stored())
+    if damage := find_damage(files, marked_damaged(folder), everything):
+        listed = bullets([f"{path.relative_to(folder)} {fault}" for path, fault in damage.items()])
+        raise CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
+
+
 def verify(folder: Path) -> int:
-    """The bytes checked, if all are sound."""
-    size, faults = audit(folder)
+    """Refuse a cache in which `audit` finds a fault. Gives the number of bytes checked."""
+    bytes_checked, faults = audit(folder)
     if faults:
         raise CacheError(f"{folder} is damaged:{bullets(faults)}")
-    return size
+    return bytes_checked
 
 
-def audit(folder: Path) -> tuple[int, list[str]]:
-    """Hash every file of every version, and mark the damaged ones. Gives the bytes checked, and each fault's cure."""
-    current = find_manifest(folder)
-    faults, versions = [], {}
+def audit(folder: Path) -> Audit:
+    """Hash every file of every version, and mark the damaged ones."""
+    current_files = set(find_manifest(folder).stored())
+    faults = []
+    files_of_version = {}
     for version in version_files(folder):
         try:
-            versions[f"{VERSIONS}/{version.name}"] = set(read_manifest(version).stored())
+            files_of_version[f"{VERSIONS}/{version.name}"] = set(read_manifest(version).stored())
         except CacheError as error:
             faults.append(str(error))
-    in_use = set(current.stored())
-    files = {folder / file.path: file for file in in_use.union(*versions.values())}
+
+    files = {folder / file.path: file for file in current_files.union(*files_of_version.values())}
     damage = find_damage(((path, file.size, file.digest) for path, file in files.items()), everything=True)
     for path, fault in damage.items():
         file = files[path]
-        if file in in_use:
-            advice = "Build the cache again; only what is damaged is redone."
-        else:
-            users = ", ".join(name for name, stored in versions.items() if file in stored)
-            advice = f"Only earlier versions use it; delete {users} to give them up."
-        faults.append(f"{file.path} {fault}. {advice}")
+        faults.append(f"{file.path} {fault}. {_cure(file, current_files, files_of_version)}")
         with suppress(OSError):  # a read-only cache can still be checked
             write_atomically(folder / DAMAGED / file.digest, b"")
-    return sum(file.size for file in files.values()), faults
+    return Audit(sum(file.size for file in files.values()), faults)
+
+
+def _cure(damaged: Stored, current_files: set[Stored], files_of_version: Mapping[str, set[Stored]]) -> str:
+    if damaged in current_files:
+        return "Build the cache again; only what is damaged is redone."
+    users = ", ".join(version for version, files in files_of_version.items() if damaged in files)
+    return f"Only earlier versions use it; delete {users} to give them up."
+
+
+def marked_damaged(folder: Path) -> set[str]:
+    """The digests of the files that an `audit` has marked."""
+    return {mark.name for mark in (folder / DAMAGED).glob("[!.]*")}
+
+
+def find_damage(
+    files: Iterable[tuple[Path, int, str]], suspects: Collection[str] = (), everything: bool = False
+) -> dict[Path, str]:
+    """What is wrong with each bad file, given paths with their sizes and digests.
+
+    Every size is checked. The smallest files are hashed until a budget is spent, and so is every file whose digest is
+    among the `suspects`.
+    """
+    budget = math.inf if everything else QUICK_CHECK_BYTES
+    damage = {}
+    for path, size, digest in sorted(set(files), key=lambda file: (file[1], file[2])):
+        budget -= size
+        is_hashed = budget >= 0 or digest in suspects
+        try:
+            fault = fault_of(path, size, digest if is_hashed else None)
+        except OSError as error:
+            fault = f"cannot be read ({error.strerror})"
+        if fault:
+            damage[path] = fault
+    return damage

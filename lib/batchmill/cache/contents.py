@@ -3,19 +3,13 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 
 from batchmill.cache.checks import checked_manifest
-from batchmill.cache.manifest import (
-    TOKENIZER_CONFIG_FILE,
-    TOKENIZER_FILE,
-    VOCAB_FILE,
-    Manifest,
-    Split,
-    Stored,
-)
+from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCAB_FILE, Manifest, Split, Stored
 from batchmill.cache.origins import Reject, read_rejects
 from batchmill.columns.arrays import Array
 from batchmill.columns.parts import map_file
@@ -23,57 +17,24 @@ from batchmill.columns.table import Table
 from batchmill.errors import InputError, quoted
 
 
+class SplitReject(NamedTuple):
+    split: str
+    reject: Reject
+
+
 class Contents:
-    """Its tables and files are mapped from the start, so that `clean` cannot take them from under a reader."""
+    """All files but frozen batches are mapped from the start, so that `clean` cannot take them from under a reader."""
 
     def __init__(self, folder: Path, manifest: Manifest, path_of: Callable[[Stored], Path] | None = None) -> None:
         """`path_of` finds files that are not yet in the folder."""
         self.folder = folder
         self.manifest = manifest
         self._tables: dict[str, Table] = {}
+        self._mapped: dict[str, Array] = {}
         frozen = {file for epoch in manifest.frozen for file in epoch}
-        self._mapped = {
-            file.path: map_file(path_of(file) if path_of else folder / file.path)
-            for file in manifest.stored()
-            if file not in frozen
-        }
-
-    def data_of(self, file: Stored) -> Array:
-        return self._mapped[file.path]
-
-    def read(self, name: str) -> bytes:
-        """One of the files that keep their names."""
-        return self.data_of(self.manifest.files[name]).tobytes()
-
-    @cached_property
-    def special_ids(self) -> Array:
-        """What masking never chooses: the special tokens but the unknown one. A sentencepiece file's stay plain text.
-
-        They are read from the saved files, since a loader should not have to import Transformers.
-        """
-        if TOKENIZER_FILE not in self.manifest.files:
-            return np.empty(0, np.int64)
-        added = orjson.loads(self.read(TOKENIZER_FILE))["added_tokens"]
-        config = orjson.loads(self.read(TOKENIZER_CONFIG_FILE))
-        # In GPT-2 and CLIP, one token is the unknown one and also frames a text.
-        unknown = {config.get("unk_token")} - {config.get("bos_token"), config.get("eos_token")}
-        special = [token["id"] for token in added if token["special"] and token["content"] not in unknown]
-        return np.array(special, np.int64)
-
-    @cached_property
-    def vocab(self) -> dict[str, list[str]]:
-        """Not the one that callers get, either."""
-        return self.load_vocab() or {}
-
-    def load_vocab(self) -> dict[str, list[str]] | None:
-        return orjson.loads(self.read(VOCAB_FILE)) if VOCAB_FILE in self.manifest.files else None
-
-    def rejects(self) -> Iterator[tuple[str, Reject]]:
-        """Each with its split's name."""
-        for name, split in self.manifest.splits.items():
-            for located in split.rejects:
-                columns = Table([(self.data_of(located.part), located.part.rows)]).read()
-                yield from ((name, reject) for reject in read_rejects(columns, located.sources))
+        for file in manifest.stored():
+            if file not in frozen:
+                self._mapped[file.path] = map_file(path_of(file) if path_of else folder / file.path)
 
     def split(self, name: str) -> Split:
         if not isinstance(name, str) or name not in self.manifest.splits:
@@ -85,7 +46,46 @@ class Contents:
             self._tables[name] = Table([(self.data_of(part), part.rows) for part in self.manifest.tables[name]])
         return self._tables[name]
 
+    def data_of(self, file: Stored) -> Array:
+        return self._mapped[file.path]
+
+    def read(self, name: str) -> bytes:
+        """One of the files that keep their names, such as the tokenizer's."""
+        return self.data_of(self.manifest.files[name]).tobytes()
+
+    def rejects(self) -> Iterator[SplitReject]:
+        """The rows that the build left out."""
+        for name, split in self.manifest.splits.items():
+            for located in split.rejects:
+                columns = Table([(self.data_of(located.part), located.part.rows)]).read()
+                for reject in read_rejects(columns, located.sources):
+                    yield SplitReject(name, reject)
+
+    @cached_property
+    def vocab(self) -> dict[str, list[str]]:
+        """The library's own copy. Users get another from `load_vocab`, since they may change theirs."""
+        return self.load_vocab() or {}
+
+    def load_vocab(self) -> dict[str, list[str]] | None:
+        return orjson.loads(self.read(VOCAB_FILE)) if VOCAB_FILE in self.manifest.files else None
+
+    @cached_property
+    def special_ids(self) -> Array:
+        """The ids that masking never chooses: those of all special tokens except the unknown token.
+
+        They are read from the saved files, since a loader should not have to import Transformers. A sentencepiece model
+        needs none, because a special token that is written in a text stays plain text there.
+        """
+        if TOKENIZER_FILE not in self.manifest.files:
+            return np.empty(0, np.int64)
+        added = orjson.loads(self.read(TOKENIZER_FILE))["added_tokens"]
+        config = orjson.loads(self.read(TOKENIZER_CONFIG_FILE))
+        # In GPT-2 and CLIP, the unknown token also starts or ends a text, so there it must not be masked either.
+        maskable = {config.get("unk_token")} - {config.get("bos_token"), config.get("eos_token")}
+        special = [token["id"] for token in added if token["special"] and token["content"] not in maskable]
+        return np.array(special, np.int64)
+
 
 def open_contents(folder: Path, digest: str | None, verify: bool = False) -> Contents:
-    """Without the kind. Released pickles call this, and programs use `batchmill.open`."""
+    """Contents without their kind. Released pickles call this; programs use `batchmill.open`."""
     return Contents(folder, checked_manifest(folder, digest, verify))

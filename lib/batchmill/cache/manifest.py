@@ -15,10 +15,25 @@ from batchmill.storage.files import unseal
 from batchmill.storage.nesting import check_json
 
 FORMAT_VERSION = 1
-CURRENT, VERSIONS, PARTS, FILES, DAMAGED = "manifest.json", "versions", "parts", "files", "damaged"
+
+# What a cache's folder holds.
+CURRENT = "manifest.json"
+VERSIONS = "versions"
+PARTS = "parts"
+FILES = "files"
+DAMAGED = "damaged"
+
+# Keys of a manifest's `files` and `tables`.
 VOCAB_FILE = "vocab.json"
-TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"
-EMBEDDINGS_TABLE = "shared/embeddings"  # no split has a slash in its name
+TOKENIZER_FILE = "tokenizer/tokenizer.json"
+TOKENIZER_CONFIG_FILE = "tokenizer/tokenizer_config.json"
+EMBEDDINGS_TABLE = "shared/embeddings"  # it cannot clash with a split's table, as no split has a slash in its name
+
+SUGGESTED_CACHES = 5
+
+
+class NewerFormat(CacheError):
+    """The cache is sound, but only a later batchmill can read it."""
 
 
 def _inside_cache(path: str) -> str:
@@ -28,13 +43,13 @@ def _inside_cache(path: str) -> str:
     return path
 
 
-def _digest(digest: str) -> str:
+def _checked_digest(digest: str) -> str:
     if not re.fullmatch("[0-9a-f]{32}", digest):
         raise ValueError(f"is {quoted(digest)}, which is no digest")
     return digest
 
 
-Digest = Annotated[str, AfterValidator(_digest)]  # files are named after it
+Digest = Annotated[str, AfterValidator(_checked_digest)]  # checked, because files are named after it
 
 
 class Entry(BaseModel):
@@ -51,12 +66,12 @@ class Stored(Entry):
 
 
 class Source(Entry):
-    """Where a part's relative numbers point: number n is `unit` `offset + n` of `file`."""
+    """Where a part's relative numbers point. The number n means line `offset + n` of `file`, or another `unit`."""
 
     file: str
     unit: str = "line"
     offset: int = 0
-    first_row: int = 0  # likewise for a column `row`, which counts through all files of a split
+    first_row: int = 0  # is added to the part's column `row`, to count through all files of a split
 
 
 class Located(Entry):
@@ -106,7 +121,8 @@ class Lineage(Entry):
 
     @property
     def when_and_how(self) -> str:
-        return f"{self.built_at}, " + (f"by Prefect run {self.prefect_run}" if self.prefect_run else "in process")
+        how = f"by Prefect run {self.prefect_run}" if self.prefect_run else "in process"
+        return f"{self.built_at}, {how}"
 
 
 class Manifest(Entry):
@@ -139,6 +155,26 @@ class Manifest(Entry):
             yield from (located.part for located in (*split.origins, *split.rejects))
 
 
+def find_manifest(folder: Path, digest: str | None = None) -> Manifest:
+    """The current manifest, or the newest with this digest."""
+    if not (folder / CURRENT).is_file() and (digest is None or not version_files(folder)):
+        raise CacheError(f"{folder} is not a cache: it has no {CURRENT}. {_advice_without_cache(folder)}")
+    if digest is None:
+        return read_manifest(folder / CURRENT)
+    for file in version_files(folder):
+        if version_digest(file) == digest:
+            return read_manifest(file)
+    known = ", ".join(dict.fromkeys(map(version_digest, version_files(folder))))
+    raise CacheError(f"{folder} has no version with digest {quoted(digest)}. It has: {known}")
+
+
+def _advice_without_cache(folder: Path) -> str:
+    caches_inside = sorted(str(file.parent) for file in folder.glob(f"*/{CURRENT}"))
+    if caches_inside:
+        return f"Did you mean {' or '.join(caches_inside[:SUGGESTED_CACHES])}?"
+    return "Build it with `batchmill build RECIPE`."
+
+
 def version_files(folder: Path) -> list[Path]:
     """The manifests of all versions, newest first. A name is `<number>-<digest>.json`."""
     files = (folder / VERSIONS).glob("*.json")
@@ -149,24 +185,20 @@ def version_digest(file: Path) -> str:
     return file.stem.partition("-")[2]
 
 
-def find_manifest(folder: Path, digest: str | None = None) -> Manifest:
-    """The current manifest, or the newest with this digest."""
-    if not (folder / CURRENT).is_file() and (digest is None or not version_files(folder)):
-        inside = sorted(str(file.parent) for file in folder.glob(f"*/{CURRENT}"))
-        advice = f"Did you mean {' or '.join(inside[:5])}?" if inside else "Build it with `batchmill build RECIPE`."
-        raise CacheError(f"{folder} is not a cache: it has no {CURRENT}. {advice}")
-    if digest is None:
-        return read_manifest(folder / CURRENT)
-    for file in version_files(folder):
-        if version_digest(file) == digest:
-            return read_manifest(file)
-    known = ", ".join(dict.fromkeys(map(version_digest, version_files(folder))))
-    raise CacheError(f"{folder} has no version with digest {quoted(digest)}. It has: {known}")
+def readable_manifest(file: Path) -> Manifest | None:
+    """None if it is missing or damaged, and so may be replaced. One of a newer format is still an error."""
+    try:
+        return read_manifest(file)
+    except NewerFormat:
+        raise
+    except CacheError:
+        return None
 
 
 def read_manifest(file: Path) -> Manifest:
     try:
-        check_json(data := file.read_bytes())
+        data = file.read_bytes()
+        check_json(data)
         content = orjson.loads(data)
         _refuse_newer(file, content)
         return _validated(file, unseal(content))
@@ -176,6 +208,14 @@ def read_manifest(file: Path) -> Manifest:
         cause = explain(error, Manifest)[0] if isinstance(error, ValidationError) else str(error).splitlines()[0]
         advice = "Build the cache again." if file.name == CURRENT else "Delete it to give up that version."
         raise CacheError(f"{file} is damaged ({cause}). {advice}") from None
+
+
+def _refuse_newer(file: Path, content: object) -> None:
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{file} has format version {version}, and this batchmill reads up to {FORMAT_VERSION}. Upgrade batchmill."
+        )
 
 
 def _validated(file: Path, content: dict[str, Any]) -> Manifest:
@@ -188,25 +228,3 @@ def _validated(file: Path, content: dict[str, Any]) -> Manifest:
                 f"{file} was written by a newer batchmill, with the key {quoted(unknown[0])}. Upgrade batchmill."
             ) from None
         raise
-
-
-def readable_manifest(file: Path) -> Manifest | None:
-    """None if it is missing or damaged, and so may be replaced."""
-    try:
-        return read_manifest(file)
-    except NewerFormat:
-        raise
-    except CacheError:
-        return None
-
-
-class NewerFormat(CacheError):
-    """The cache is sound, for a later batchmill."""
-
-
-def _refuse_newer(file: Path, content: object) -> None:
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise NewerFormat(
-            f"{file} has format version {version}, and this batchmill reads up to {FORMAT_VERSION}. Upgrade batchmill."
-        )

@@ -1,4 +1,8 @@
-"""From relative positions back to files and lines: the origins of samples, and the rows left out."""
+"""Tracing samples and rejected rows back to their files and lines.
+
+A part names a place by two columns. `source` is an index into the `Source`s that the manifest lists with the part, and
+`number` counts from that source's offset.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +16,16 @@ from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.parts import view_part
 from batchmill.columns.table import Table
 
-DataOf = Callable[[Stored], Array]
+DataOf = Callable[[Stored], Array]  # gives the bytes of a cache's file
+Origin = dict[str, Any]  # as `cache.trace` gives it to users, such as {"file": "train.tsv", "line": 18}
 
 FOLDER = "folder"  # the unit of a source whose number n means the file in the part's column `name n`
 
 
 @dataclass(frozen=True)
 class Reject:
+    """A row that the build left out."""
+
     file: str
     unit: str
     number: int
@@ -27,8 +34,11 @@ class Reject:
 
     @property
     def explanation(self) -> str:
-        """The cause, for a reader who is given the file and the number apart."""
-        return f"{self.unit} {self.number}{f' ({self.row_id})' if self.row_id else ''}: {self.cause}"
+        """Where in its file the row lies, and why it was left out."""
+        place = f"{self.unit} {self.number}"
+        if self.row_id:
+            place += f" ({self.row_id})"
+        return f"{place}: {self.cause}"
 
     def __str__(self) -> str:
         return f"{self.file}, {self.explanation}"
@@ -51,34 +61,42 @@ def read_rejects(columns: Columns, sources: Sequence[Source]) -> Iterator[Reject
         yield Reject(source.file, source.unit, source.offset + number, row_id, cause)
 
 
-def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[dict[str, Any]]:
-    """The origins of one sample: `source` and `number` have a row for each sample, ragged if it can have several."""
+def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[Origin]:
+    """Where one sample came from. The parts of `origins` together have a row for each sample."""
     for located in origins:
         if position < located.part.rows:
             break
         position -= located.part.rows
     row = Table([(data_of(located.part), located.part.rows)]).take(np.array([position]))
-    indices, numbers = (
-        row[name].values if isinstance(row[name], Ragged) else row[name] for name in ("source", "number")
-    )
-    sources = [located.sources[index] for index in indices]
-    return [
-        {"file": str(Path(source.file, row[f"name {number}"][0]))}
-        if source.unit == FOLDER
-        else {"file": source.file, source.unit: source.offset + int(number)}
-        for source, number in zip(sources, numbers, strict=True)
-    ]
+
+    traced: list[Origin] = []
+    for index, number in zip(_values(row["source"]), _values(row["number"]), strict=True):
+        source = located.sources[index]
+        if source.unit == FOLDER:
+            traced.append({"file": str(Path(source.file, row[f"name {number}"][0]))})
+        else:
+            traced.append({"file": source.file, source.unit: source.offset + int(number)})
+    return traced
 
 
-def in_words(origin: dict[str, Any]) -> str:
-    return ", ".join([origin["file"], *(f"{unit} {number}" for unit, number in origin.items() if unit != "file")])
+def _values(column: Array | Ragged) -> Array:
+    """A column of origins is ragged where a sample can have several."""
+    return column.values if isinstance(column, Ragged) else column
+
+
+def in_words(origin: Origin) -> str:
+    """Such as "train.tsv, line 18"."""
+    places = [f"{unit} {number}" for unit, number in origin.items() if unit != "file"]
+    return ", ".join([origin["file"], *places])
 
 
 def source_rows(data_of: DataOf, origins: Sequence[Located]) -> Array | None:
-    """Each sample's row in its split's files, from 0; None unless a sample is one row."""
+    """Each sample's row in its split's files, from 0. None unless every sample is one row of a table."""
     pieces = []
     for located in origins:
-        if "row" not in (columns := view_part(data_of(located.part))):
+        columns = view_part(data_of(located.part))
+        if "row" not in columns:
             return None
-        pieces.append(np.array([source.first_row for source in located.sources])[columns["source"]] + columns["row"])
+        first_rows = np.array([source.first_row for source in located.sources])
+        pieces.append(first_rows[columns["source"]] + columns["row"])
     return np.concatenate(pieces)

@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow
 
 Array = np.ndarray[Any, Any]
+Strings = Any  # an Arrow array of large strings
+Columns = Mapping[str, Any]  # by name: an Array, a Ragged, or strings as a list or as `Strings`
 
-INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")
+INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")  # narrowest first
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Ragged:
     def of_integers(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
         return cls.from_lengths(np.fromiter(chain.from_iterable(rows), np.int64), list(map(len, rows)))
 
+    @classmethod
+    def join(cls, pieces: Sequence["Ragged"]) -> "Ragged":
+        lengths = np.concatenate([piece.lengths for piece in pieces])
+        return cls.from_lengths(np.concatenate([piece.values for piece in pieces]), lengths)
+
     @property
     def lengths(self) -> Array:
         lengths: Array = self.offsets[1:] - self.offsets[:-1]
@@ -45,9 +52,10 @@ class Ragged:
 
     def starts_with(self, value: int) -> Array:
         """For each row, whether that is its first value."""
-        found = self.lengths > 0
-        found[found] = self.values[self.offsets[:-1][found]] == value
-        return found
+        matches = self.lengths > 0  # only a row that has a first value can match
+        first_values = self.values[self.offsets[:-1][matches]]
+        matches[matches] = first_values == value
+        return matches
 
     def take(self, rows: Array) -> "Ragged":
         starts = self.offsets[rows]
@@ -55,26 +63,17 @@ class Ragged:
         return Ragged.from_lengths(self.values.take(run_indices(starts, lengths), axis=0), lengths)
 
     def between(self, start: int, stop: int) -> "Ragged":
-        """These rows, with a view of their values."""
+        """The rows from `start` up to `stop`. Their values are a view, not a copy."""
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
-    @classmethod
-    def join(cls, pieces: Sequence["Ragged"]) -> "Ragged":
-        lengths = np.concatenate([piece.lengths for piece in pieces])
-        return cls.from_lengths(np.concatenate([piece.values for piece in pieces]), lengths)
-
 
 def run_indices(starts: Array, lengths: Array) -> Array:
-    """The indices start, start + 1, ... of each row, one row after another."""
+    """Runs of consecutive indices, joined: starts [5, 20] and lengths [3, 2] give [5, 6, 7, 20, 21]."""
+    # Each index is its own place in the result, plus the distance from its run's place there to the run's start.
     indices: Array = (starts - lengths.cumsum() + lengths).repeat(lengths)
     indices += np.arange(len(indices))
     return indices
-
-
-# By name: an Array, a Ragged, or strings as a list or as `Strings`.
-Columns = Mapping[str, Any]
-Strings = Any  # an Arrow array of large strings
 
 
 def strings(texts: Sequence[str]) -> Strings:
@@ -82,8 +81,10 @@ def strings(texts: Sequence[str]) -> Strings:
 
 
 def as_strings(utf8: Ragged) -> Strings:
-    """Without a copy."""
-    return pyarrow.LargeStringArray.from_buffers(len(utf8), *map(pyarrow.py_buffer, (utf8.offsets, utf8.values)))
+    """Rows of UTF-8 bytes as strings, without a copy."""
+    offsets = pyarrow.py_buffer(utf8.offsets)
+    data = pyarrow.py_buffer(utf8.values)
+    return pyarrow.LargeStringArray.from_buffers(len(utf8), offsets, data)
 
 
 def rows_between(columns: Columns, start: int, stop: int) -> dict[str, Any]:
@@ -101,4 +102,6 @@ def narrow(values: Array) -> Array:
     """Integers in the smallest type that holds them; anything else as it is."""
     if values.dtype.kind not in "iu" or values.itemsize == 1:
         return values
-    return values.astype(narrowest_type(int(values.min(initial=0)), int(values.max(initial=0))), copy=False)
+    low = int(values.min(initial=0))
+    high = int(values.max(initial=0))
+    return values.astype(narrowest_type(low, high), copy=False)

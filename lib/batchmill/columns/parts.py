@@ -1,14 +1,14 @@
-"""A part: the safetensors file that holds some rows of all the columns of a table.
+"""Writing and reading a part: the safetensors file that holds some rows of all the columns of a table.
 
 A dense column `x` is the tensor `x`, a ragged one is `x.values` and `x.offsets`, and strings are `x.utf8` and
-`x.offsets`.
+`x.offsets`. The file has the length of its header, then that header as JSON, and then the tensors' bytes.
 """
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import orjson
@@ -18,51 +18,81 @@ from batchmill.columns.arrays import Array, Columns, Ragged, Strings, as_strings
 from batchmill.errors import InputError
 
 Form = Literal["dense", "ragged", "strings"]
-_STORED_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4"}
-_STORED_TYPES |= {"I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
-_TYPE_NAMES = {np.dtype(code): name for name, code in _STORED_TYPES.items()}
+
+_LENGTH_BYTES = 8  # at the start of the file; they give the header's length
+_ALIGNMENT = 8  # the size of the widest type
+_NUMPY_TYPES = {
+    "BOOL": "?",
+    "U8": "u1",
+    "I8": "i1",
+    "U16": "<u2",
+    "I16": "<i2",
+    "U32": "<u4",
+    "I32": "<i4",
+    "I64": "<i8",
+    "F16": "<f2",
+    "F32": "<f4",
+    "F64": "<f8",
+}
+_SAFETENSORS_TYPES = {np.dtype(code): name for name, code in _NUMPY_TYPES.items()}
 
 
-def serialize(columns: Columns) -> tuple[list[memoryview], int]:
-    """A part's bytes, in pieces, and its number of rows."""
-    (rows,) = {len(column) for column in columns.values()}
+class SerializedPart(NamedTuple):
+    pieces: list[memoryview]  # the file's bytes, in order
+    rows: int
+
+
+def serialize(columns: Columns) -> SerializedPart:
+    (rows,) = {len(column) for column in columns.values()}  # all columns are equally long
     _check_names(columns)
-    return serialize_tensors(_tensors(columns), {}), rows
+    return SerializedPart(serialize_tensors(_named_tensors(columns), {}), rows)
+
+
+def serialize_tensors(tensors: Iterable[tuple[str, Array]], metadata: Mapping[str, str]) -> list[memoryview]:
+    """The bytes of a safetensors file, in pieces.
+
+    The safetensors package is not used: it copies all data twice, and digests need bytes that no upgrade changes.
+    """
+    header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    pieces = []
+    start = 0
+    # The widest types come first, which keeps every tensor aligned.
+    for name, array in sorted(tensors, key=lambda tensor: (-tensor[1].itemsize, tensor[0])):
+        stop = start + array.nbytes
+        header[name] = {"dtype": _SAFETENSORS_TYPES[array.dtype], "shape": array.shape, "data_offsets": [start, stop]}
+        pieces.append(array.ravel().view(np.uint8).data)
+        start = stop
+    header_json = orjson.dumps(header)
+    header_json += b" " * (-len(header_json) % _ALIGNMENT)
+    header_length = len(header_json).to_bytes(_LENGTH_BYTES, "little")
+    return [memoryview(header_length + header_json), *pieces]
 
 
 def _check_names(columns: Columns) -> None:
-    """Any name will do, except one that another column needs for its own tensors."""
+    """A column may have any name, except one that another column needs for its own tensors."""
     dense = {name for name, column in columns.items() if not isinstance(column, Ragged | list | pyarrow.Array)}
-    for name in [name for name in columns if name not in dense]:
+    for name, column in columns.items():
+        if name in dense:
+            continue
         clashes = dense & {f"{name}.values", f"{name}.offsets", f"{name}.utf8"}
-        column, lengths = columns[name], f"{name}.lengths"
-        if isinstance(column, Ragged) and lengths in columns and not np.array_equal(columns[lengths], column.lengths):
-            clashes.add(lengths)
+        # Collation gets a ragged column's lengths under this name, so a column may have it only if it holds the same.
+        lengths_name = f"{name}.lengths"
+        has_namesake = isinstance(column, Ragged) and lengths_name in columns
+        if has_namesake and not np.array_equal(columns[lengths_name], column.lengths):
+            clashes.add(lengths_name)
         if clashes:
             raise InputError(f"the column `{name}` needs the name `{min(clashes)}`, which another has. Rename one.")
 
 
-def serialize_tensors(tensors: Iterable[tuple[str, Array]], metadata: Mapping[str, str]) -> list[memoryview]:
-    """The safetensors package is not used: it copies all data twice, and digests need bytes that no upgrade changes."""
-    header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-    pieces, filled = [], 0
-    # Widest first, which keeps every tensor aligned.
-    for name, array in sorted(tensors, key=lambda tensor: (-tensor[1].itemsize, tensor[0])):
-        extent = [filled, filled := filled + array.nbytes]
-        header[name] = {"dtype": _TYPE_NAMES[array.dtype], "shape": array.shape, "data_offsets": extent}
-        pieces.append(array.ravel().view(np.uint8).data)
-    text = orjson.dumps(header)
-    text += b" " * (-len(text) % 8)
-    return [memoryview(len(text).to_bytes(8, "little") + text), *pieces]
-
-
-def _tensors(columns: Columns) -> Iterable[tuple[str, Array]]:
+def _named_tensors(columns: Columns) -> Iterator[tuple[str, Array]]:
     for name, column in columns.items():
         if isinstance(column, list | pyarrow.Array):
             utf8 = _utf8(column)
-            yield from ((f"{name}.utf8", utf8.values), (f"{name}.offsets", utf8.offsets))
+            yield f"{name}.utf8", utf8.values
+            yield f"{name}.offsets", utf8.offsets
         elif isinstance(column, Ragged):
-            yield from ((f"{name}.values", narrow(column.values)), (f"{name}.offsets", column.offsets))
+            yield f"{name}.values", narrow(column.values)
+            yield f"{name}.offsets", column.offsets
         else:
             yield name, narrow(column)
 
@@ -71,34 +101,16 @@ def _utf8(texts: list[str] | Strings) -> Ragged:
     if isinstance(texts, list) or not len(texts):
         encoded = [text.encode() for text in texts]
         return Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), list(map(len, encoded)))
+    # An Arrow array may be a slice of a longer one, whose buffers it shares.
     _, offsets, data = texts.buffers()
-    whole = Ragged(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64))
-    return whole.between(texts.offset, texts.offset + len(texts))
-
-
-def column_forms(tensors: Mapping[str, Array], rows: int | None) -> dict[str, Form]:
-    """A part's columns by name. A dense one may be named like offsets, which have one entry more than `rows`."""
-    with_offsets = {
-        tensor.removesuffix(".offsets")
-        for tensor, array in tensors.items()
-        if tensor.endswith(".offsets") and len(array) != rows
-    }
-    forms: dict[str, Form] = {}
-    for tensor in tensors:
-        name, dot, ending = tensor.rpartition(".")
-        if not dot or name not in with_offsets or ending not in ("values", "utf8", "offsets"):
-            forms[tensor] = "dense"
-        elif ending != "offsets":
-            forms[name] = "ragged" if ending == "values" else "strings"
-    return forms
+    unsliced = Ragged(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64))
+    return unsliced.between(texts.offset, texts.offset + len(texts))
 
 
 def view_part(file: Path | Array, rows: int | None = None) -> dict[str, Any]:
-    """A part's columns as read-only views of the file, with strings as `Strings`.
-
-    Without `rows`, every tensor `x.offsets` is taken for offsets.
-    """
-    tensors, columns = map_part(file), {}
+    """A part's columns as read-only views of the file, with strings as `Strings`. `column_forms` explains `rows`."""
+    tensors = map_part(file)
+    columns = {}
     for name, form in column_forms(tensors, rows).items():
         if form == "strings":
             columns[name] = as_strings(Ragged(tensors[f"{name}.utf8"], tensors[f"{name}.offsets"]))
@@ -109,20 +121,44 @@ def view_part(file: Path | Array, rows: int | None = None) -> dict[str, Any]:
     return columns
 
 
-def map_file(path: Path) -> Array:
-    """Its bytes, read-only. They stay readable if the file is removed."""
-    # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
-    with pyarrow.memory_map(os.fsencode(path)) as file:
-        return np.frombuffer(file.read_buffer(), np.uint8)
+def column_forms(tensors: Mapping[str, Array], rows: int | None) -> dict[str, Form]:
+    """The columns that a part's tensors make up, by name.
+
+    A dense column may itself be named `x.offsets`. Real offsets differ from it in having one entry more than `rows`.
+    Without `rows`, every tensor of such a name is taken for offsets.
+    """
+    with_offsets = {
+        tensor.removesuffix(".offsets")
+        for tensor, array in tensors.items()
+        if tensor.endswith(".offsets") and len(array) != rows
+    }
+    forms: dict[str, Form] = {}
+    for tensor in tensors:
+        name, dot, ending = tensor.rpartition(".")
+        if not dot or name not in with_offsets or ending not in ("values", "utf8", "offsets"):
+            forms[tensor] = "dense"
+        elif ending == "values":
+            forms[name] = "ragged"
+        elif ending == "utf8":
+            forms[name] = "strings"
+    return forms
 
 
 def map_part(file: Path | Array) -> dict[str, Array]:
     """A part's tensors as read-only views of the file, which may be mapped already."""
     data = map_file(file) if isinstance(file, Path) else file
-    start = 8 + int(data[:8].view("<u8")[0])
-    return {
-        name: np.frombuffer(
-            data, _STORED_TYPES[entry["dtype"]], math.prod(entry["shape"]), start + entry["data_offsets"][0]
-        ).reshape(entry["shape"])
-        for name, entry in orjson.loads(data[8:start].tobytes()).items()
-    }
+    header_end = _LENGTH_BYTES + int(data[:_LENGTH_BYTES].view("<u8")[0])
+    header = orjson.loads(data[_LENGTH_BYTES:header_end].tobytes())
+    tensors = {}
+    for name, entry in header.items():
+        start = header_end + entry["data_offsets"][0]
+        flat = np.frombuffer(data, _NUMPY_TYPES[entry["dtype"]], math.prod(entry["shape"]), start)
+        tensors[name] = flat.reshape(entry["shape"])
+    return tensors
+
+
+def map_file(path: Path) -> Array:
+    """The file's bytes, read-only. They stay readable if the file is removed."""
+    # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
+    with pyarrow.memory_map(os.fsencode(path)) as file:
+        return np.frombuffer(file.read_buffer(), np.uint8)

@@ -1,10 +1,13 @@
-"""Rows gathered from the mapped parts of a table."""
+"""Gathering rows from the mapped parts of a table.
+
+Every batch comes through here, so the loops over rows and parts are written as `map`s, which run in C.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,34 +15,94 @@ from batchmill.columns.arrays import Array, Ragged, narrow
 from batchmill.columns.padding import Padded, windows_at
 from batchmill.columns.parts import column_forms, map_part
 
-MOST_PADDING = 32  # times the values themselves; one very long row should not widen all the others
+# Rows stay ragged if padding would make them more than this many times as large, as one very long row can.
+MOST_PADDING = 32
+
+
+class Extents(NamedTuple):
+    """Where some rows of a ragged column lie."""
+
+    starts: Array  # among the values of all parts, laid end to end
+    lengths: Array
 
 
 class Table:
-    """Parts with the same columns, one after another. What it hands out is a copy, as narrow as it is stored."""
+    """Parts with the same columns, one after another.
+
+    It hands out copies that are as narrow as the stored values. Only `views` and `mapped` give the files' own memory.
+    """
 
     def __init__(self, parts: Sequence[tuple[Path | Array, int]]) -> None:
         """Each part comes with its number of rows."""
         mapped = [map_part(file) for file, _ in parts]
-        self._starts = np.cumsum([0, *(rows for _, rows in parts)])
-        self._tensors = {name: [part[name] for part in mapped] for name in mapped[0]}
-        self._dtypes = {name: np.result_type(*{a.dtype for a in arrays}) for name, arrays in self._tensors.items()}
-        self._firsts: dict[str, Array] = {}  # by ragged column, where each part's values start
-        self.nbytes = sum(array.nbytes for part in mapped for array in part.values())
-        self._forms = column_forms(mapped[0], parts[0][1])
+        row_counts = [rows for _, rows in parts]
+        self._part_starts = np.cumsum([0, *row_counts])  # each part's first row, and then the number of rows
+        self._value_starts: dict[str, Array] = {}  # the same for the values of a ragged column, once it is needed
+        self._tensors: dict[str, list[Array]] = {}  # a tensor's array in each part
+        self._dtypes: dict[str, np.dtype[Any]] = {}  # a type that holds them all, as each part has its own narrowest
+        for tensor in mapped[0]:
+            arrays = [part[tensor] for part in mapped]
+            self._tensors[tensor] = arrays
+            self._dtypes[tensor] = np.result_type(*{array.dtype for array in arrays})
+
+        self._forms = column_forms(mapped[0], row_counts[0])
         self.dense = [name for name, form in self._forms.items() if form == "dense"]
         self.ragged = [name for name, form in self._forms.items() if form == "ragged"]
         self._numeric = {*self.dense, *(f"{name}.values" for name in self.ragged)}
+        self.nbytes = sum(array.nbytes for part in mapped for array in part.values())
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._part_starts[-1])
+
+    def take(self, rows: Array, padded: bool = False, only: str | None = None) -> dict[str, Any]:
+        """The columns at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
+        picks = _Picks(rows, self._part_starts)
+        columns: dict[str, Any] = {}
+        for name, form in self._forms.items():
+            if only and name != only:
+                continue
+            if form == "dense":
+                grouped = self._joined(name, picks.entries(self._tensors[name], picks.rows_in_part))
+                columns[name] = grouped.take(picks.ungroup, axis=0)
+            elif form == "strings":
+                columns[name] = self._take_strings(name, picks)
+            else:
+                columns[name] = self._take_ragged(name, picks, padded)
+        return columns
+
+    def take_strings(self, rows: Array) -> dict[str, Any]:
+        """Like `take`, for the columns of strings alone."""
+        names = [name for name, form in self._forms.items() if form == "strings"]
+        return {name: self._take_strings(name, _Picks(rows, self._part_starts)) for name in names}
 
     def read(self) -> dict[str, Any]:
+        """All rows of all columns."""
         return self.take(np.arange(len(self)))
 
     def column(self, name: str) -> Array:
         """All of one dense column, in a single copy."""
         return self._joined(name, self._tensors[name])
+
+    def views(self, name: str, rows: Array) -> list[Array]:
+        """Each of these rows as a read-only view. This is for large rows, which the caller should copy only once."""
+        if self._forms[name] == "dense":
+            part_of_row = self._part_starts.searchsorted(rows, side="right") - 1
+            arrays = map(self._tensors[name].__getitem__, part_of_row.tolist())
+            rows_in_part = rows - self._part_starts[part_of_row]
+            return list(map(getitem, arrays, rows_in_part.tolist()))
+        picks = _Picks(rows, self._part_starts)
+        return list(picks.slices(self._tensors[f"{name}.values"], self._bounds(name, picks)))
+
+    def extents(self, name: str, rows: Array) -> Extents:
+        picks = _Picks(rows, self._part_starts)
+        starts, stops = self._bounds(name, picks)[picks.ungroup].T
+        if name not in self._value_starts:
+            self._value_starts[name] = np.cumsum([0, *map(len, self._tensors[f"{name}.values"])])
+        return Extents(starts + self._value_starts[name][picks.part_of_row], stops - starts)
+
+    def mapped(self, name: str) -> list[Array]:
+        """A tensor as a read-only view of each part."""
+        return self._tensors[name]
 
     def numeric(self) -> dict[str, np.dtype[Any]]:
         """The tensors of dense columns and the values of ragged ones, each with a type that holds all its parts."""
@@ -47,95 +110,74 @@ class Table:
 
     @property
     def joined_bytes(self) -> int:
+        """The size of the `numeric` tensors once their parts are joined, as they are on a device."""
         return sum(dtype.itemsize * part.size for name, dtype in self.numeric().items() for part in self._tensors[name])
 
-    def extents(self, name: str, rows: Array) -> tuple[Array, Array]:
-        """Where these rows of a ragged column start among the values of all parts, and their lengths."""
-        picks = _Picks(rows, self._starts)
-        starts, stops = self._bounds(name, picks)[picks.rank].T
-        if name not in self._firsts:
-            self._firsts[name] = np.cumsum([0, *map(len, self._tensors[f"{name}.values"])])
-        return starts + self._firsts[name][picks.part_of_row], stops - starts
-
-    def take_strings(self, rows: Array) -> dict[str, Any]:
-        names = [name for name, form in self._forms.items() if form == "strings"]
-        return {name: self._strings(name, _Picks(rows, self._starts)) for name in names}
-
-    def mapped(self, name: str) -> list[Array]:
-        """A tensor where it is mapped, part by part and read-only."""
-        return self._tensors[name]
-
-    def take(self, rows: Array, padded: bool = False, only: str | None = None) -> dict[str, Any]:
-        """The columns at these rows, which must be in range. With `padded`, a ragged one may come as `Padded`."""
-        picks = _Picks(rows, self._starts)
-        columns: dict[str, Any] = {}
-        for name, form in self._forms.items():
-            if only and name != only:
-                continue
-            if form == "dense":
-                grouped = self._joined(name, picks.entries(self._tensors[name], picks.local))
-                columns[name] = grouped.take(picks.rank, axis=0)
-            elif form == "strings":
-                columns[name] = self._strings(name, picks)
-            else:
-                columns[name] = self._ragged(f"{name}.values", picks, self._bounds(name, picks), padded)
-        return columns
-
-    def views(self, name: str, rows: Array) -> list[Array]:
-        """Of a heavy column, each row where it is mapped: read-only, for the caller to copy once."""
-        if self._forms[name] == "dense":
-            parts = self._starts.searchsorted(rows, side="right") - 1
-            arrays = map(self._tensors[name].__getitem__, parts.tolist())
-            return list(map(getitem, arrays, (rows - self._starts[parts]).tolist()))
-        picks = _Picks(rows, self._starts)
-        return list(picks.runs(self._tensors[f"{name}.values"], self._bounds(name, picks)))
-
-    def _bounds(self, name: str, picks: "_Picks") -> Array:
-        return self._joined(offsets := f"{name}.offsets", picks.entries(self._tensors[offsets], picks.bounds))
-
-    def _strings(self, name: str, picks: "_Picks") -> list[str]:
-        encoded = picks.runs(self._tensors[f"{name}.utf8"], self._bounds(name, picks))
+    def _take_strings(self, name: str, picks: "_Picks") -> list[str]:
+        encoded = picks.slices(self._tensors[f"{name}.utf8"], self._bounds(name, picks))
         return list(map(bytes.decode, map(np.ndarray.tobytes, encoded)))
 
-    def _ragged(self, tensor: str, picks: "_Picks", bounds: Array, padded: bool) -> Ragged | Padded:
-        arrays, lengths = self._tensors[tensor], bounds[:, 1] - bounds[:, 0]
+    def _take_ragged(self, name: str, picks: "_Picks", padded: bool) -> Ragged | Padded:
+        tensor = f"{name}.values"
+        arrays = self._tensors[tensor]
+        bounds = self._bounds(name, picks)
+        lengths = bounds[:, 1] - bounds[:, 0]
         width = int(lengths.max(initial=0))
-        if not padded or not 0 < width * len(lengths) <= MOST_PADDING * lengths.sum():
-            return Ragged.from_lengths(self._joined(tensor, picks.runs(arrays, bounds)), lengths[picks.rank])
-        windows = self._joined(tensor, picks.windows(arrays, bounds[:, 0], width))
-        return Padded.masked(windows.take(picks.rank, axis=0), lengths[picks.rank])
+        if padded and 0 < width * len(lengths) <= MOST_PADDING * lengths.sum():
+            windows = self._joined(tensor, picks.windows(arrays, bounds[:, 0], width))
+            return Padded.from_windows(windows.take(picks.ungroup, axis=0), lengths[picks.ungroup])
+        return Ragged.from_lengths(self._joined(tensor, picks.slices(arrays, bounds)), lengths[picks.ungroup])
+
+    def _bounds(self, name: str, picks: "_Picks") -> Array:
+        """[rows, 2] in grouped order: where each row starts and stops among its part's values."""
+        tensor = f"{name}.offsets"
+        return self._joined(tensor, picks.entries(self._tensors[tensor], picks.offset_pairs))
 
     def _joined(self, tensor: str, pieces: Iterable[Array]) -> Array:
+        # Without any piece, an empty slice of the tensor gives the result its shape.
         return np.concatenate(list(pieces) or [self._tensors[tensor][0][:0]], dtype=self._dtypes[tensor])
 
 
 class _Picks:
-    """Rows grouped by part. The loops are maps, which run in C: no bytecode for each row or part."""
+    """The rows that were asked for, grouped by part, so that one call copies all those of a part.
+
+    Indexing a result in this grouped order with `ungroup` puts it back into the order that was asked for.
+    The methods take `arrays`, a tensor's array in each part of the table.
+    """
 
     def __init__(self, rows: Array, part_starts: Array) -> None:
-        parts = part_starts.searchsorted(rows, side="right") - 1
-        order = narrow(parts).argsort(kind="stable")  # a radix sort, for narrow integers
-        counts = np.bincount(parts)
-        touched = np.flatnonzero(counts)
-        firsts = (counts.cumsum() - counts)[touched]
-        groups = list(map(slice, firsts.tolist(), [*firsts[1:].tolist(), None]))
-        local = (rows - part_starts[parts])[order]
-        self.part_of_row, self._touched = parts, touched.tolist() or [0]
-        self.local = list(map(local.__getitem__, groups or [slice(0)]))
-        self.bounds = list(map((local[:, None] + [0, 1]).__getitem__, groups or [slice(0)]))
-        self._groups = groups
-        self.rank = np.empty_like(order)  # from grouped order back to the order asked for
-        self.rank[order] = np.arange(len(order))
+        part_of_row = part_starts.searchsorted(rows, side="right") - 1
+        self.part_of_row = part_of_row
+        order = narrow(part_of_row).argsort(kind="stable")  # for narrow integers, this is a radix sort
+        self.ungroup = np.empty_like(order)
+        self.ungroup[order] = np.arange(len(order))
+
+        # A group is a slice of the grouped order, and there is one for each part that holds any of the rows.
+        counts = np.bincount(part_of_row)
+        used_parts = np.flatnonzero(counts)
+        group_starts = (counts.cumsum() - counts)[used_parts]
+        self._groups = list(map(slice, group_starts.tolist(), [*group_starts[1:].tolist(), None]))
+
+        # Without rows, one empty group of the first part stands in, so that results still have their shape.
+        self._used_parts = used_parts.tolist() or [0]
+        groups = self._groups or [slice(0)]
+
+        # For each group: the rows' numbers within the part, and the indices of the two offsets around each row.
+        in_part = (rows - part_starts[part_of_row])[order]
+        self.rows_in_part = list(map(in_part.__getitem__, groups))
+        self.offset_pairs = list(map((in_part[:, None] + [0, 1]).__getitem__, groups))
 
     def entries(self, arrays: list[Array], indices: list[Array]) -> Iterator[Array]:
-        """One copy from each part."""
-        return map(np.ndarray.take, map(arrays.__getitem__, self._touched), indices, repeat(0))
+        """For each group, `array.take(indices, axis=0)` of its part's array."""
+        return map(np.ndarray.take, map(arrays.__getitem__, self._used_parts), indices, repeat(0))
 
     def windows(self, arrays: list[Array], starts: Array, width: int) -> Iterator[Array]:
-        by_part = map(starts.__getitem__, self._groups)
-        return map(windows_at, map(arrays.__getitem__, self._touched), by_part, repeat(width))
+        """For each group, `windows_at` of its part's array. `starts` is in grouped order."""
+        starts_by_group = map(starts.__getitem__, self._groups)
+        return map(windows_at, map(arrays.__getitem__, self._used_parts), starts_by_group, repeat(width))
 
-    def runs(self, arrays: list[Array], bounds: Array) -> Iterator[Array]:
-        """A view for each row, in the order asked for, from its bounds in grouped order."""
-        slices = map(slice, *bounds[self.rank].T.tolist())
-        return map(getitem, map(arrays.__getitem__, self.part_of_row.tolist()), slices)  # type: ignore[arg-type]
+    def slices(self, arrays: list[Array], bounds: Array) -> Iterator[Array]:
+        """For each row in the order that was asked for, a view `array[start:stop]`. `bounds` is in grouped order."""
+        starts, stops = bounds[self.ungroup].T.tolist()
+        array_of_row = map(arrays.__getitem__, self.part_of_row.tolist())
+        return map(getitem, array_of_row, map(slice, starts, stops))  # type: ignore[arg-type]
