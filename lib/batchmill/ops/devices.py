@@ -14,7 +14,7 @@ from batchmill.ops import buffers, gpus, numpy_paths, openmp
 
 HOST = torch.device("cpu")
 
-openmp.end_threads_before_forks()  # here, as all that uses torch comes through this module
+openmp.end_threads_before_forks()  # done here, because everything that uses torch imports this module
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -27,13 +27,18 @@ def find_device(name: str | torch.device) -> torch.device:
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
         raise InputError(f"`device` should be auto, cpu, cuda or cuda:N, not {quoted(name)}")
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        raise InputError(f"`device` is {device}, but torch sees {count or 'no'} GPUs here. Use auto or cpu.")
+    if device.type == "cuda":
+        count = torch.cuda.device_count()
+        if (device.index or 0) >= count:
+            raise InputError(f"`device` is {device}, but torch sees {count or 'no'} GPUs here. Use auto or cpu.")
     return device
 
 
 def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
-    """Columns travel narrow. A ragged column `x` gives its values, flat or padded, and `x.lengths`."""
+    """Columns as tensors on the device, sent in their narrow types. Strings stay lists.
+
+    A ragged column `x` gives two tensors: `x` has its values, flat or padded, and `x.lengths` has its lengths.
+    """
     moved: dict[str, Any] = {}
     for name, column in columns.items():
         if isinstance(column, Ragged | Padded):
@@ -45,34 +50,37 @@ def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
 
 
 def _moved(array: Array, device: torch.device) -> Tensor:
-    widen = array.dtype.kind == "u" and array.itemsize > 1  # torch can copy these types, and do little else with them
+    # torch can copy uint16 and uint32, but do little else with them.
+    widen = array.dtype.kind == "u" and array.itemsize > 1
     if numpy_paths.numpy_serves(device):
         return torch.from_numpy(array.astype(np.int64) if widen else array)
     return send(array, device).long() if widen else send(array, device)
-
-
-def staging(shape: tuple[int, ...], dtype: np.dtype[Any], device: torch.device) -> Tensor:
-    """Host memory to fill, and send without waiting. For a GPU it is pinned, and torch reuses it once it is sent."""
-    if device.type == "cuda":
-        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=HOST, pin_memory=True)
-    return buffers.empty(shape, getattr(torch, dtype.name), HOST)
 
 
 def send(array: Array, device: torch.device) -> Tensor:
     """A contiguous copy on the device."""
     if numpy_paths.numpy_serves(device):
         return torch.from_numpy(array.copy())
-    (staged := staging(array.shape, array.dtype, device)).numpy()[...] = array
+    staged = staging(array.shape, array.dtype, device)
+    staged.numpy()[...] = array
     return staged.to(device, non_blocking=True)
+
+
+def staging(shape: tuple[int, ...], dtype: np.dtype[Any], device: torch.device) -> Tensor:
+    """Host memory to fill and then send without waiting. For a GPU it is pinned, and torch reuses it once sent."""
+    if device.type == "cuda":
+        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=HOST, pin_memory=True)
+    return buffers.empty(shape, getattr(torch, dtype.name), HOST)
 
 
 def to_host(tensors: Mapping[str, Any]) -> Columns:
     """The reverse of `to_device`. Integers are narrowed before they travel."""
     columns: dict[str, Any] = {}
     for name, value in tensors.items():
+        holds_lengths = name.endswith(".lengths") and name.removesuffix(".lengths") in tensors
         if f"{name}.lengths" in tensors:
             columns[name] = Ragged.from_lengths(_narrowed(value), _narrowed(tensors[f"{name}.lengths"]))
-        elif not name.endswith(".lengths") or name.removesuffix(".lengths") not in tensors:
+        elif not holds_lengths:
             columns[name] = value if isinstance(value, list) else _narrowed(value)
     return columns
 

@@ -1,4 +1,7 @@
-"""Which GPU `auto` means. Choosing does not start CUDA in this process, whose forked children could then not use it."""
+"""Which GPU `auto` means.
+
+Choosing one never starts CUDA in this process, because children that it forks later could then not use CUDA.
+"""
 
 import functools
 import os
@@ -14,17 +17,17 @@ TRIAL_SECONDS = 120
 
 
 def own_gpu() -> torch.device | None:
-    """The one that the program selected, else that of `LOCAL_RANK`, else the first; None unless it works."""
+    """The GPU that the program selected, else that of `LOCAL_RANK`, else the first. None if it does not work."""
     count = torch.cuda.device_count()  # unlike `is_available`, it asks NVML and not CUDA
     if not count:
         return None
     selected = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     local_rank = os.environ.get("LOCAL_RANK", "")
-    if not selected and local_rank.isdecimal():
-        # Some launchers show each rank only its own GPU.
+    if selected == 0 and local_rank.isdecimal():  # GPU 0 is also what is selected by default
+        # Some launchers show each rank only its own GPU, hence the remainder.
         gpu = torch.device("cuda", int(local_rank) % count)
         return gpu if _works(gpu) else None
-    # Without an index, it follows a later `set_device`.
+    # A device without an index follows a later `set_device`.
     return torch.device("cuda") if _works(torch.device("cuda", selected)) else None
 
 
@@ -58,5 +61,5 @@ def _fault_in_new_process(gpu: torch.device) -> str | None:
 
 
 def first_line(error: Exception) -> str:
-    """CUDA's errors go on with advice on debugging."""
+    """An error without the lines of advice on debugging that CUDA adds."""
     return f"{type(error).__name__}: {error}".splitlines()[0]

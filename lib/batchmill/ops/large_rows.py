@@ -1,4 +1,4 @@
-"""Rows so large that a batch costs what copying them costs."""
+"""Batching rows so large that copying them is nearly all the cost. Each is copied from its map as seldom as can be."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -9,30 +9,39 @@ from torch import Tensor
 
 from batchmill.columns.arrays import Array
 from batchmill.ops import buffers, numpy_paths
-from batchmill.ops.buffers import empty
 from batchmill.ops.devices import send, staging
 from batchmill.ops.ragged import runs
 
 
 def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> Tensor:
     """[B, length, D] float32 from B views of [n, D] floats, with zeros after each."""
-    counts, width, dtype = list(map(len, rows)), rows[0].shape[1], rows[0].dtype
+    counts = list(map(len, rows))
+    width = rows[0].shape[1]
+    dtype = rows[0].dtype
     if not numpy_paths.numpy_serves(device):
         # The rows travel as they are stored, and are padded and widened on the device.
         values = staging((sum(counts), width), dtype, device)
         np.concatenate(rows, out=values.numpy())
         return spread_out(values.to(device, non_blocking=True), send(np.array(counts), device), length)
-    out = staging(shape := (len(rows), length, width), dtype, device)
-    if missing := length - min(counts):
-        padding = map(np.zeros((missing, width), dtype).__getitem__, map(slice, map(length.__sub__, counts)))
-        rows = list(chain.from_iterable(zip(rows, padding, strict=True)))
+
+    shape = (len(rows), length, width)
+    out = staging(shape, dtype, device)
+    if most_missing := length - min(counts):
+        # Each row is followed by `zeros[: length - count]`, so that one call fills the output. The maps run in C.
+        zeros = np.zeros((most_missing, width), dtype)
+        missing = map(length.__sub__, counts)
+        paddings = map(zeros.__getitem__, map(slice, missing))
+        rows = list(chain.from_iterable(zip(rows, paddings, strict=True)))
     np.concatenate(rows, out=out.numpy().reshape(-1, width))
-    return out if dtype == np.float32 else empty(shape, torch.float32, device).copy_(out)
+    if dtype == np.float32:
+        return out
+    return buffers.empty(shape, torch.float32, device).copy_(out)
 
 
 def spread_out(values: Tensor, lengths: Tensor, length: int) -> Tensor:
-    """The same from all rows' [n, D] one after another, on their device."""
-    places = runs(torch.arange(len(lengths), device=values.device) * length, lengths, len(values))
+    """Like `padded_floats`, from rows that already lie one after another on the device."""
+    row_starts = torch.arange(len(lengths), device=values.device) * length
+    places = runs(row_starts, lengths, len(values))
     out = values.new_zeros(len(lengths), length, values.shape[1], dtype=torch.float32)
     out.flatten(0, 1).index_copy_(0, places, values.float())
     return out
@@ -46,10 +55,12 @@ def stacked(rows: Sequence[Array], device: torch.device) -> Tensor:
 
 
 def widened(values: Array, device: torch.device) -> Tensor:
-    """Narrow integers, which may be a strided view, as a new int64 tensor. They travel narrow."""
+    """Narrow integers, which may be a strided view, as a new int64 tensor. They are widened after they travel."""
     if not numpy_paths.numpy_serves(device):
         return send(values, device).long()
-    if 8 * values.size < buffers.SMALLEST:
+    widened_bytes = 8 * values.size
+    if widened_bytes < buffers.SMALLEST:
         return torch.from_numpy(values.astype(np.int64, order="C"))
-    np.copyto((out := empty(values.shape, torch.int64, device)).numpy(), values)
+    out = buffers.empty(values.shape, torch.int64, device)
+    np.copyto(out.numpy(), values)
     return out

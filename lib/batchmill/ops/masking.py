@@ -1,8 +1,12 @@
-"""Choosing tokens to predict, by whole words or by spans, and hiding them. All rows at once, each on its own."""
+"""Masked language modelling: choosing the tokens to predict, and hiding them.
+
+All rows are handled at once, but no row's result depends on another. Values are multiplied by masks throughout, as the
+quick way to zero those that do not count.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +16,26 @@ from batchmill.columns.arrays import Array
 from batchmill.ops import numpy_paths
 from batchmill.ops.draws import Draws
 
-IGNORED = -100
-MAX_PREDICTIONS = 512
-_LOW_HALF = 2**32 - 1
+IGNORED = -100  # the label of a token that is not predicted
+MAX_PREDICTIONS = 512  # in one row
 SPAN_WEIGHTS = [0.8**extra for extra in range(10)]  # of the lengths 1 to 10
+
+_MASKED_TENTHS = 8  # of the chosen tokens; the next tenth is replaced at random, and the last is kept
+_LOW_HALF = 2**32 - 1  # the lower 32 of 64 bits
+_LARGEST_INT32 = 2**31 - 1
+_LARGEST_INT64 = 2**63 - 1
+
+
+class ChosenTokens(NamedTuple):
+    """The row of each chosen token, in ascending order, and its place in that row."""
+
+    rows: Array
+    places: Array
+
+
+class MaskedIds(NamedTuple):
+    inputs: Tensor
+    labels: Tensor  # the original id of each chosen token, and `IGNORED` elsewhere
 
 
 @dataclass(frozen=True)
@@ -28,21 +48,22 @@ class Words:
     @classmethod
     def find(cls, in_word: Tensor, starts_word: Tensor) -> "Words":
         of_token = starts_word.cumsum(1) * in_word
-        sizes = of_token.new_zeros(len(of_token), max(int(of_token.max()), 1) + 1)
-        return cls(of_token, sizes.scatter_add_(1, of_token, in_word.long())[:, 1:])
+        most_words = max(int(of_token.max()), 1)
+        sizes = of_token.new_zeros(len(of_token), most_words + 1).scatter_add_(1, of_token, in_word.long())
+        return cls(of_token, sizes[:, 1:])  # column 0 stood for no word
 
     def budget(self, share: float) -> Tensor:
-        """[rows, 1] tokens to predict."""
+        """[rows, 1]: how many tokens to predict."""
         wanted = (self.sizes.sum(1, keepdim=True).double() * share).round().long()
         return wanted.clamp(1, MAX_PREDICTIONS) if share else wanted
 
     def random_order(self, draws: Draws) -> Tensor:
         """[rows, W]: each row's words shuffled, then its empty slots."""
         ranks = draws.of("word order").bits(self.sizes.shape[1])
-        return ranks.masked_fill_(self.sizes == 0, torch.iinfo(torch.int64).max).argsort(dim=1, stable=True)
+        return ranks.masked_fill_(self.sizes == 0, _LARGEST_INT64).argsort(dim=1, stable=True)
 
     def tokens_of(self, chosen: Tensor) -> Tensor:
-        """[rows, L] from a [rows, W] choice of words."""
+        """[rows, L] flags for the tokens of the words that [rows, W] flags choose."""
         return torch.nn.functional.pad(chosen, (1, 0)).gather(1, self.of_token)
 
 
@@ -52,118 +73,136 @@ def choose_words(words: Words, share: float, draws: Draws) -> Tensor:
     sizes = words.sizes.gather(1, order)
     room = words.budget(share)
     taken = torch.zeros_like(sizes, dtype=torch.bool)
-    waiting = sizes > 0
-    # Each pass takes the longest run that fits; the word that ended it can never fit again.
-    while (waiting := waiting & ~taken & (sizes <= room)).any():
+    waiting = (sizes > 0) & (sizes <= room)
+    # Each pass takes the longest run of waiting words that fits. The word that ended the run can never fit again.
+    while waiting.any():
         fitting = waiting & ((sizes * waiting).cumsum(1) <= room)
         taken |= fitting
         room = room - (sizes * fitting).sum(1, keepdim=True)
-    return words.tokens_of(torch.zeros_like(taken).scatter_(1, order, taken))
-
-
-def choose_each(allowed: Tensor, starts: Tensor | None, share: float, draws: Draws) -> Tensor:
-    """Take each of the [rows, L] allowed tokens with the chance `share`, and in any case a row's lowest draw.
-
-    With `starts`, a token goes with the last one that starts a unit, such as a word.
-    """
-    width = allowed.shape[1]
-    drawn = draws.of("unit").words(width)
-    if starts is not None:
-        drawn = drawn.gather(1, (starts * torch.arange(width, device=starts.device)).cummax(1).values)
-    drawn = drawn.masked_fill(~allowed, 2**31 - 1)
-    return allowed & (drawn <= drawn.amin(1, keepdim=True).clamp_(min=_highest_chosen(share)))
-
-
-def _highest_chosen(share: float) -> int:
-    return max(round(share * 2**32) - 1, 0) - 2**31
-
-
-def choose_in_runs(
-    ids: Array, first: int, stops: Array, special_ids: Array, share: float, draws: Draws
-) -> tuple[Array, Array]:
-    """The rows and places, by row, that `choose_each` takes of [rows, L] ids.
-
-    Each row allows the places from `first` to its stop, except those of special tokens.
-    """
-    pairs = (stops + 1) >> 1
-    row_of_pair, starts = np.arange(len(stops)).repeat(pairs), pairs.cumsum() - pairs
-    drawn = draws.of("unit").flat_words(starts, pairs)
-    found = np.flatnonzero(drawn <= _highest_chosen(share))
-    rows = row_of_pair[found >> 1]
-    places = found - 2 * starts[rows]
-    allowed = np.flatnonzero((places >= first) & (places < stops[rows]))
-    allowed = allowed[~np.isin(ids[rows[allowed], places[allowed]], special_ids)]
-    rows, places = rows[allowed], places[allowed]
-
-    if not len(empty := np.flatnonzero(np.bincount(rows, minlength=len(stops)) == 0)):
-        return rows, places
-    allowed_there = numpy_paths.before(torch.from_numpy(stops[empty]), int(stops[empty].max()))
-    allowed_there[:, :first] = False
-    allowed_there &= torch.from_numpy(~np.isin(ids[empty, : allowed_there.shape[1]], special_ids))
-    more_rows, more_places = choose_each(allowed_there, None, share, Draws(draws.keys[empty])).numpy().nonzero()
-    at = rows.searchsorted(empty[more_rows])
-    return np.insert(rows, at, empty[more_rows]), np.insert(places, at, more_places)
+        waiting = waiting & ~taken & (sizes <= room)
+    in_text_order = torch.zeros_like(taken).scatter_(1, order, taken)
+    return words.tokens_of(in_text_order)
 
 
 def choose_spans(words: Words, share: float, draws: Draws) -> Tensor:
     """From words in random order, take spans of whole words that overlap no earlier one, until the budget is met."""
-    first = words.random_order(draws)
-    width = first.shape[1]
-    ends = words.sizes.cumsum(1)
-    begins = (ends - words.sizes).gather(1, first)
-    stop = torch.searchsorted(ends, begins + draws.of("span length").choice(SPAN_WEIGHTS, width) + 1, right=True)
-    sizes = torch.nn.functional.pad(ends, (1, 0)).gather(1, stop) - begins
+    # Each word starts one candidate span, which has as many whole words as fit into a random number of tokens.
+    first_words = words.random_order(draws)
+    width = first_words.shape[1]
+    word_ends = words.sizes.cumsum(1)
+    span_starts = (word_ends - words.sizes).gather(1, first_words)
+    span_limits = span_starts + draws.of("span length").choice(SPAN_WEIGHTS, width) + 1
+    stop_words = torch.searchsorted(word_ends, span_limits, right=True)
+    span_sizes = torch.nn.functional.pad(word_ends, (1, 0)).gather(1, stop_words) - span_starts
 
     room = words.budget(share)[:, 0]
-    slots = torch.arange(width, device=first.device)
-    taken = torch.zeros_like(first, dtype=torch.bool)
+    slots = torch.arange(width, device=first_words.device)
+    taken = torch.zeros_like(first_words, dtype=torch.bool)
     word_counts = (words.sizes > 0).sum(1)
     for attempt in range(width):
         trying = (room > 0) & (attempt < word_counts)
         if not trying.any():
             break
-        span = (slots >= first[:, attempt, None]) & (slots < stop[:, attempt, None])
+        span = (slots >= first_words[:, attempt, None]) & (slots < stop_words[:, attempt, None])
         accepted = trying & ~(span & taken).any(1)
         taken |= span & accepted[:, None]
-        room = room - sizes[:, attempt] * accepted
+        room = room - span_sizes[:, attempt] * accepted
     return words.tokens_of(taken)
 
 
 def choose_exactly(allowed: Tensor, counts: Tensor, draws: Draws) -> Tensor:
     """`counts[r]` of the allowed tokens of row r, each such set being equally likely."""
-    ranks = draws.of("token order").bits(allowed.shape[1]).masked_fill_(~allowed, torch.iinfo(torch.int64).max)
-    firsts = torch.arange(allowed.shape[1], device=allowed.device) < counts[:, None]
-    return torch.zeros_like(allowed).scatter_(1, ranks.argsort(dim=1, stable=True), firsts)
+    ranks = draws.of("token order").bits(allowed.shape[1]).masked_fill_(~allowed, _LARGEST_INT64)
+    within_count = torch.arange(allowed.shape[1], device=allowed.device) < counts[:, None]
+    return torch.zeros_like(allowed).scatter_(1, ranks.argsort(dim=1, stable=True), within_count)
 
 
-def hide(
-    ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
-) -> tuple[Tensor, Tensor]:
-    """Inputs and labels for [rows, L] ids: a chosen token is masked (0.8), replaced at random (0.1) or kept (0.1)."""
+def choose_each(allowed: Tensor, starts: Tensor | None, share: float, draws: Draws) -> Tensor:
+    """Take each of the [rows, L] allowed tokens with the chance `share`. A row that gets none takes its lowest draw.
+
+    `starts` may flag the first token of each unit, such as a word. A unit's tokens then share that token's draw.
+    """
+    width = allowed.shape[1]
+    drawn = draws.of("unit").words(width)
+    if starts is not None:
+        unit_starts = (starts * torch.arange(width, device=starts.device)).cummax(1).values
+        drawn = drawn.gather(1, unit_starts)
+    drawn = drawn.masked_fill(~allowed, _LARGEST_INT32)
+    thresholds = drawn.amin(1, keepdim=True).clamp_(min=_highest_chosen(share))
+    return allowed & (drawn <= thresholds)
+
+
+def choose_in_runs(
+    ids: Array, first: int, stops: Array, special_ids: Array, share: float, draws: Draws
+) -> ChosenTokens:
+    """The tokens of [rows, L] ids that `choose_each` would take, found on a CPU without drawing for the padding.
+
+    Each row allows the places from `first` up to its stop, except those of special tokens.
+    """
+    # One hash gives the draws for a pair of places.
+    pairs = (stops + 1) >> 1
+    first_pairs = pairs.cumsum() - pairs
+    row_of_pair = np.arange(len(stops)).repeat(pairs)
+    drawn = draws.of("unit").flat_words(first_pairs, pairs)
+
+    hits = np.flatnonzero(drawn <= _highest_chosen(share))
+    rows = row_of_pair[hits >> 1]
+    places = hits - 2 * first_pairs[rows]
+    allowed = np.flatnonzero((places >= first) & (places < stops[rows]))
+    allowed = allowed[~np.isin(ids[rows[allowed], places[allowed]], special_ids)]
+    rows, places = rows[allowed], places[allowed]
+
+    missed_rows = np.flatnonzero(np.bincount(rows, minlength=len(stops)) == 0)
+    if not len(missed_rows):
+        return ChosenTokens(rows, places)
+
+    # The few rows that got no token take their lowest draw, which `choose_each` finds.
+    missed_allowed = numpy_paths.before(torch.from_numpy(stops[missed_rows]), int(stops[missed_rows].max()))
+    missed_allowed[:, :first] = False
+    missed_allowed &= torch.from_numpy(~np.isin(ids[missed_rows, : missed_allowed.shape[1]], special_ids))
+    lowest = choose_each(missed_allowed, None, share, Draws(draws.keys[missed_rows]))
+    among_missed, more_places = lowest.numpy().nonzero()
+    more_rows = missed_rows[among_missed]
+    slots = rows.searchsorted(more_rows)
+    return ChosenTokens(np.insert(rows, slots, more_rows), np.insert(places, slots, more_places))
+
+
+def _highest_chosen(share: float) -> int:
+    """A uniform int32 is at most this with the chance `share`."""
+    return max(round(share * 2**32) - 1, 0) - 2**31
+
+
+def hide(ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0) -> MaskedIds:
+    """Of [rows, L] ids, a chosen token is masked (80%), replaced by a random id from `lowest` on (10%) or kept."""
     width = ids.shape[1]
     if not numpy_paths.numpy_serves(ids.device):
         hidden = _hidden(ids, draws.of("fate").bits(width), mask_id, vocab_size, lowest, torch.where)
-        return hidden.where(chosen, ids), ids.where(chosen, IGNORED)
-    # Most tokens are not chosen, and need no draw.
-    places = np.flatnonzero(chosen.numpy())
-    rows = places // width
-    inputs, labels = ids.numpy().copy(), np.full(ids.shape, IGNORED)
-    labels.put(places, originals := inputs.take(places))
-    inputs.put(places, hidden_at(originals, rows, places - rows * width, mask_id, vocab_size, draws, lowest))
-    return torch.from_numpy(inputs), torch.from_numpy(labels)
+        return MaskedIds(hidden.where(chosen, ids), ids.where(chosen, IGNORED))
+
+    # Most tokens are not chosen, and on a CPU it pays to draw nothing for them.
+    flat_places = np.flatnonzero(chosen.numpy())
+    rows = flat_places // width
+    places = flat_places - rows * width
+    inputs = ids.numpy().copy()
+    labels = np.full(ids.shape, IGNORED)
+    originals = inputs.take(flat_places)
+    labels.put(flat_places, originals)
+    inputs.put(flat_places, hidden_at(originals, rows, places, mask_id, vocab_size, draws, lowest))
+    return MaskedIds(torch.from_numpy(inputs), torch.from_numpy(labels))
 
 
 def hidden_at(
     ids: Array, rows: Array, places: Array, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
 ) -> Array:
-    """What `hide` makes of these chosen tokens."""
+    """What `hide` makes of the chosen tokens that have these ids, rows and places."""
     bits = draws.of("fate").at(torch.from_numpy(rows), torch.from_numpy(places)).keys.numpy()
     hidden: Array = _hidden(ids, bits, mask_id, vocab_size, lowest, np.where)
     return hidden
 
 
 def _hidden(ids: Any, bits: Any, mask_id: int, vocab_size: int, lowest: int, where: Callable[..., Any]) -> Any:
-    """One half of a token's 64 bits gives its fate, and the other its replacement."""
-    tenth = (bits & _LOW_HALF) * 10 >> 32
-    replacement = ((bits >> 32 & _LOW_HALF) * (vocab_size - lowest) >> 32) + lowest
-    return where(tenth < 8, mask_id, where(tenth == 8, replacement, ids))
+    """For arrays or tensors. The low half of a token's 64 bits gives its fate, and the high half its replacement."""
+    # `(half * n) >> 32` is uniform below n.
+    tenth = ((bits & _LOW_HALF) * 10) >> 32
+    replacement = ((((bits >> 32) & _LOW_HALF) * (vocab_size - lowest)) >> 32) + lowest
+    return where(tenth < _MASKED_TENTHS, mask_id, where(tenth == _MASKED_TENTHS, replacement, ids))

@@ -10,11 +10,15 @@ from batchmill.columns.padding import ones_then_zeros
 
 
 def numpy_serves(device: torch.device) -> bool:
+    """Call it through this module: tests replace it, to run the code for a GPU on a CPU."""
     return device.type == "cpu"
 
 
 def numpy_if_cpu(tensor: Tensor) -> Any:
-    """The same memory, for arithmetic that is written alike in both. NumPy's calls cost a third, on small integers."""
+    """On a CPU, an array that shares the tensor's memory; elsewhere, the tensor itself.
+
+    It is for arithmetic that is written alike for both. On a few integers, a NumPy call costs a third of torch's.
+    """
     return tensor.numpy() if numpy_serves(tensor.device) else tensor
 
 
@@ -45,7 +49,7 @@ def spread(per_row: Tensor, lengths: Tensor, total: int) -> Tensor:
 
 
 def add_into(out: Tensor, first: Tensor, second: Tensor) -> None:
-    """Sum and widen in one pass; on a CPU, torch first makes a converted copy of each side."""
+    """Add into a wider type in one pass. On a CPU, torch would first make a converted copy of each side."""
     if numpy_serves(out.device):
         np.add(first.numpy(), second.numpy(), out=out.numpy())
     else:

@@ -1,4 +1,4 @@
-"""What callers pass to `cache.decode`."""
+"""Checking and reading the model's output that a user passes to `cache.decode`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,17 +17,20 @@ def as_tensor(output: Any) -> Tensor:
 
 
 def chosen_ids(output: Any, shape: str, classes: int | None) -> Tensor:
-    """Ids of this shape, or scores with one more dimension."""
-    values, ndim = as_tensor(output), shape.count(",") + 1
+    """The ids in an output that has either ids of this shape, such as "[B, L]", or a score for each class there."""
+    values = as_tensor(output)
+    ndim = shape.count(",") + 1
     if values.is_floating_point() and values.ndim == ndim + 1 and classes in (None, values.shape[-1]):
         return values.argmax(-1)
     if values.is_floating_point() or values.ndim != ndim:
-        scores = f"{shape[:-1]}, {classes or 'V'}]"
+        scores = f"{shape.removesuffix(']')}, {classes or 'V'}]"
         raise InputError(f"`output` should be ids {shape} or scores {scores}, not {values.dtype} {list(values.shape)}")
     return values.long()
 
 
 def named(ids: Tensor, labels: Sequence[str]) -> list[str]:
-    if len(outside := ids[(ids < 0) | (ids >= len(labels))]):
+    """The label of each id."""
+    outside = ids[(ids < 0) | (ids >= len(labels))]
+    if len(outside):
         raise InputError(f"`output` has the id {int(outside[0])}, and the labels go from 0 to {len(labels) - 1}")
     return [labels[index] for index in ids.tolist()]

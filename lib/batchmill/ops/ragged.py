@@ -12,11 +12,15 @@ def offsets_of(lengths: Tensor) -> Tensor:
 
 
 def row_sums(values: Tensor, lengths: Tensor) -> Tensor:
-    return offsets_of(values)[offsets_of(lengths)].diff()
+    running_totals = offsets_of(values)
+    return running_totals[offsets_of(lengths)].diff()
 
 
 def runs(starts: Tensor, lengths: Tensor, total: int) -> Tensor:
-    """The indices start, start + 1, ... of each row, one row after another."""
+    """Runs of consecutive indices, joined: starts [5, 20] and lengths [3, 2] give [5, 6, 7, 20, 21].
+
+    `total` is the sum of `lengths`. The caller gives it, so that the host need not wait for a device to add them up.
+    """
     indices = spread(starts - offsets_of(lengths)[:-1], lengths, total)
     indices += torch.arange(total, device=starts.device)
     return indices

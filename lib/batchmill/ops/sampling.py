@@ -9,23 +9,29 @@ from batchmill.ops.ragged import offsets_of
 
 
 def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
-    """[rows, most]: the first `counts[r]` entries of row r are distinct, below `sizes[r]` and in random order.
+    """[rows, the largest count]: row r has `counts[r]` distinct numbers below `sizes[r]` in random order, then zeros.
 
     It runs the first steps of a Fisher-Yates shuffle in all rows at once, so the cost follows the sample's size.
     """
-    most = int(counts.max())
+    # The rows' populations lie one after another in one deck. Rows that are done work on a spare slot at its end.
     offsets = offsets_of(sizes)
-    starts, spare = offsets[:-1, None], int(offsets[-1])
+    starts = offsets[:-1, None]
+    spare = int(offsets[-1])
+    deck = torch.arange(spare + 1, dtype=torch.int32 if spare < 2**31 - 1 else None, device=sizes.device)
+
+    # Step n picks the card in a random slot from the row's nth on, and moves the nth card into the gap.
+    most = int(counts.max())
     steps = torch.arange(most, device=sizes.device)
     active = steps < counts[:, None]
-    here = starts + steps
-    there = here + draws.below((sizes[:, None] - steps).clamp(min=1), most)
-    # Rows that are done work on a spare slot.
-    here, there = (torch.where(active, slots, spare).T.contiguous() for slots in (here, there))
-    deck = torch.arange(spare + 1, dtype=torch.int32 if spare < 2**31 - 1 else None, device=sizes.device)
-    picked = deck.new_empty(here.shape)
+    top_slots = starts + steps
+    picked_slots = top_slots + draws.below((sizes[:, None] - steps).clamp(min=1), most)
+    tops_by_step = torch.where(active, top_slots, spare).T.contiguous()
+    picks_by_step = torch.where(active, picked_slots, spare).T.contiguous()
+
+    picked = deck.new_empty(tops_by_step.shape)
     cards = numpy_if_cpu(deck)
-    for top, swapped, out in zip(numpy_if_cpu(here), numpy_if_cpu(there), numpy_if_cpu(picked), strict=True):
-        out[:] = cards[swapped]
-        cards[swapped] = cards[top]
-    return (picked.T - starts) * active
+    by_step = zip(numpy_if_cpu(tops_by_step), numpy_if_cpu(picks_by_step), numpy_if_cpu(picked), strict=True)
+    for tops, picks, out in by_step:
+        out[:] = cards[picks]
+        cards[picks] = cards[tops]
+    return (picked.T - starts) * active  # multiplying by the mask is the quick way to the zeros

@@ -1,4 +1,8 @@
-"""What RandAugment's operations are, apart from how a device carries them out."""
+"""What RandAugment's operations are, apart from how a device carries them out.
+
+There are three families. Most operations are tables that map each of a channel's 256 levels to another. `Color` and
+`Sharpness` blend the image with a grey or a smoothed copy. The others are warps, which move the pixels.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,40 +13,13 @@ from torch import Tensor
 
 from batchmill.columns.arrays import Array
 
-LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in a pixel's brightness
 SMOOTHING_WEIGHTS = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32)
 SMOOTHING = SMOOTHING_WEIGHTS / SMOOTHING_WEIGHTS.sum()
-NEED_COUNTS = ("AutoContrast", "Equalize", "Contrast")
+NEED_COUNTS = ("AutoContrast", "Equalize", "Contrast")  # their tables depend on how often the image has each level
 
-
-def _auto_contrast(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
-    low, high = levels.where(counts > 0, 255).amin(2, True), levels.where(counts > 0, 0).amax(2, True)
-    return ((levels - low) * 255 // (high - low).clamp(min=1)).where(high > low, levels)
-
-
-def _equalize(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
-    highest = counts.gather(2, levels.where(counts > 0, 0).amax(2, True))
-    step = (counts.sum(2, True) - highest) // 255
-    return ((counts.cumsum(2) - counts + step // 2) // step.clamp(min=1)).where(step > 0, levels)
-
-
-def _contrast(levels: Tensor, factor: Tensor, counts: Tensor) -> Tensor:
-    means = (counts * levels).sum(2, True).double() / counts.sum(2, True)
-    base = (means[:, :1] * LUMA[0] + means[:, 1:2] * LUMA[1] + means[:, 2:] * LUMA[2]).round()
-    return base + factor * (levels - base)
-
-
-# From the 256 levels, [n, 1, 1] amounts and [n, 3, 256] counts of each level.
-_TABLES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "AutoContrast": _auto_contrast,
-    "Equalize": _equalize,
-    "Contrast": _contrast,
-    "Brightness": lambda levels, factor, _: levels * factor,
-    "Invert": lambda levels, *_: 255 - levels,
-    "Posterize": lambda levels, bits, _: levels & -(256 >> bits.long()),
-    "Solarize": lambda levels, threshold, _: levels.where(levels < threshold, 255 - levels),
-    "SolarizeAdd": lambda levels, more, _: levels + more * (levels < 128),
-}
+# The entry of a warp's matrix that holds the amount.
+_WARP_ENTRIES = {"ShearX": (0, 1), "ShearY": (1, 0), "TranslateX": (0, 2), "TranslateY": (1, 2)}
 
 
 def is_table(operation: str) -> bool:
@@ -50,7 +27,7 @@ def is_table(operation: str) -> bool:
 
 
 def level_tables(operation: str, amounts: Tensor, counts: Tensor | None) -> Tensor:
-    """[n, 3, 256] uint8: what each level of each channel becomes."""
+    """[n, 3, 256] uint8: what each level of each channel becomes. Only the operations in `NEED_COUNTS` use `counts`."""
     levels = torch.arange(256, device=amounts.device).expand(len(amounts), 3, 256)
     tables = _TABLES[operation](levels, amounts[:, None, None], levels if counts is None else counts)
     return tables.clamp(0, 255).to(torch.uint8)
@@ -60,9 +37,62 @@ def warp_matrix(operation: str, amount: float, side: int) -> Array:
     """[2, 3]: from a point of the result to the point that it shows, with (0, 0) at the image's outer corner."""
     matrix = np.eye(2, 3)
     if operation == "Rotate":
-        cos, sin = math.cos(math.radians(amount)), math.sin(math.radians(amount))
+        angle = math.radians(amount)
+        cos, sin = math.cos(angle), math.sin(angle)
         matrix[:, :2] = [[cos, -sin], [sin, cos]]
-        matrix[:, 2] = (1 - matrix.sum(1)) * side / 2
+        matrix[:, 2] = (1 - matrix.sum(1)) * side / 2  # keeps the centre in its place
     else:
-        matrix[{"ShearX": (0, 1), "ShearY": (1, 0), "TranslateX": (0, 2), "TranslateY": (1, 2)}[operation]] = amount
+        matrix[_WARP_ENTRIES[operation]] = amount
     return matrix
+
+
+def luma(colours: Tensor) -> Tensor:
+    """[n, 1, ...] brightness from [n, 3, ...] colours."""
+    return colours[:, :1] * LUMA[0] + colours[:, 1:2] * LUMA[1] + colours[:, 2:] * LUMA[2]
+
+
+def _auto_contrast(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
+    """Stretch the levels that a channel uses over the whole range."""
+    low = levels.where(counts > 0, 255).amin(2, keepdim=True)
+    high = levels.where(counts > 0, 0).amax(2, keepdim=True)
+    stretched = (levels - low) * 255 // (high - low).clamp(min=1)
+    return stretched.where(high > low, levels)
+
+
+def _equalize(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
+    """Spread a channel's pixels evenly over the levels."""
+    high = levels.where(counts > 0, 0).amax(2, keepdim=True)
+    pixels_per_level = (counts.sum(2, keepdim=True) - counts.gather(2, high)) // 255
+    darker_pixels = counts.cumsum(2) - counts
+    equalized = (darker_pixels + pixels_per_level // 2) // pixels_per_level.clamp(min=1)
+    return equalized.where(pixels_per_level > 0, levels)
+
+
+def _contrast(levels: Tensor, factor: Tensor, counts: Tensor) -> Tensor:
+    """Scale each level's distance from the image's mean brightness."""
+    channel_means = (counts * levels).sum(2, keepdim=True).double() / counts.sum(2, keepdim=True)
+    grey = luma(channel_means).round()
+    return grey + factor * (levels - grey)
+
+
+def _posterize(levels: Tensor, bits: Tensor, _: Tensor) -> Tensor:
+    """Keep only this many of the highest bits."""
+    return levels & -(256 >> bits.long())
+
+
+def _solarize_add(levels: Tensor, added: Tensor, _: Tensor) -> Tensor:
+    in_darker_half = levels < 128
+    return levels + added * in_darker_half  # a product, as the quick way to add to those levels alone
+
+
+# Each takes the 256 levels, [n, 1, 1] amounts, and [n, 3, 256] counts of each level.
+_TABLES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    "AutoContrast": _auto_contrast,
+    "Equalize": _equalize,
+    "Contrast": _contrast,
+    "Brightness": lambda levels, factor, _: levels * factor,
+    "Invert": lambda levels, *_: 255 - levels,
+    "Posterize": _posterize,
+    "Solarize": lambda levels, threshold, _: levels.where(levels < threshold, 255 - levels),
+    "SolarizeAdd": _solarize_add,
+}
