@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from batchmill.cache.checks import checked_manifest
 from batchmill.cache.contents import Contents
 from batchmill.cache.manifest import Manifest, NewerFormat, Stored
-from batchmill.cache.origins import trace
+from batchmill.cache.origins import Origin, trace
 from batchmill.columns.arrays import Array
 from batchmill.errors import CacheError, InputError, bullets, quoted
 from batchmill.kind.measures import Measures, measure_any
@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
-Exported = Mapping[str, Callable[[Path], None] | Path]  # by name: a file's writer, or the folder that a link leads to
+# What an export holds, by name: the function that writes a file, or the folder that a link should lead to.
+Exported = Mapping[str, Callable[[Path], None] | Path]
 
 
 class Kind:
@@ -169,7 +170,7 @@ class KindContents(ServedContents):
 
     @cached_property
     def tokenizer(self) -> Any:
-        """Not the one that callers get, since they may change theirs."""
+        """The library's own copy. Users get another from `load_tokenizer`, since they may change theirs."""
         return self.load_tokenizer()
 
     def load_tokenizer(self) -> Any:
@@ -178,16 +179,19 @@ class KindContents(ServedContents):
             return piece_tokenizer.PieceTokenizer(self.read(piece_tokenizer.MODEL_FILE))
         if hub_tokenizer.CONFIG_FILE not in files:
             return None
-        if (config := self.folder / files[hub_tokenizer.CONFIG_FILE].path).exists():
+        config = self.folder / files[hub_tokenizer.CONFIG_FILE].path
+        if config.exists():
             return hub_tokenizer.load_folder(config.parent)
-        # This version was cleaned away while it was open.
+        # This version was cleaned away while it was open, but its files are still mapped.
         return hub_tokenizer.load_saved({name: self.read(name) for name in hub_tokenizer.saved_files(files)})
 
     def tokenizer_backend(self) -> Any:
         """The Hugging Face tokenizer as shards use it."""
-        read, saved = partial(self.read, hub_tokenizer.BACKEND_FILE), self.manifest.files[hub_tokenizer.BACKEND_FILE]
-        return hub_tokenizer.backend(read, saved.digest, self.tokenizer.split_special_tokens)
+        read = partial(self.read, hub_tokenizer.BACKEND_FILE)
+        digest = self.manifest.files[hub_tokenizer.BACKEND_FILE].digest
+        return hub_tokenizer.backend(read, digest, self.tokenizer.split_special_tokens)
 
-    def trace(self, split: str, position: int) -> list[dict[str, Any]]:
+    def trace(self, split: str, position: int) -> list[Origin]:
+        """The files and lines that a sample came from."""
         (checked,) = sample_positions([position], split, self.split(split).samples).tolist()
         return trace(self.data_of, self.split(split).origins, checked)

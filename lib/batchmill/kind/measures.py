@@ -1,4 +1,4 @@
-"""What a kind counts in a block of samples."""
+"""What a kind counts in a block of samples, for the report."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,15 +27,19 @@ class Measures:
 
 
 def unknown_id(tokenizer: Any) -> int | None:
-    """None where it also frames every text, as in CLIP and GPT-2, whose bytes leave nothing unknown."""
+    """The id of the unknown token, or None where that token also starts or ends every text.
+
+    It does so in CLIP and GPT-2, which tokenize bytes and so leave nothing unknown.
+    """
     unknown: int | None = tokenizer.unk_token_id
     return None if unknown in (tokenizer.bos_token_id, tokenizer.eos_token_id) else unknown
 
 
 def measure_any(contents: Contents, split: str, positions: Array) -> Measures:
-    """For a kind that measures nothing itself."""
+    """For a kind that measures nothing itself. Every column but the label and the strings counts as an input."""
     rows = contents.table(split).take(positions)
     sizes = {f"values in {name}": Sizes(column.lengths) for name, column in rows.items() if isinstance(column, Ragged)}
     names = contents.manifest.info.get("labels") or ()
     labels = rows.pop("label") if names and "label" in rows else None
-    return Measures([column for column in rows.values() if not isinstance(column, list)], sizes, labels, names)
+    inputs = [column for column in rows.values() if not isinstance(column, list)]
+    return Measures(inputs, sizes, labels, names)

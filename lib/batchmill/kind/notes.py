@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 from batchmill.errors import counted, quoted
 from batchmill.tabular.cells import listed
 
-FEWEST_TO_JUDGE = 5  # classes; a tiny trial set has one or two samples of each
-SUSPECT_SHARE = 2 / 3  # of classes to samples
+# Labels look like ids when there are nearly as many classes as samples. A few classes never do, since a tiny trial set
+# has only one or two samples of each.
+SUSPECT_SHARE = 2 / 3
+FEWEST_TO_JUDGE = 5
+
+NAMED_CLASSES = 5
 
 
 def label_set_notes(present: Sequence[str], lacking: Sequence[str], samples: int | None) -> Iterator[str]:
-    """From the classes that `train` has and lacks. `samples` is None where a sample has many labels."""
+    """Notes on the classes that `train` has and lacks. `samples` is None where a sample has many labels."""
     if len(present) == 1:
         yield f"split `train` has only one class, {quoted(present[0])}; check that the labels are the right ones"
     if samples and len(present) >= max(FEWEST_TO_JUDGE, SUSPECT_SHARE * samples):
@@ -20,7 +24,7 @@ def label_set_notes(present: Sequence[str], lacking: Sequence[str], samples: int
         )
     if lacking:
         which = "the class" if len(lacking) == 1 else f"{len(lacking):,} classes:"
-        yield f"split `train` has no sample of {which} {listed(lacking, 5)}"
+        yield f"split `train` has no sample of {which} {listed(lacking, NAMED_CLASSES)}"
 
 
 def double_bos_note(split: str, count: int) -> str:

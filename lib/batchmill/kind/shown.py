@@ -14,6 +14,8 @@ SHOWN_VALUES = 12
 
 @dataclass(frozen=True)
 class Piece:
+    """A stretch of a text."""
+
     text: str
     target: str | None = None  # what the model should predict here
 
@@ -32,21 +34,22 @@ def show_any(batch: Mapping[str, Any]) -> Shown:
 
 
 def numbers(values: Any) -> str:
-    """The first few of a tensor's."""
-    first = " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in _first(values))
-    return first if values.numel() <= SHOWN_VALUES else f"{first} ... ({' x '.join(map(str, values.shape))})"
-
-
-def _first(values: Any) -> list[Any]:
-    return list(values.flatten()[:SHOWN_VALUES].tolist())
+    """The first few values of a tensor, and its shape if it has more."""
+    first = values.flatten()[:SHOWN_VALUES].tolist()
+    text = " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in first)
+    if values.numel() <= SHOWN_VALUES:
+        return text
+    shape = " x ".join(map(str, values.shape))
+    return f"{text} ... ({shape})"
 
 
 def masked_text(
     decode: Callable[[list[int]], str], ids: Sequence[int], targets: Sequence[int] | None = None
 ) -> list[Piece]:
-    """A target is negative where nothing is predicted."""
+    """A piece for each predicted token, and one for each run of other tokens, whose targets are negative."""
+    tokens_and_targets = zip(ids, targets or [-1] * len(ids), strict=True)
     pieces = []
-    for is_predicted, run in groupby(zip(ids, targets or [-1] * len(ids), strict=True), lambda pair: pair[1] >= 0):
+    for is_predicted, run in groupby(tokens_and_targets, lambda pair: pair[1] >= 0):
         if is_predicted:
             pieces += [Piece(decode([token]).strip(), decode([target]).strip()) for token, target in run]
         else:

@@ -29,12 +29,14 @@ def flag(name: str, value: object) -> bool:
 
 
 def sample_positions(positions: Any, split: str, samples: int) -> Array:
+    """Any iterable, array or tensor of positions in a split, as int64."""
     listed = positions.tolist() if hasattr(positions, "tolist") else positions
     array = np.array(list(listed) if isinstance(listed, Iterable) else [])
     allowed = f"split `{split}` has the positions 0 to {samples - 1}"
     if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
         raise InputError(f"positions should be a list of one or more whole numbers; {allowed}")
-    if (outside := array[(array < 0) | (array >= samples)]).size:
+    outside = array[(array < 0) | (array >= samples)]
+    if outside.size:
         raise InputError(f"there is no sample {outside[0]}: {allowed}")
     return array.astype(np.int64)
 
@@ -53,6 +55,7 @@ def augment_settings(defaults: Settings, augment: object) -> Settings | None:
 
 
 def _as_in_toml(value: object) -> object:
+    """Settings are checked as a recipe's would be, and TOML has no tuples or NumPy values."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(map(_as_in_toml, value)) if isinstance(value, tuple | list) else value

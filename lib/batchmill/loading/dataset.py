@@ -1,4 +1,7 @@
-"""A split for torch's `DataLoader`, and so for trainers. An item only names its sample, and batches are made whole."""
+"""A split for torch's `DataLoader`, and so for trainers.
+
+`dataset[i]` is a reference to a sample, not its data. `Dataset.collate` reads the data for a whole batch at once.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,21 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import whole_number
 from batchmill.loading.request import Batch, Collator
 
-_EPOCH, _FIRST_POSITION = range(2)
-_UNSEEN, _UNWATCHED = -1, -2
+_LARGEST_EPOCH = 2**63 - 1  # it is kept as an int64
+
+# The two slots of the tensor that a dataset shares with its workers. To notice a forgotten `set_epoch`, the second
+# holds the position of the first sample that was served: if that sample comes again, the draws are being repeated.
+_EPOCH = 0
+_WATCHED = 1
+
+# What the second slot holds in place of a position.
+_NONE_SERVED_YET = -1
+_NOT_WATCHING = -2
 
 
 class Sample:
@@ -23,14 +35,17 @@ class Sample:
     __slots__ = ("dataset", "position")
 
     def __init__(self, dataset: Dataset, position: int) -> None:
-        self.dataset, self.position = dataset, position
+        self.dataset = dataset
+        self.position = position
 
 
 class Dataset(torch.utils.data.Dataset[Sample]):
     def __init__(self, collator: Collator, draws: bool) -> None:
+        """`draws` says whether the epoch can change a sample."""
         self._collator = collator
-        # Shared, so that `set_epoch` reaches workers that persist.
-        self._shared = torch.tensor([0, _UNSEEN if draws else _UNWATCHED], device="cpu").share_memory_()
+        watched = _NONE_SERVED_YET if draws else _NOT_WATCHING
+        # In shared memory, so that `set_epoch` reaches workers that persist.
+        self._shared = torch.tensor([0, watched], device="cpu").share_memory_()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -40,26 +55,32 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         return self._collator.samples
 
     def __getitem__(self, position: int) -> Sample:
+        # The range counts a negative position from the end, and raises IndexError for one outside.
         return Sample(self, range(len(self))[position])
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the draws. Call it before each epoch's iteration starts."""
-        self._shared.numpy()[:] = whole_number("epoch", epoch, 0, 2**63 - 1), _UNWATCHED
+        epoch = whole_number("epoch", epoch, 0, _LARGEST_EPOCH)
+        shared = self._shared.numpy()
+        shared[_EPOCH] = epoch
+        shared[_WATCHED] = _NOT_WATCHING
 
     @staticmethod
     def collate(samples: Sequence[Sample], **_: Any) -> Batch:
         """The batch of these items. It is also what a `DataLoader` without `collate_fn` does."""
         owners = {sample.dataset if isinstance(sample, Sample) else None for sample in samples}
-        if len(owners) != 1 or (dataset := owners.pop()) is None:
+        dataset = owners.pop() if len(owners) == 1 else None
+        if dataset is None:
             raise InputError("a batch should be one or more items of the same `cache.dataset`")
         return dataset._batch(np.array([sample.position for sample in samples]))
 
-    def _batch(self, positions: Any) -> Batch:
+    def _batch(self, positions: Array) -> Batch:
         shared = self._shared.numpy()
-        if (first := shared[_FIRST_POSITION]) == _UNSEEN:
-            shared[_FIRST_POSITION] = positions[0]
-        elif first in positions:
-            shared[_FIRST_POSITION] = _UNWATCHED
+        watched = shared[_WATCHED]
+        if watched == _NONE_SERVED_YET:
+            shared[_WATCHED] = positions[0]
+        elif watched in positions:
+            shared[_WATCHED] = _NOT_WATCHING
             log.warning("a sample came again with the same draws; call `dataset.set_epoch` before each epoch")
         return self._collator(positions, int(shared[_EPOCH]))
 

@@ -1,4 +1,8 @@
-"""An epoch's samples, dealt to ranks in turn and cut into batches."""
+"""The loader: an epoch's samples, dealt to ranks in turn and cut into batches.
+
+An epoch's order is one list of all samples, the same on every rank. A *place* is an index into that order, and a
+*position* is a sample's index in its split. The *cursor* counts the places that all ranks together have handed out.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -10,7 +14,7 @@ import numpy as np
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import flag, whole_number
-from batchmill.loading.order import Order
+from batchmill.loading.order import Order, divide_up
 from batchmill.loading.prefetch import run_ahead
 from batchmill.loading.ranks import group_size, place_in_job
 from batchmill.loading.request import Batch, Collator
@@ -18,14 +22,16 @@ from batchmill.loading.sampler import SamplerStandIn
 from batchmill.loading.state import LARGEST_SEED, State, checked_state
 
 ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
-GPU_THREADS, MAX_THREADS = 2, 256
+LARGEST_BATCH_SIZE = 2**31 - 1
+GPU_THREADS = 2  # the default on a GPU; on a CPU it is none
+MAX_THREADS = 256
 
 
 class Loader:
-    """Iterating gives one epoch from its start, or once from where `load_state_dict` says."""
+    """Iterating gives one epoch from its start. After `load_state_dict`, the next loop starts where the state says."""
 
-    # These start on the class, since a released pickle lacks them.
-    _iterators = 0
+    # Released pickles hold the instance attributes, so those keep their names. They lack these, hence the defaults.
+    _iterators = 0  # how many were made
     _finished_epochs: frozenset[int] = frozenset()
     _warned_of_repeat = False
     _assumes_no_group = False
@@ -44,32 +50,43 @@ class Loader:
         threads: int | None = None,
     ) -> None:
         self._collator = collator
-        self._batch_size = whole_number("batch_size", batch_size, 1, 2**31 - 1)
-        self._drop_last, self._pad = flag("drop_last", drop_last), flag("pad", pad)
+        self._batch_size = whole_number("batch_size", batch_size, 1, LARGEST_BATCH_SIZE)
+        self._drop_last = flag("drop_last", drop_last)
+        self._pad = flag("pad", pad)
         self._rank, self._world_size = place_in_job(rank, world_size)
         self._assumes_no_group = world_size is None and self._world_size == 1
-        usual_threads = GPU_THREADS * (collator.tables.device.type == "cuda")
-        self._threads = usual_threads if threads is None else whole_number("threads", threads, 0, MAX_THREADS)
-        self._step = self._batch_size * self._world_size
-        self._start = State(
+        if threads is None:
+            threads = GPU_THREADS if collator.tables.device.type == "cuda" else 0
+        self._threads = whole_number("threads", threads, 0, MAX_THREADS)
+        self._step = self._batch_size * self._world_size  # how far one batch of every rank moves the cursor
+
+        shuffles = flag("shuffle", shuffle)
+        buckets = flag("bucket", bucket) and collator.has_lengths
+        self._start = State(  # where the next iteration starts
             digest=collator.contents.manifest.digest,
             split=collator.split,
             seed=collator.seed,
-            shuffle=flag("shuffle", shuffle),
-            bucket=self._step * (flag("bucket", bucket) and collator.lengths(np.zeros(1, np.int64)) is not None),
+            shuffle=shuffles,
+            bucket=self._step if buckets else 0,
         )
         self._run = _Run(self._start)
-        self._resumes = False
-        # The last rank has the fewest, and all ranks should fail alike.
-        if self._drop_last and (fewest := self._share(0, self._world_size - 1)) < self._batch_size:
-            advice = f"Use a `batch_size` from 1 to {fewest}." if fewest else "Use fewer ranks, or `pad=True`."
-            raise InputError(
-                f"`drop_last` leaves no batch: split `{collator.split}` has {fewest} samples for a rank. {advice}"
-            )
+        self._resumes = False  # whether `_start` is a loaded state that no iteration has used yet
+        if self._drop_last:
+            self._require_a_full_batch()
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch."""
+        return divide_up(self._samples_to_serve(0), self._batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if not self._resumes:
+            self._start_over(self._start.epoch)
+        self._iterators += 1
+        return self._iteration(self._run, self._iterators)
 
     @property
     def positions(self) -> list[int]:
-        """In the split, of the samples in the batch last handed out."""
+        """The positions in the split of the samples in the batch that was last handed out."""
         positions: list[int] = self._run.positions.tolist()
         return positions
 
@@ -84,7 +101,10 @@ class Loader:
         return self.sampler
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order and the draws, before an iteration's first batch. A loaded state's epoch keeps its place."""
+        """Choose the order and the draws, before an iteration's first batch.
+
+        After `load_state_dict`, setting the state's own epoch keeps the state's place in it.
+        """
         epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
         if not self._resumes or epoch != self._start.epoch:
             self._start_over(epoch)
@@ -94,53 +114,95 @@ class Loader:
         return self._run.start.model_dump() | {"cursor": self._run.cursor}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take its seed, shuffling and bucketing too, and go on from there in the next iteration."""
+        """Go on from this state in the next iteration. Its seed, shuffling and bucketing replace the loader's."""
         self._start = checked_state(state, self._start, self._collator.samples)
-        self._collator.seed, self._run, self._resumes = self._start.seed, _Run(self._start), True
-        self._finished_epochs = frozenset()  # going back to a state is no oversight
-
-    def __len__(self) -> int:
-        """The batches of a whole epoch."""
-        return -(-self._served(0) // self._batch_size)
-
-    def __iter__(self) -> Iterator[Batch]:
-        if not self._resumes:
-            self._start_over(self._start.epoch)
-        self._iterators += 1
-        return self._iteration(self._run, self._iterators)
+        self._collator.seed = self._start.seed
+        self._run = _Run(self._start)
+        self._resumes = True
+        self._finished_epochs = frozenset()  # whoever goes back to a state repeats an epoch on purpose
 
     def _start_over(self, epoch: int) -> None:
-        changes = {"epoch": epoch, "cursor": 0, "bucket": self._step * bool(self._start.bucket)}
-        self._start = self._start.model_copy(update=changes)
-        self._run, self._resumes = _Run(self._start), False
+        # A loaded state may have had groups of another size.
+        bucket = self._step if self._start.bucket else 0
+        self._start = self._start.model_copy(update={"epoch": epoch, "cursor": 0, "bucket": bucket})
+        self._run = _Run(self._start)
+        self._resumes = False
 
     def _iteration(self, run: "_Run", number: int) -> Iterator[Batch]:
-        """This starts at the first batch: trainers set the epoch after `iter`, and make iterators that they drop."""
+        """This body runs only once the first batch is asked for.
+
+        That matters because trainers set the epoch after `iter`, and also make iterators that they never use. So the
+        newest iterator takes the run that is current by then, and a loaded state is used up only here.
+        """
         if number == self._iterators:
             run = self._run
-        self._resumes = self._resumes and run is not self._run
-        self._check_group()
+        if run is self._run:
+            self._resumes = False
+        self._warn_of_late_group()
         yield from self._batches(run, run.start)
 
     def _batches(self, run: "_Run", start: State) -> Iterator[Batch]:
-        size, count, process = self._batch_size, self._collator.samples, os.getpid()
-        cursor, left = start.cursor, self._served(start.cursor)
-        for_jobs, for_caller = tee(self._blocks(start))
+        size = self._batch_size
+        samples = self._collator.samples
+        process = os.getpid()
+        cursor = start.cursor
+        left = self._samples_to_serve(cursor)
+
+        # The jobs run ahead of the caller, so each of the two reads the positions at its own pace.
+        for_jobs, for_caller = tee(self._position_blocks(start))
         jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch) for block in for_jobs)
         positions = (block[first : first + size] for block in for_caller for first in range(0, len(block), size))
+
         for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
-            cursor, left = min(cursor + self._step, count), left - size
-            run.positions, run.cursor = next(positions), cursor
-            if left <= 0:  # and not after the loop, since trainers stop at `len`
-                self._finish(start)
+            cursor = min(cursor + self._step, samples)
+            run.cursor = cursor
+            run.positions = next(positions)
+            left -= size
+            if left <= 0:  # after the loop would be too late, since trainers stop at `len`
+                self._finish_epoch(start)
             yield batch
             if self._threads and os.getpid() != process:
                 # A forked child has none of the threads, so it makes anew what they had begun.
                 yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
                 return
-        run.cursor = count
+        run.cursor = samples
 
-    def _finish(self, start: State) -> None:
+    def _position_blocks(self, start: State) -> Iterator[Array]:
+        """This rank's positions, in blocks of whole batches."""
+        samples = self._collator.samples
+        order = Order(samples, start, self._collator.lengths)
+        to_serve = self._samples_to_serve(start.cursor)
+        block_size = divide_up(ORDER_BLOCK, self._step) * self._batch_size
+        for first in range(0, to_serve, block_size):
+            turns = np.arange(first, min(first + block_size, to_serve))
+            places = start.cursor + turns * self._world_size + self._rank
+            yield order.at(places % samples)  # to even out the ranks, the order starts over
+
+    def _samples_to_serve(self, cursor: int) -> int:
+        """How many samples this rank hands out from the cursor on."""
+        if not self._drop_last:
+            return self._share_of(self._rank, cursor)
+        fewest = self._smallest_share(cursor)
+        return fewest - fewest % self._batch_size
+
+    def _share_of(self, rank: int, cursor: int) -> int:
+        """How many samples are dealt to a rank from the cursor on. With `pad`, all ranks get as many as the first."""
+        remaining = self._collator.samples - cursor
+        if not self._pad:
+            remaining -= rank
+        return max(divide_up(remaining, self._world_size), 0)
+
+    def _smallest_share(self, cursor: int) -> int:
+        return self._share_of(self._world_size - 1, cursor)
+
+    def _require_a_full_batch(self) -> None:
+        fewest = self._smallest_share(0)  # and not this rank's share, so that all ranks fail alike
+        if fewest < self._batch_size:
+            advice = f"Use a `batch_size` from 1 to {fewest}." if fewest else "Use fewer ranks, or `pad=True`."
+            split = self._collator.split
+            raise InputError(f"`drop_last` leaves no batch: split `{split}` has {fewest} samples for a rank. {advice}")
+
+    def _finish_epoch(self, start: State) -> None:
         is_random = start.shuffle or self._collator.has_draws
         if is_random and start.epoch in self._finished_epochs and not self._warned_of_repeat:
             self._warned_of_repeat = True
@@ -152,7 +214,7 @@ class Loader:
             )
         self._finished_epochs |= {start.epoch}
 
-    def _check_group(self) -> None:
+    def _warn_of_late_group(self) -> None:
         if self._assumes_no_group and group_size() > 1:
             self._assumes_no_group = False
             log.warning(
@@ -161,26 +223,11 @@ class Loader:
                 self._start.split,
             )
 
-    def _blocks(self, start: State) -> Iterator[Array]:
-        """This rank's positions, in blocks of whole batches. To even out the ranks, the order starts over."""
-        count, served = self._collator.samples, self._served(start.cursor)
-        order, block = Order(count, start, self._collator.lengths), -(-ORDER_BLOCK // self._step) * self._batch_size
-        for first in range(0, served, block):
-            turns = np.arange(first, min(first + block, served))
-            yield order.at((start.cursor + turns * self._world_size + self._rank) % count)
-
-    def _share(self, cursor: int, rank: int) -> int:
-        return max(-(-(self._collator.samples - cursor - rank * (not self._pad)) // self._world_size), 0)
-
-    def _served(self, cursor: int) -> int:
-        if not self._drop_last:
-            return self._share(cursor, self._rank)
-        fewest = self._share(cursor, self._world_size - 1)
-        return fewest - fewest % self._batch_size
-
 
 class _Run:
-    """How far one iteration has come. An abandoned one keeps its own, and cannot move the loader's state."""
+    """How far one iteration has come. An abandoned iteration keeps its own, and so cannot move the loader's state."""
 
     def __init__(self, start: State) -> None:
-        self.start, self.cursor, self.positions = start, start.cursor, np.empty(0, np.int64)
+        self.start = start
+        self.cursor = start.cursor
+        self.positions = np.empty(0, np.int64)  # of the batch that was last handed out

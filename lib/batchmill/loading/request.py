@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from batchmill.columns.arrays import Array, Columns
@@ -22,7 +23,7 @@ from batchmill.recipe import Settings
 __all__ = ["Batch", "Collator", "Request"]
 
 READ_AHEAD_BYTES = 1 << 19  # small rows are gathered for several batches at once, which spreads the cost of a gather
-GPU_BUDGET = 1 << 30
+GPU_BUDGET = 1 << 30  # the default `device_budget` on a GPU
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,13 @@ class Request:
         return self.tables
 
     def draws(self, device: str | None = None) -> Draws:
-        """On the batch's device, unless another is named. They are the same on any."""
+        """A random stream for each sample, on the batch's device unless another is named. All devices draw alike."""
         positions = send(self.positions, torch.device(device or self.device))
         return Draws.for_samples(self.seed, self.epoch, positions)
 
 
 class Collator:
-    """Positions to batches of one split. Its settings are checked once, here."""
+    """Makes batches of one split from the positions of their samples. Its settings are checked once, here."""
 
     def __init__(
         self,
@@ -73,10 +74,10 @@ class Collator:
         device: str | torch.device,
         budget: int | None = 0,
     ) -> None:
-        found = find_device(device)
+        device = find_device(device)
         if budget is None:
-            budget = GPU_BUDGET if found.type == "cuda" else 0
-        self.tables = DeviceTables(contents, found, whole_number("device_budget", budget, 0))
+            budget = GPU_BUDGET if device.type == "cuda" else 0
+        self.tables = DeviceTables(contents, device, whole_number("device_budget", budget, 0))
         self.augment = augment_settings(contents.recipe.augment, augment)
         self.samples = contents.split(split).samples
         self.split = split
@@ -85,7 +86,7 @@ class Collator:
             contents.kind.check_augment(contents, split, self.augment)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "feed" in state:  # see api/released_names.py
+        if "feed" in state:  # its name in released pickles; see api/released_names.py
             state["tables"] = state.pop("feed")
         vars(self).update(state)
 
@@ -96,10 +97,18 @@ class Collator:
     @property
     def has_draws(self) -> bool:
         """Whether the epoch can change a sample."""
-        return bool(self.augment and dict(self.augment))
+        return bool(self.augment and dict(self.augment))  # a kind without augmentation has a model without fields
+
+    @property
+    def has_lengths(self) -> bool:
+        """Whether there is anything to bucket by."""
+        first_sample = np.zeros(1, np.int64)
+        return self.lengths(first_sample) is not None
 
     def __call__(self, positions: Array, epoch: int) -> Batch:
-        (job,) = self.jobs(positions, len(positions), whole_number("epoch", epoch, 0, LARGEST_SEED))
+        """These samples as one batch."""
+        epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
+        (job,) = self.jobs(positions, len(positions), epoch)
         return job()
 
     def lengths(self, positions: Array) -> Array | None:
@@ -107,7 +116,7 @@ class Collator:
         return self.contents.kind.lengths(self.contents, self.split, positions)
 
     def jobs(self, positions: Array, size: int, epoch: int) -> BatchJobs:
-        """A job for each `size` of the positions."""
+        """The positions cut into batches of `size`, with a job that makes each."""
         seed = self.seed  # a state that is loaded later must not change these jobs
         if self.tables.resident(self.split):
             for start in range(0, len(positions), size):
@@ -115,11 +124,12 @@ class Collator:
             return
         table = self.contents.table(self.split)
         batches_in_block = max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
-        step = size * batches_in_block
-        for start in range(0, len(positions), step):
-            yield from self._block_jobs(positions[start : start + step], size, seed, epoch)
+        block_size = size * batches_in_block
+        for start in range(0, len(positions), block_size):
+            yield from self._block_jobs(positions[start : start + block_size], size, seed, epoch)
 
     def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
+        """Several batches whose rows are gathered together, unless the kind has a quicker way of its own."""
         kind = self.contents.kind
         if numpy_paths.numpy_serves(self.tables.device):
             jobs = kind.in_bulk(Request(self.tables, self.split, block, {}, self.augment, seed, epoch), size)
@@ -131,6 +141,7 @@ class Collator:
             yield partial(self._batch, seed, epoch, block[number * size : (number + 1) * size], columns)
 
     def _batch(self, seed: int, epoch: int, positions: Array, columns: Columns | None) -> Batch:
+        """`columns` are the batch's rows on the host, if they are gathered already."""
         tables = self.tables
         rows = tables.gather(self.split, positions) if columns is None else to_device(columns, tables.device)
         request = Request(tables, self.split, positions, rows, self.augment, seed, epoch)

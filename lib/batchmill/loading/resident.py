@@ -1,6 +1,9 @@
-"""A table that lives on a device. Strings and rows' lengths stay on the host, so no shape waits for it."""
+"""A table that lives on a device, so that batches are gathered there.
 
-from typing import Any
+Its strings and its rows' lengths stay on the host. So the host knows every shape without waiting for the device.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,45 +17,62 @@ from batchmill.ops.ragged import runs
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}  # torch cannot index the unsigned ones
 
 
+class RaggedRows(NamedTuple):
+    values: Tensor
+    lengths: Tensor
+
+
 class Resident:
     def __init__(self, table: Table, device: torch.device) -> None:
-        self._table, self._device = table, device
+        self._table = table
+        self._device = device
         self._tensors = {name: _joined(table.mapped(name), dtype, device) for name, dtype in table.numeric().items()}
 
     def take(self, rows: Array, padded: bool) -> dict[str, Any]:
         """What `to_device` would make of the table's own `take`."""
-        columns, places = self._table.take_strings(rows), send(rows, self._device)
+        columns = self._table.take_strings(rows)
+        places = send(rows, self._device)
         for name in self._table.dense:
             columns[name] = self.dense(name, places)
         for name in self._table.ragged:
-            columns[name], columns[f"{name}.lengths"] = (self._padded if padded else self.flat)(name, rows)
+            values, lengths = self._padded(name, rows) if padded else self.flat(name, rows)
+            columns[name] = values
+            columns[f"{name}.lengths"] = lengths
         return columns
 
     def dense(self, name: str, places: Tensor) -> Tensor:
+        """A tensor at these indices of its first dimension."""
         values = self._tensors[name]
         if signed := _SIGNED.get(values.dtype):
-            return values.view(signed)[places].long() & (1 << 8 * values.itemsize) - 1
+            stored_bits = (1 << (8 * values.itemsize)) - 1  # widening a signed view copies its sign into the others
+            return values.view(signed)[places].long() & stored_bits
         return values[places]
 
-    def flat(self, name: str, rows: Array) -> tuple[Tensor, Tensor]:
-        starts, lengths = self._table.extents(name, rows)
-        sent = send(lengths, self._device)
-        return self.dense(f"{name}.values", runs(send(starts, self._device), sent, int(lengths.sum()))), sent
+    def flat(self, name: str, rows: Array) -> RaggedRows:
+        """These rows of a ragged column, one after another."""
+        starts, host_lengths = self._table.extents(name, rows)
+        lengths = send(host_lengths, self._device)
+        places = runs(send(starts, self._device), lengths, int(host_lengths.sum()))
+        return RaggedRows(self.dense(f"{name}.values", places), lengths)
 
-    def _padded(self, name: str, rows: Array) -> tuple[Tensor, Tensor]:
-        starts, lengths = self._table.extents(name, rows)
-        steps, sent = torch.arange(int(lengths.max()), device=self._device), send(lengths, self._device)
-        real = steps < sent[:, None]
-        values = self.dense(f"{name}.values", (send(starts, self._device)[:, None] + steps) * real)
-        real = real.view(*real.shape, *[1] * (values.ndim - 2))
+    def _padded(self, name: str, rows: Array) -> RaggedRows:
+        starts, host_lengths = self._table.extents(name, rows)
+        lengths = send(host_lengths, self._device)
+        steps = torch.arange(int(host_lengths.max()), device=self._device)
+        in_row = steps < lengths[:, None]
+        # Multiplying by the mask points the padding at value 0, which is in range. It is zeroed below.
+        places = (send(starts, self._device)[:, None] + steps) * in_row
+        values = self.dense(f"{name}.values", places)
+        in_row = in_row.view(in_row.shape + (1,) * (values.ndim - 2))
         # A product is quicker, but would leave NaN for an infinite float.
-        return values.where(real, 0) if values.is_floating_point() else values.mul_(real), sent
+        zeroed = values.where(in_row, 0) if values.is_floating_point() else values.mul_(in_row)
+        return RaggedRows(zeroed, lengths)
 
 
 def _joined(parts: list[Array], dtype: np.dtype[Any], device: torch.device) -> Tensor:
-    """Part by part, so that the host never holds it all. Each copy is waited for, as any stream may read the result."""
+    """Copied part by part, so that the host never holds it all. Each copy is waited for, as any stream may read it."""
     sizes = list(map(len, parts))
     whole = torch.empty((sum(sizes), *parts[0].shape[1:]), dtype=getattr(torch, dtype.name), device=device)
-    for place, part in zip(whole.split(sizes), parts, strict=True):
-        place.copy_(torch.from_numpy(part.astype(dtype)))
+    for target, part in zip(whole.split(sizes), parts, strict=True):
+        target.copy_(torch.from_numpy(part.astype(dtype)))
     return whole

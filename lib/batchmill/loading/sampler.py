@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SamplerStandIn:
-    """It is no torch sampler and has no positions, so nothing can deal a loader's samples to the ranks again."""
+    """It is no torch sampler and cannot be iterated, so a trainer cannot deal the samples to the ranks once more."""
 
     set_epoch: Callable[[int], None]
     batch_size: int

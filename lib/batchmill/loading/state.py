@@ -1,4 +1,4 @@
-"""Where a loader stands. It is the same on every rank, and fits any number of them and any batch size."""
+"""A loader's saved state. It is the same on every rank, and loads with any number of ranks and any batch size."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from batchmill.errors import InputError, quoted
 
 STREAMS_VERSION = 2  # raise it when the same seed would give another order or other draws
-LARGEST_SEED = 2**64 - 1
+LARGEST_SEED = 2**64 - 1  # and the largest epoch
 
 
 class State(BaseModel):
@@ -24,18 +24,8 @@ class State(BaseModel):
 
 
 def checked_state(given: object, own: State, samples: int) -> State:
-    if isinstance(given, Mapping) and given.get("version", STREAMS_VERSION) != STREAMS_VERSION:
-        raise InputError(
-            f"the state has random streams of version {quoted(given['version'])}, and this batchmill has version "
-            f"{STREAMS_VERSION}. Resume with the batchmill that saved it, or start an epoch with `set_epoch`."
-        )
-    if not isinstance(given, Mapping) or (missing := set(State.model_fields) - set(given)):
-        lack = f"; it lacks `{min(missing)}`" if isinstance(given, Mapping) else ""
-        raise InputError(f"the state should be what `state_dict` gave{lack}")
-    try:
-        state = State.model_validate(dict(given))
-    except ValidationError as error:
-        raise InputError(f"the state has a wrong `{error.errors()[0]['loc'][0]}`: {error.errors()[0]['msg']}") from None
+    """The state that a user gave, if it fits the loader. That has the state `own` and a split of `samples` samples."""
+    state = _parsed(given)
     if state.digest != own.digest:
         raise InputError(
             f"the state is of other data than this cache's version {own.digest}. "
@@ -46,3 +36,20 @@ def checked_state(given: object, own: State, samples: int) -> State:
     if state.cursor > samples:
         raise InputError(f"the state's `cursor` is {state.cursor:,}, and split `{own.split}` has {samples:,} samples")
     return state
+
+
+def _parsed(given: object) -> State:
+    if not isinstance(given, Mapping):
+        raise InputError("the state should be what `state_dict` gave")
+    if given.get("version", STREAMS_VERSION) != STREAMS_VERSION:
+        raise InputError(
+            f"the state has random streams of version {quoted(given['version'])}, and this batchmill has version "
+            f"{STREAMS_VERSION}. Resume with the batchmill that saved it, or start an epoch with `set_epoch`."
+        )
+    if missing := set(State.model_fields) - set(given):
+        raise InputError(f"the state should be what `state_dict` gave; it lacks `{min(missing)}`")
+    try:
+        return State.model_validate(dict(given))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"the state has a wrong `{first['loc'][0]}`: {first['msg']}") from None

@@ -1,11 +1,11 @@
-"""One self-contained HTML page about a cache."""
+"""One self-contained HTML page about a cache. This prepares the values, and page.html lays them out."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -20,94 +20,164 @@ from batchmill.report import plots
 from batchmill.report.samples import show_sample
 from batchmill.report.survey import Tally, survey
 
-SAMPLES, LATER_SAMPLES, ROWS, LETTERS = 4, 1, 100, 4_000  # of the first split; of the others; in a table; in a text
+FIRST_SPLIT_SAMPLES = 4
+LATER_SPLIT_SAMPLES = 1
+MOST_ROWS = 100  # in a table
+MOST_LETTERS = 4_000  # in any one string
+MOST_PIECES = 1_000  # in a sample's text
+
+SampleColumn = dict[str, str | Sequence[Piece]]  # by a title: the address of a picture, or a text in pieces
+
+
+@dataclass(frozen=True)
+class SizeRow:
+    split: str
+    least: int
+    median: int
+    high: int  # the 99th percentile
+    most: int
+    limit: str  # the share that reaches the limit; empty without a limit
+
+
+@dataclass(frozen=True)
+class SizeSection:
+    title: str
+    plot: str
+    rows: list[SizeRow]
+
+
+@dataclass(frozen=True)
+class LabelCount:
+    name: str
+    count: int
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    split: str
+    used: int  # how many of the labels occur
+    commonest: LabelCount
+    rarest: LabelCount
+
+
+@dataclass(frozen=True)
+class LabelSection:
+    plot: str
+    count: int
+    rows: list[LabelRow]
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    split: str
+    position: int
+    titles: list[str]
+    columns: list[SampleColumn]  # the plain sample, and the augmented one if the kind has augmentation
 
 
 def render(contents: KindContents) -> str:
-    manifest, (tallies, overlaps) = contents.manifest, survey(contents)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_in_short)
-    environment.filters["size"] = filesize.decimal
-    return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        manifest=manifest,
+    tallies, overlaps = survey(contents)
+    return _template().render(
+        manifest=contents.manifest,
         tallies=tallies,
-        sizes=list(_sizes(tallies)),
-        labels=_labels(tallies),
+        sizes=list(_size_sections(tallies)),
+        labels=_label_section(tallies),
         overlaps=overlaps,
         origin=partial(_origin, contents),
-        samples=list(_samples(contents)),
-        rejects=list(islice(contents.rejects(), ROWS)),
-        lineage=plots.lineage(lineage_graph(manifest)),
-        most_rows=ROWS,
+        samples=list(_sample_tables(contents)),
+        rejects=list(islice(contents.rejects(), MOST_ROWS)),
+        lineage=plots.lineage(lineage_graph(contents.manifest)),
+        most_rows=MOST_ROWS,
+        most_pieces=MOST_PIECES,
     )
 
 
-def _origin(contents: KindContents, split: str, position: int) -> str:
-    origins = contents.trace(split, position)[:LISTED]
-    return "; ".join(in_words(origin | {"file": "/".join(Path(origin["file"]).parts[-2:])}) for origin in origins)
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_readable)
+    environment.filters["size"] = filesize.decimal
+    return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
 
 
-def _in_short(value: object) -> object:
+def _readable(value: object) -> object:
+    """Every value that the page prints goes through here."""
     if isinstance(value, int):
         return f"{value:,}"
-    if type(value) is not str or value.startswith("data:image/"):
+    if type(value) is not str or value.startswith("data:image/"):  # Jinja's own markup is a subclass of str
         return value
-    return printable(value[:LETTERS]) + " …" * (len(value) > LETTERS)
+    text = printable(value[:MOST_LETTERS])
+    return f"{text} …" if len(value) > MOST_LETTERS else text
 
 
-def _sizes(tallies: Mapping[str, Tally]) -> Iterator[dict[str, Any]]:
+def _origin(contents: KindContents, split: str, position: int) -> str:
+    """Where a sample came from. Each path is cut down to its file and that file's folder."""
+    places = []
+    for origin in contents.trace(split, position)[:LISTED]:
+        short_path = "/".join(Path(origin["file"]).parts[-2:])
+        places.append(in_words(origin | {"file": short_path}))
+    return "; ".join(places)
+
+
+def _size_sections(tallies: Mapping[str, Tally]) -> Iterator[SizeSection]:
     for title in dict.fromkeys(title for tally in tallies.values() for title in tally.sizes):
-        if counts_of := {split: counts for split, tally in tallies.items() if (counts := tally.sizes.get(title))}:
-            rows = [_summary(split, counts, tallies[split].limits[title]) for split, counts in counts_of.items()]
-            yield {"title": title, "plot": plots.histogram(title, counts_of), "rows": rows}
+        counts_of = {split: tally.sizes[title] for split, tally in tallies.items() if tally.sizes.get(title)}
+        if counts_of:
+            rows = [_size_row(split, counts, tallies[split].limits[title]) for split, counts in counts_of.items()]
+            yield SizeSection(title, plots.histogram(title, counts_of), rows)
 
 
-def _summary(split: str, counts: Counter[int], limit: int | None) -> dict[str, Any]:
-    values, weights = np.array(sorted(counts.items())).T
-    median, high = values[weights.cumsum().searchsorted(np.array([0.5, 0.99]) * counts.total())].tolist()
-    at_limit = f"{weights[values >= limit].sum() / counts.total():.1%} at {limit:,}" if limit else ""
-    return {
-        "split": split,
-        "least": min(counts),
-        "median": median,
-        "high": high,
-        "most": max(counts),
-        "limit": at_limit,
-    }
+def _size_row(split: str, counts: Counter[int], limit: int | None) -> SizeRow:
+    sizes, frequencies = np.array(sorted(counts.items())).T
+    percentile_ranks = np.array([0.5, 0.99]) * counts.total()
+    median, high = sizes[frequencies.cumsum().searchsorted(percentile_ranks)].tolist()
+    at_limit = ""
+    if limit:
+        share = frequencies[sizes >= limit].sum() / counts.total()
+        at_limit = f"{share:.1%} at {limit:,}"
+    return SizeRow(split, min(counts), median, high, max(counts), at_limit)
 
 
-def _labels(tallies: Mapping[str, Tally]) -> dict[str, Any] | None:
-    if not (counts_of := {split: tally.labels for split, tally in tallies.items() if tally.labels}):
+def _label_section(tallies: Mapping[str, Tally]) -> LabelSection | None:
+    counts_of = {split: tally.labels for split, tally in tallies.items() if tally.labels}
+    if not counts_of:
         return None
-    names = max((tally.label_names for tally in tallies.values()), key=len)
-    rows = [
-        (split, len(counts), names[ranked[0][0]], ranked[0][1], names[ranked[-1][0]], ranked[-1][1])
-        for split, counts in counts_of.items()
-        if (ranked := counts.most_common())
-    ]
-    return {"plot": plots.label_shares(names, counts_of), "count": len(names), "rows": rows}
+    names = max((tally.label_names for tally in tallies.values()), key=len)  # a split without labels has no names
+    rows = [_label_row(split, counts, names) for split, counts in counts_of.items()]
+    return LabelSection(plots.label_shares(names, counts_of), len(names), rows)
 
 
-def _samples(contents: KindContents) -> Iterator[dict[str, Any]]:
+def _label_row(split: str, counts: Counter[int], names: Sequence[str]) -> LabelRow:
+    ranked = counts.most_common()
+    commonest, rarest = (LabelCount(names[label], count) for label, count in (ranked[0], ranked[-1]))
+    return LabelRow(split, len(counts), commonest, rarest)
+
+
+def _sample_tables(contents: KindContents) -> Iterator[SampleTable]:
+    """A few samples of each split, evenly spaced."""
     for number, (name, split) in enumerate(contents.manifest.splits.items()):
-        count = min(LATER_SAMPLES if number else SAMPLES, split.samples)
-        for position in (turn * split.samples // count for turn in range(count)):
-            sides = [_drawn(show_sample(contents, name, position, False))]
-            if dict(contents.recipe.augment):
-                try:
-                    sides.append(_drawn(show_sample(contents, name, position, True)))
-                except InputError as error:  # a split may be too small for its augmentation
-                    sides.append({"not possible": [Piece(str(error))]})
-            titles = list(dict.fromkeys(title for side in sides for title in side))
-            yield {"split": name, "position": position, "titles": titles, "sides": sides}
+        wanted = FIRST_SPLIT_SAMPLES if number == 0 else LATER_SPLIT_SAMPLES
+        count = min(wanted, split.samples)
+        for turn in range(count):
+            yield _sample_table(contents, name, turn * split.samples // count)
 
 
-def _drawn(shown: Shown) -> dict[str, Any]:
-    """Each value as pieces of text, or as the address of a picture."""
-    return {
-        title: plots.picture(value)
-        if isinstance(value, Picture)
-        else [Piece(value)]
-        if isinstance(value, str)
-        else value
-        for title, value in shown.items()
-    }
+def _sample_table(contents: KindContents, split: str, position: int) -> SampleTable:
+    columns = [_sample_column(show_sample(contents, split, position, augment=False))]
+    if dict(contents.recipe.augment):  # a kind without augmentation has a model without fields
+        try:
+            columns.append(_sample_column(show_sample(contents, split, position, augment=True)))
+        except InputError as error:  # a split may be too small for its augmentation
+            columns.append({"not possible": [Piece(str(error))]})
+    titles = list(dict.fromkeys(chain.from_iterable(columns)))
+    return SampleTable(split, position, titles, columns)
+
+
+def _sample_column(shown: Shown) -> SampleColumn:
+    column: SampleColumn = {}
+    for title, value in shown.items():
+        if isinstance(value, Picture):
+            column[title] = plots.picture(value)
+        elif isinstance(value, str):
+            column[title] = [Piece(value)]
+        else:
+            column[title] = value
+    return column

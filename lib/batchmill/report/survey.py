@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from batchmill.kind.measures import Measures
 from batchmill.report.overlap import Overlap, Piles, fingerprints
 
 BLOCK_BYTES = 1 << 20  # as stored; hashing widens a value to some 40 bytes
+MOST_BLOCK_SAMPLES = 1 << 16
 
 
 @dataclass
 class Tally:
-    """Of one split. Each counter says how often a value occurs."""
+    """The `Measures` of one split, added up. Each counter says how often a value occurs."""
 
     sizes: dict[str, Counter[int]] = field(default_factory=dict)
     limits: dict[str, int | None] = field(default_factory=dict)
@@ -39,23 +41,31 @@ class Tally:
             self.unknown += int((measures.tokens == measures.unknown_id).sum())
 
 
-def survey(contents: KindContents) -> tuple[dict[str, Tally], list[Overlap]]:
-    splits, measure = contents.manifest.splits, contents.kind.measure
+class Survey(NamedTuple):
+    tallies: dict[str, Tally]  # by split
+    overlaps: list[Overlap]
+
+
+def survey(contents: KindContents) -> Survey:
+    splits = contents.manifest.splits
     tallies = {name: Tally() for name in splits}
     with tempfile.TemporaryDirectory() as folder:
         piles = Piles(Path(folder), list(splits), sum(split.samples for split in splits.values()))
         for name, tally in tallies.items():
             for positions in _blocks(contents, name):
-                tally.add(measures := measure(contents, name, positions))
+                measures = contents.kind.measure(contents, name, positions)
+                tally.add(measures)
                 if len(splits) > 1 and measures.inputs:
                     piles.add(name, fingerprints(measures.inputs, len(positions)), positions)
-        return tallies, piles.overlaps()
+        return Survey(tallies, piles.overlaps())
 
 
 def _blocks(contents: KindContents, split: str) -> Iterator[Array]:
     table = contents.table(split)
-    step = min(BLOCK_BYTES * len(table) // max(table.nbytes, 1) + 1, 1 << 16)
-    return (np.arange(start, min(start + step, len(table))) for start in range(0, len(table), step))
+    fitting = BLOCK_BYTES * len(table) // max(table.nbytes, 1)
+    block_size = min(fitting + 1, MOST_BLOCK_SAMPLES)
+    for start in range(0, len(table), block_size):
+        yield np.arange(start, min(start + block_size, len(table)))
 
 
 def _counted(values: Array) -> dict[int, int]:
