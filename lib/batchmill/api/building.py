@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 from batchmill.api.freezing import with_frozen_epochs
@@ -26,20 +25,27 @@ def plan_for(recipe: Recipe, inputs: Inputs, store: Store) -> Plan:
 
 @contextmanager
 def start_build(recipe_file: Path, destination: Destination, device: str) -> Iterator[Build]:
-    """Be the only build of this recipe's cache, and keep `clean` away from the store."""
+    """While this is open, no other build writes the recipe's cache, and `clean` leaves the store alone."""
     check_device_name(device)
     recipe = load_recipe(recipe_file)
-    waiting = partial(log.warning, "%s: waiting for %s of %s", recipe.name)
     with _explaining_a_full_disk(destination), ExitStack() as locks:
-        try:
-            other_build = partial(waiting, "another build", destination.out / recipe.name)
-            locks.enter_context(locked(destination.cache_lock(recipe.name), when_busy=other_build))
-            cleaning = partial(waiting, "the cleaning", destination.store)
-            locks.enter_context(locked(destination.store_lock, shared=True, when_busy=cleaning))
-        except OSError as error:
-            place = error.filename or destination.out
-            raise InputError(f"cannot write to {place}: {error.strerror}. Choose another folder.") from None
+        _take_locks(recipe.name, destination, locks)
         yield Build(recipe, plan_for, destination, device)
+
+
+def _take_locks(name: str, destination: Destination, locks: ExitStack) -> None:
+    def warn_of_other_build() -> None:
+        log.warning("%s: waiting for another build of %s", name, destination.out / name)
+
+    def warn_of_cleaning() -> None:
+        log.warning("%s: waiting for the cleaning of %s", name, destination.store)
+
+    try:
+        locks.enter_context(locked(destination.cache_lock(name), when_busy=warn_of_other_build))
+        locks.enter_context(locked(destination.store_lock, shared=True, when_busy=warn_of_cleaning))
+    except OSError as error:
+        place = error.filename or destination.out
+        raise InputError(f"cannot write to {place}: {error.strerror}. Choose another folder.") from None
 
 
 @contextmanager

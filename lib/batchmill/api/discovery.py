@@ -14,21 +14,28 @@ def find_recipes(paths: Sequence[str | Path]) -> list[Path]:
 
     A folder stands for its own TOML recipes and the `recipe.toml` of each folder directly in it.
     """
-    named = [local_path(path, "the recipe").absolute() for path in paths]
-    given = named or [find_kind(name).example for name in kind_names()]
-    found = [recipe for path in given for recipe in (_recipes_in(path) if path.is_dir() else [path])]
-    return list({recipe.resolve(): recipe for recipe in found}.values())
+    places = [local_path(path, "the recipe").absolute() for path in paths]
+    if not places:
+        places = [find_kind(name).example for name in kind_names()]
+    recipes = []
+    for place in places:
+        recipes += _recipes_in(place) if place.is_dir() else [place]
+    by_real_path = {recipe.resolve(): recipe for recipe in recipes}
+    return list(by_real_path.values())
 
 
 def _recipes_in(folder: Path) -> list[Path]:
     files = sorted([*folder.glob("[!.]*.toml"), *folder.glob(f"[!.]*/{DEFAULT_FILE}")])
-    # With none, the missing recipe.toml fails as that one recipe, and the others go on.
+    # A folder without recipes stands for its missing recipe.toml, which fails later and stops no other recipe.
     return [file for file in files if _may_be_recipe(file)] or [folder / DEFAULT_FILE]
 
 
 def _may_be_recipe(file: Path) -> bool:
     """False only for TOML that plainly belongs to another tool, such as a pyproject.toml."""
+    if file.name == DEFAULT_FILE:
+        return True
     try:
-        return file.name == DEFAULT_FILE or bool({"kind", "splits"} & {key.lower() for key in read_toml(file)[1]})
+        _, keys = read_toml(file)
     except InputError:
         return True
+    return any(key.lower() in ("kind", "splits") for key in keys)

@@ -10,13 +10,14 @@ from typing import Literal
 from batchmill.api.building import plan_for
 from batchmill.api.freezing import FROZEN, SIZE
 from batchmill.api.recipe_file import load_recipe
-from batchmill.cache.manifest import CURRENT, Manifest, readable_manifest
+from batchmill.cache.manifest import CURRENT, Manifest, StageRecord, readable_manifest
 from batchmill.pipeline.build import Build, Lookup
 from batchmill.pipeline.changes import Change, find_changes
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Store
 
+# Keys of a recipe that few shards or none are given:
 _ONLY_FOR_FROZEN = ("augment", "freeze")
 _FOR_NO_SHARD = ("max_bad_rows",)
 
@@ -43,68 +44,113 @@ class Forecast:
 
 
 def forecast(recipe_file: Path, destination: Destination) -> Forecast:
-    """Raises what the build would, as far as results in the store show it."""
+    """It raises the error that the build would raise, if the results in the store are enough to show it."""
     with _scratch_over(Store(destination.store)) as scratch:
         build = Build(load_recipe(recipe_file), plan_for, destination, "cpu", scratch)
-        lookups, done = {}, set[str]()
-        for stage in build.plan.stages:
-            if done.issuperset(stage.needs):
-                lookups[stage.name] = found = build.look_up(stage)
-                if not found.missing:
-                    build.accept(stage, found)
-                    done.add(stage.name)
+        lookups = _look_up_stages(build)
         last = readable_manifest(build.folder / CURRENT)
         changes = find_changes(last, build.recipe, build.inputs) if last else []
-
-    def of(stage: Stage) -> StageForecast:
-        if (found := lookups.get(stage.name)) is None:
-            if not build.store.receipts.exists():
-                return StageForecast(stage.name, stage.step, "build", None, None, "the store is empty")
-            awaited = ", ".join(name for name in stage.needs if name not in done)
-            return StageForecast(stage.name, stage.step, "may build", None, None, f"depends on {awaited}")
-        if not found.missing:
-            return StageForecast(stage.name, stage.step, "reuse", 0, len(found.receipts), "")
-        reason = "; ".join(_causes(build, stage, lookups, last, changes)) if last else "the cache is not built yet"
-        return StageForecast(stage.name, stage.step, "build", len(found.missing), len(found.receipts), reason)
-
-    built_at = last.lineage.built_at if last else None
-    described = [change.description for change in changes]
-    return Forecast(build.recipe.name, str(build.folder), built_at, described, list(map(of, build.plan.stages)))
+    evidence = _Evidence(build, lookups, last, changes)
+    return Forecast(
+        name=build.recipe.name,
+        path=str(build.folder),
+        built_at=last.lineage.built_at if last else None,
+        changes=[change.description for change in changes],
+        stages=[evidence.forecast_of(stage) for stage in build.plan.stages],
+    )
 
 
 @contextmanager
 def _scratch_over(store: Store) -> Iterator[Store]:
-    """It knows the digests that the store knows. A new note replaces a link, and leaves its target alone."""
+    """A temporary store with links to the real one's notes on inputs, so that no known input is hashed again.
+
+    A new note replaces a link, and leaves the real note alone.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        (scratch := Store(Path(folder))).input_memory.mkdir()
+        scratch = Store(Path(folder))
+        scratch.input_memory.mkdir()
         for note in store.input_memory.glob("[!.]*"):
             (scratch.input_memory / note.name).symlink_to(note)
         yield scratch
 
 
-def _causes(
-    build: Build, stage: Stage, lookups: Mapping[str, Lookup], last: Manifest, changes: Sequence[Change]
-) -> list[str]:
-    records, missing = {record.name: record for record in last.lineage.stages}, lookups[stage.name].missing
-    if (before := records.get(stage.name)) is None:
-        return ["the stage is new"]
-    if set(before.shard_keys).issuperset(missing):
-        return ["its results are damaged, or no longer in the store"]
-    named = {"file": build.inputs_read(missing), "library": stage.libraries}
-    certain = [change.description for change in changes if change.name in named.get(change.sort, ())]
-    if before.version != stage.version:
-        certain.append(f"batchmill's version of the stage was {before.version}, and is {stage.version}")
-    if certain:
-        return certain
+def _look_up_stages(build: Build) -> dict[str, Lookup]:
+    """By name, each stage that can list its shards because all that it needs is in the store."""
+    lookups: dict[str, Lookup] = {}
+    for stage in build.plan.stages:
+        if not _awaited(stage, lookups):
+            lookup = build.look_up(stage)
+            lookups[stage.name] = lookup
+            if not lookup.missing:
+                build.accept(stage, lookup)
+    return lookups
 
-    # A key shows that a shard's arguments differ, and not which: so every change that could reach it is named.
-    read_by_shards = {path for record in records.values() for path in record.reads}
-    unused = (*_FOR_NO_SHARD, *(() if stage.name in (SIZE, FROZEN) else _ONLY_FOR_FROZEN))
-    possible = [
-        change.description
-        for change in changes
-        if (change.sort == "setting" and change.name.partition(".")[0] not in unused)
-        or (change.sort == "file" and change.name not in read_by_shards)
-    ]
-    newer = [name for name in stage.needs if name not in records or records[name].shard_keys != lookups[name].keys]
-    return possible + [f"{name} has other results" for name in newer] or ["batchmill now cuts or keys it otherwise"]
+
+def _awaited(stage: Stage, lookups: Mapping[str, Lookup]) -> list[str]:
+    """The stages that this one needs, and whose results are not all in the store."""
+    return [name for name in stage.needs if name not in lookups or lookups[name].missing]
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """What the store and the cache's last version tell about the next build."""
+
+    build: Build
+    lookups: Mapping[str, Lookup]
+    last: Manifest | None
+    changes: Sequence[Change]
+
+    def forecast_of(self, stage: Stage) -> StageForecast:
+        lookup = self.lookups.get(stage.name)
+        if lookup is None:
+            if not self.build.store.receipts.exists():
+                return StageForecast(stage.name, stage.step, "build", None, None, "the store is empty")
+            awaited = ", ".join(_awaited(stage, self.lookups))
+            return StageForecast(stage.name, stage.step, "may build", None, None, f"depends on {awaited}")
+        if not lookup.missing:
+            return StageForecast(stage.name, stage.step, "reuse", 0, len(lookup.receipts), "")
+        reason = "; ".join(self._causes(stage))
+        return StageForecast(stage.name, stage.step, "build", len(lookup.missing), len(lookup.receipts), reason)
+
+    def _causes(self, stage: Stage) -> list[str]:
+        """Why some of this stage's shards are missing."""
+        if self.last is None:
+            return ["the cache is not built yet"]
+        records = {record.name: record for record in self.last.lineage.stages}
+        before = records.get(stage.name)
+        if before is None:
+            return ["the stage is new"]
+        if set(before.shard_keys).issuperset(self.lookups[stage.name].missing):
+            return ["its results are damaged, or no longer in the store"]
+        causes = self._certain_causes(stage, before) or self._possible_causes(stage, records)
+        return causes or ["batchmill now cuts or keys it otherwise"]
+
+    def _certain_causes(self, stage: Stage, before: StageRecord) -> list[str]:
+        """Changes to a file that a missing shard reads, to one of the stage's libraries, or to its version."""
+        files = self.build.inputs_read(self.lookups[stage.name].missing)
+        used_by_sort = {"file": files, "library": stage.libraries}
+        causes = [change.description for change in self.changes if change.name in used_by_sort.get(change.sort, ())]
+        if before.version != stage.version:
+            causes.append(f"batchmill's version of the stage was {before.version}, and is {stage.version}")
+        return causes
+
+    def _possible_causes(self, stage: Stage, records: Mapping[str, StageRecord]) -> list[str]:
+        """A key shows that a shard's arguments differ, but not which. So every change that could reach it is named."""
+        read_by_shards = {path for record in records.values() for path in record.reads}
+        causes = []
+        for change in self.changes:
+            is_setting_in_reach = change.sort == "setting" and _may_use(stage, change.name)
+            is_file_of_no_stage = change.sort == "file" and change.name not in read_by_shards
+            if is_setting_in_reach or is_file_of_no_stage:
+                causes.append(change.description)
+        for name in stage.needs:
+            if name not in records or records[name].shard_keys != self.lookups[name].keys:
+                causes.append(f"{name} has other results")
+        return causes
+
+
+def _may_use(stage: Stage, setting: str) -> bool:
+    top_key = setting.partition(".")[0]
+    if top_key in _ONLY_FOR_FROZEN:
+        return stage.name in (SIZE, FROZEN)
+    return top_key not in _FOR_NO_SHARD

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from batchmill.api.building import start_build
 from batchmill.errors import cause_of, log
-from batchmill.pipeline.build import Build, Progress, Summary
+from batchmill.pipeline.build import Build, FinishedJob, Progress, Summary
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.stage import Stage
-from batchmill.pipeline.store import Job, Receipt, run_job
+from batchmill.pipeline.store import Job, run_job
 from batchmill.storage.retries import RETRY_DELAYS, is_transient
 
 
 def build_in_process(
     recipe: Path, destination: Destination, device: str, progress: Callable[[str, int, int], None] = lambda *_: None
 ) -> Summary:
-    """`progress` hears a stage's title, its finished shards, and all its shards."""
+    """`progress` is told a stage's title, how many of its shards are finished, and how many it has."""
     with start_build(recipe, destination, device) as build:
         for stage in build.plan.stages:
             _run_with_retries(build, stage, partial(progress, build.title_of(stage)))
@@ -25,7 +25,7 @@ def build_in_process(
 
 
 def _run_with_retries(build: Build, stage: Stage, progress: Progress) -> None:
-    for delay in [*RETRY_DELAYS, None]:
+    for delay in [*RETRY_DELAYS, None]:  # None marks the last attempt
         try:
             build.run_stage(stage, _execute, progress)
             return
@@ -36,5 +36,6 @@ def _run_with_retries(build: Build, stage: Stage, progress: Progress) -> None:
             time.sleep(delay)
 
 
-def _execute(jobs: Sequence[Job]) -> Iterator[tuple[Job, Receipt]]:
-    return ((job, run_job(job)) for job in jobs)
+def _execute(jobs: Sequence[Job]) -> Iterator[FinishedJob]:
+    for job in jobs:
+        yield FinishedJob(job, run_job(job))

@@ -46,7 +46,7 @@ class Cache:
 
     @property
     def digest(self) -> str:
-        """Covers all that batches are made from, and nothing else."""
+        """A hash of all that batches are made from, and of nothing else."""
         return self._contents.manifest.digest
 
     @property

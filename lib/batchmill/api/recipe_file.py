@@ -15,16 +15,13 @@ from batchmill.registry import find_kind, kind_names
 
 def load_recipe(path: Path) -> Recipe:
     """Read and check a recipe, or a folder's `recipe.toml`. Every file that it names must exist."""
-    path = Path(os.path.abspath(path / DEFAULT_FILE if path.is_dir() else path))  # noqa: PTH100 (keeps a link's name)
+    if path.is_dir():
+        path = path / DEFAULT_FILE
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (`resolve` would lose a link's name)
     if fault := not_utf8(path):
         raise InputError(f"the recipe is {fault}")
     text, keys = read_toml(path)
-    if not isinstance(keys.get("kind"), str):
-        raise InputError(f'{path}: a recipe starts with its kind, such as `kind = "{kind_names()[0]}"`')
-    try:
-        model = find_kind(keys["kind"]).recipe
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    model = _model_of(keys.get("kind"), path)
     try:
         recipe = model.model_validate({"name": default_name(path)} | keys, context={"folder": path.parent})
     except ValidationError as error:
@@ -34,7 +31,17 @@ def load_recipe(path: Path) -> Recipe:
     return recipe
 
 
+def _model_of(kind: object, path: Path) -> type[Recipe]:
+    if not isinstance(kind, str):
+        raise InputError(f'{path}: a recipe starts with its kind, such as `kind = "{kind_names()[0]}"`')
+    try:
+        return find_kind(kind).recipe
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def _unreadable(place: tuple[str, ...], file: Path) -> str | None:
+    """What is wrong with a file, if anything. `place` is the key that names it, such as ("splits", "dev", "files")."""
     try:
         if file.exists() and not file.is_file():
             raise OSError(None, "it is a folder" if file.is_dir() else "it is not a regular file")

@@ -22,18 +22,18 @@ def install() -> None:
     """Stand in for each module that is gone. Nothing is imported until a pickle asks for a name."""
     for name, targets in MOVED.items():
         module = ModuleType(name)
-        vars(module)["__getattr__"] = partial(_moved, targets)
+        vars(module)["__getattr__"] = partial(_import_moved, targets)
         sys.modules[name] = module
 
 
-def _moved(targets: dict[str, str], name: str) -> Any:
+def _import_moved(targets: dict[str, str], name: str) -> Any:
     if name not in targets:
         raise AttributeError(name)
     return pkgutil.resolve_name(targets[name])
 
 
 def _device_tables(contents: Any, device: Any, budget: int) -> Any:
-    """A released pickle opens its contents without their kind."""
+    """Stands for the released `Feed`, whose pickle opens its contents without their kind."""
     from batchmill.kind import KindContents
     from batchmill.loading.device_tables import DeviceTables
     from batchmill.registry import find_kind

@@ -1,4 +1,7 @@
-"""One build of one recipe. A runner decides where and in what order its stages run; all else is here."""
+"""One build of one recipe: looking shards up, running those that are missing, and publishing.
+
+A runner decides where and in what order the stages run. `api/in_process.py` is one, and the Prefect flow is the other.
+"""
 
 import re
 import time
@@ -6,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
@@ -23,9 +27,15 @@ from batchmill.sources.inputs import Inputs
 RECORDED_LIBRARIES = ("batchmill", "numpy", "torch")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 
+
+class FinishedJob(NamedTuple):
+    job: Job
+    receipt: Receipt
+
+
 MakePlan = Callable[[Recipe, Inputs, Store], Plan]
-Execute = Callable[[Sequence[Job]], Iterable[tuple[Job, Receipt]]]  # in any order, each as it finishes
-Progress = Callable[[int, int], None]  # a stage's finished shards, and all its shards
+Execute = Callable[[Sequence[Job]], Iterable[FinishedJob]]  # gives each job as it finishes, in any order
+Progress = Callable[[int, int], None]  # is told how many of a stage's shards are finished, and how many it has
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,8 @@ class Lookup:
     """A stage's shards, as the store knows them."""
 
     keys: list[str]  # in shard order; equal shards repeat a key
-    receipts: dict[str, Receipt]
-    missing: dict[str, Shard]
+    receipts: dict[str, Receipt]  # by key
+    missing: dict[str, Shard]  # by key
 
 
 def check_device_name(device: str) -> None:
@@ -58,103 +68,70 @@ def check_device_name(device: str) -> None:
 
 
 class Build:
-    """Stages may run at the same time, each once those that it needs are done, and again after a failure."""
+    """A runner calls `run_stage` for each stage of `plan`, and then `publish`.
+
+    A stage may run once those that it needs are done. Several may run at once, and one that failed may run again.
+    """
 
     def __init__(
         self, recipe: Recipe, make_plan: MakePlan, destination: Destination, device: str, scratch: Store | None = None
     ) -> None:
-        """With a `scratch`, what is noted while listing shards goes there, and not into the store."""
+        """Listing shards writes notes, such as the inputs' digests. With a `scratch`, they go there instead."""
         self.recipe = recipe
         self.device = device
         self.folder = destination.out / recipe.name
         self.store = Store(destination.store)
-        self.inputs = Inputs((scratch or self.store).input_memory)
+        planning_store = scratch or self.store
+        self.inputs = Inputs(planning_store.input_memory)
         self._started = time.monotonic()
+        # By the stage's name:
         self._results: dict[str, list[Receipt]] = {}
         self._records: dict[str, StageRecord] = {}
-        self._found_missing: dict[str, set[str]] = {}
-        self._reads: dict[str, list[Read]] = {}  # by key
-        self._behind: dict[int, list[Read]] = {}  # by a blob's id, since unrelated shards can give equal blobs
+        self._ever_missing: dict[str, set[str]] = {}  # keys, from every attempt, so that a retry counts the same
+        # What shards read:
+        self._reads_by_key: dict[str, list[Read]] = {}
+        self._reads_by_blob: dict[int, list[Read]] = {}  # by `id(blob)`, since unrelated shards can give equal blobs
         check_target(self.folder)
-        self.plan = make_plan(recipe, self.inputs, scratch or self.store)
-
-    def title_of(self, stage: Stage) -> str:
-        return f"{self.recipe.name}: {stage.name}"
-
-    def look_up(self, stage: Stage) -> Lookup:
-        keys, distinct, reads_of = [], {}, dict[str, list[Read]]()
-        for shard in stage.shards({name: self._results[name] for name in stage.needs}):
-            key, reads = key_and_reads(stage, shard)
-            keys.append(key)
-            distinct[key] = shard
-            reads_of.setdefault(key, []).extend(reads)  # equal files share a key
-        self._reads.update(reads_of)
-        receipts = self.store.find(distinct, marked_damaged(self.folder))
-        return Lookup(keys, receipts, {key: shard for key, shard in distinct.items() if key not in receipts})
-
-    def accept(self, stage: Stage, found: Lookup) -> None:
-        """Once every shard has its receipt."""
-        self._results[stage.name] = [found.receipts[key] for key in found.keys]
-        for key, receipt in found.receipts.items():
-            self._behind.update({id(blob): self._reads[key] for blob in receipt.blobs.values()})
-        if stage.check:
-            stage.check({name: self._results[name] for name in (*stage.needs, stage.name)})
-
-    def files_read(self, keys: Iterable[str]) -> list[Path]:
-        return provenance.files_read(read for key in keys for read in self._reads[key])
-
-    def inputs_read(self, keys: Iterable[str]) -> list[str]:
-        """The same as the lineage has them, where a folder stands for its images."""
-        return provenance.as_recorded(self.files_read(keys), {file.path for file in self.inputs.used()})
-
-    def places_behind(self, key: str) -> list[str]:
-        """The files and lines that a shard works on."""
-        return provenance.places(self._reads[key], self._behind)
+        self.plan = make_plan(recipe, self.inputs, planning_store)
 
     def run_stage(self, stage: Stage, execute: Execute, progress: Progress) -> StageRecord:
         """Hand the shards that the store lacks to `execute`."""
-        started, found = time.monotonic(), self.look_up(stage)
-        jobs = [Job(key, shard, self.store, self.device) for key, shard in found.missing.items()]
-        missing = self._found_missing.setdefault(stage.name, set())  # kept, so that a retry counts the same
-        missing.update(found.missing)
+        started = time.monotonic()
+        lookup = self.look_up(stage)
+        jobs = [Job(key, shard, self.store, self.device) for key, shard in lookup.missing.items()]
+        built_keys = self._ever_missing.setdefault(stage.name, set())
+        built_keys.update(lookup.missing)
         if stage.expected_bytes and jobs:
-            expected = sum(map(stage.expected_bytes, found.missing.values()))
+            expected = sum(map(stage.expected_bytes, lookup.missing.values()))
             check_room(self.title_of(stage), expected, self.store.folder, self.folder)
 
-        total = len(found.receipts) + len(jobs)
-        progress(len(found.receipts), total)
-        for job, receipt in execute(jobs) if jobs else ():
-            found.receipts[job.key] = receipt
-            progress(len(found.receipts), total)
-        self.accept(stage, found)
+        total = len(lookup.receipts) + len(jobs)
+        progress(len(lookup.receipts), total)
+        if jobs:  # calling `execute` may start a cluster
+            for job, receipt in execute(jobs):
+                lookup.receipts[job.key] = receipt
+                progress(len(lookup.receipts), total)
+        self.accept(stage, lookup)
 
         self._records[stage.name] = StageRecord(
             name=stage.name,
             step=stage.step,
             version=stage.version,
             needs=list(stage.needs),
-            reads=self.inputs_read(found.keys),
-            shard_keys=found.keys,
-            built=len(missing),
-            reused=total - len(missing),
+            reads=self.inputs_read(lookup.keys),
+            shard_keys=lookup.keys,
+            built=len(built_keys),
+            reused=total - len(built_keys),
             seconds=round(time.monotonic() - started, 3),
         )
         return self._records[stage.name]
 
     def publish(self, prefect_run: str | None = None) -> Summary:
-        draft = self.plan.draft(self._results)
+        spec = self.plan.draft(self._results)
         self.inputs.check_unchanged()
-        libraries = {*RECORDED_LIBRARIES, *(name for stage in self.plan.stages for name in stage.libraries)}
-        lineage = Lineage(
-            built_at=datetime.now(UTC).isoformat(timespec="seconds"),
-            prefect_run=prefect_run,
-            inputs=[InputRecord(path=str(f.path), digest=f.digest, size=f.size) for f in self.inputs.used()],
-            stages=[self._records[stage.name] for stage in self.plan.stages],
-            libraries={name: library_version(name) for name in sorted(libraries)},
-            hub_commits=self.inputs.hub_commits,
-        )
+        lineage = self._lineage(prefect_run)
         self.store.note_user(self.folder, lineage)
-        manifest = publish(self.folder, self.recipe, draft, lineage)
+        manifest = publish(self.folder, self.recipe, spec, lineage)
         for note in manifest.notes:
             log.warning("%s: %s", manifest.name, note)
         return Summary(
@@ -166,4 +143,57 @@ class Build:
             stages=lineage.stages,
             notes=manifest.notes,
             seconds=time.monotonic() - self._started,
+        )
+
+    def look_up(self, stage: Stage) -> Lookup:
+        """List the stage's shards, and ask the store which of them are finished."""
+        keys = []
+        shards: dict[str, Shard] = {}
+        reads_by_key: dict[str, list[Read]] = {}
+        for shard in stage.shards({name: self._results[name] for name in stage.needs}):
+            key, reads = key_and_reads(stage, shard)
+            keys.append(key)
+            shards[key] = shard
+            reads_by_key.setdefault(key, []).extend(reads)  # shards that read equal files share a key
+        self._reads_by_key.update(reads_by_key)
+        receipts = self.store.find(shards, marked_damaged(self.folder))
+        missing = {key: shard for key, shard in shards.items() if key not in receipts}
+        return Lookup(keys, receipts, missing)
+
+    def accept(self, stage: Stage, lookup: Lookup) -> None:
+        """Keep the results for later stages, and run the stage's check. Every shard must have its receipt by now."""
+        self._results[stage.name] = [lookup.receipts[key] for key in lookup.keys]
+        for key, receipt in lookup.receipts.items():
+            for blob in receipt.blobs.values():
+                self._reads_by_blob[id(blob)] = self._reads_by_key[key]
+        if stage.check:
+            stage.check({name: self._results[name] for name in (*stage.needs, stage.name)})
+
+    def title_of(self, stage: Stage) -> str:
+        return f"{self.recipe.name}: {stage.name}"
+
+    def files_read(self, keys: Iterable[str]) -> list[Path]:
+        """The input files that these shards read themselves."""
+        return provenance.files_read(read for key in keys for read in self._reads_by_key[key])
+
+    def inputs_read(self, keys: Iterable[str]) -> list[str]:
+        """Like `files_read`, but as the lineage names them: a folder of images stands for the files in it."""
+        return provenance.as_recorded(self.files_read(keys), {file.path for file in self.inputs.used()})
+
+    def places_behind(self, key: str) -> list[str]:
+        """The files and lines that a shard works on, itself or through earlier results."""
+        return provenance.places(self._reads_by_key[key], self._reads_by_blob)
+
+    def _lineage(self, prefect_run: str | None) -> Lineage:
+        libraries = set(RECORDED_LIBRARIES)
+        for stage in self.plan.stages:
+            libraries.update(stage.libraries)
+        inputs = [InputRecord(path=str(file.path), digest=file.digest, size=file.size) for file in self.inputs.used()]
+        return Lineage(
+            built_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            prefect_run=prefect_run,
+            inputs=inputs,
+            stages=[self._records[stage.name] for stage in self.plan.stages],
+            libraries={name: library_version(name) for name in sorted(libraries)},
+            hub_commits=self.inputs.hub_commits,
         )

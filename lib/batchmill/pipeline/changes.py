@@ -1,6 +1,6 @@
 """What has changed since a cache was built: files, settings and libraries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
@@ -12,6 +12,8 @@ from batchmill.pipeline.keys import library_version
 from batchmill.recipe import Recipe
 from batchmill.recipe.file_keys import named_files
 from batchmill.sources.inputs import Inputs
+
+SHOWN_CHARS = 200  # of a setting's value
 
 
 @dataclass(frozen=True)
@@ -27,34 +29,51 @@ def find_changes(last: Manifest, recipe: Recipe, inputs: Inputs) -> list[Change]
 
 
 def _files(last: Manifest, recipe: Recipe, inputs: Inputs) -> Iterator[Change]:
-    before = {Path(file.path): file.digest for file in last.lineage.inputs}
-    for path in {*before, *(path for _, path in named_files(recipe))} - {file.path for file in inputs.used()}:
+    old_digests = {Path(file.path): file.digest for file in last.lineage.inputs}
+    named = [path for _, path in named_files(recipe)]
+    hashed = {file.path for file in inputs.used()}
+    for path in {*old_digests, *named} - hashed:
         if path.is_file():
-            inputs.file(path)
-    known = set(before.values())
+            inputs.file(path)  # hashes it, and adds it to `used`
+    known_digests = set(old_digests.values())
     for file in inputs.used():
-        if file.path not in before and file.digest not in known:
-            yield Change("file", str(file.path), f"{file.path} is new")
-        elif file.digest != before.get(file.path, file.digest):
-            names = inputs.edited_in.get(file.path, [])
-            detail = f": {', '.join(names[:LISTED])}{', ...' * (len(names) > LISTED)}" if names else ""
-            yield Change("file", str(file.path), f"{file.path} has changed{detail}")
+        if file.path not in old_digests:
+            if file.digest not in known_digests:  # else it has only moved
+                yield Change("file", str(file.path), f"{file.path} is new")
+        elif file.digest != old_digests[file.path]:
+            edited = _first_names(inputs.edited_in.get(file.path, []))
+            yield Change("file", str(file.path), f"{file.path} has changed{edited}")
+
+
+def _first_names(names: Sequence[str]) -> str:
+    """The end of a message about a folder, which names the first few files that were edited in it."""
+    if not names:
+        return ""
+    more = ", ..." if len(names) > LISTED else ""
+    return f": {', '.join(names[:LISTED])}{more}"
 
 
 def _settings(last: Manifest, recipe: Recipe) -> Iterator[Change]:
-    before, now = dict(_flat(last.recipe)), dict(_flat(recipe.model_dump(mode="json", by_alias=True)))
+    before = _by_dotted_key(last.recipe)
+    now = _by_dotted_key(recipe.model_dump(mode="json", by_alias=True))
     for key in now | before:
-        if (old := before.get(key)) != (new := now.get(key)):
+        old, new = before.get(key), now.get(key)
+        if old != new:
             yield Change("setting", key, f"`{key}` was {_shown(old)}, and is {_shown(new)}")
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+def _by_dotted_key(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
     for key, value in table.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            flat |= _by_dotted_key(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
 
 
 def _shown(value: object) -> str:
-    return "not set" if value is None else quoted(value, most=200)
+    return "not set" if value is None else quoted(value, most=SHOWN_CHARS)
 
 
 def _libraries(last: Manifest) -> Iterator[Change]:

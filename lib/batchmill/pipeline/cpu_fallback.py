@@ -1,4 +1,4 @@
-"""With `auto`, a GPU that fills up or breaks during a build leaves the shard to the CPU."""
+"""Running a shard again on the CPU, if the device is `auto` and the GPU fills up or breaks."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 def on_gpu_or_cpu(compute: Callable[[str], Result], device: str) -> Result:
     try:
         return compute(device)
-    except RuntimeError as error:  # every failure of CUDA is one; any other comes again on the CPU
+    except RuntimeError as error:  # CUDA's failures have this type; if the cause is another, the CPU fails too
         if device != "auto":
             raise
         from batchmill.ops import gpus  # only now, as most shards never load torch
@@ -21,7 +21,7 @@ def on_gpu_or_cpu(compute: Callable[[str], Result], device: str) -> Result:
             raise
         fault = gpus.first_line(error)
     result = compute("cpu")
-    _warn_once(fault.partition(". ")[0])  # what follows are sizes, which differ each time
+    _warn_once(fault.partition(". ")[0])  # only the first sentence, since the rest has sizes that differ each time
     return result
 
 

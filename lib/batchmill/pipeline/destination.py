@@ -16,17 +16,18 @@ class Destination:
 
     @classmethod
     def of(cls, out: str | Path, store: str | Path | None, start: Path = Path()) -> "Destination":
+        """From what the user gave. Relative paths begin at `start`."""
         folder = (start / local_path(out, "`out`").expanduser()).resolve()
         if not store:
             return cls(folder, folder / DEFAULT_STORE)
         return cls(folder, (start / local_path(store, "`store`").expanduser()).resolve())
 
     def cache_lock(self, name: str) -> Path:
-        """Held alone by whoever builds or cleans that cache, also through a link."""
+        """Whoever builds or cleans that cache holds this exclusively. A link to the cache leads to the same lock."""
         real = (self.out / name).resolve()
         return real.parent / ".locks" / f"{real.name}.lock"
 
     @property
     def store_lock(self) -> Path:
-        """Shared by all builds, and held alone by whoever cleans the store."""
+        """All builds share this lock, and whoever cleans the store holds it exclusively."""
         return self.store / "lock"

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.metadata
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -13,16 +14,20 @@ from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
 from batchmill.storage.files import digest_bytes
 
-Read = Blob | InputFile | Span | Excerpt
+Read = Blob | InputFile | Span | Excerpt  # an argument that stands for data on disk
 
 library_version = functools.cache(importlib.metadata.version)
 
 
-def key_and_reads(stage: Stage, shard: Shard) -> tuple[str, list[Read]]:
-    """With the key come the files and earlier results among the shard's arguments."""
+class KeyAndReads(NamedTuple):
+    key: str
+    reads: list[Read]  # the input files and earlier results among the shard's arguments
+
+
+def key_and_reads(stage: Stage, shard: Shard) -> KeyAndReads:
     reads: list[Read] = []
 
-    def content(value: object) -> object:
+    def content_noting_reads(value: object) -> object:
         if isinstance(value, Read):
             reads.append(value)
         return _content(value)
@@ -36,10 +41,12 @@ def key_and_reads(stage: Stage, shard: Shard) -> tuple[str, list[Read]]:
         shard.keywords,
     ]
     options = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
-    return digest_bytes(orjson.dumps(identity, default=content, option=options)), reads
+    key = digest_bytes(orjson.dumps(identity, default=content_noting_reads, option=options))
+    return KeyAndReads(key, reads)
 
 
 def _content(value: object) -> object:
+    """What stands in the key for an argument that JSON cannot hold."""
     if isinstance(value, Read | Snapshot):
         return value.digest
     if isinstance(value, np.ndarray):
@@ -48,5 +55,5 @@ def _content(value: object) -> object:
         return list(value)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    # Above all a bare path: it would key the location, and miss the content.
+    # This refuses a plain path too, since the key would then hold the file's location and not its content.
     raise TypeError(f"a {type(value).__name__} cannot be an argument of a shard")

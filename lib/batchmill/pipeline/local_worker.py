@@ -1,4 +1,4 @@
-"""Dask runs this in each local worker as it starts."""
+"""Making a local worker die with its parent. Dask runs `dask_setup` in each one as it starts."""
 
 import ctypes
 import signal
@@ -8,6 +8,6 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def dask_setup(_worker: object) -> None:
-    # Dask's own watch on the parent is a thread, which a shard that is stuck in native code never lets run.
+    # Dask watches the parent from a thread, but that thread never runs while a shard is stuck in native code.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

@@ -14,13 +14,18 @@ def files_read(reads: Iterable[Read]) -> list[Path]:
 
 def as_recorded(files: Iterable[Path], recorded: Collection[Path]) -> list[str]:
     """The lineage's inputs that these files are, or lie in."""
-    wanted = {file if file in recorded else file.parent for file in files}
-    found = {next((place for place in (path, *path.parents) if place in recorded), None) for path in wanted}
-    return sorted(str(path) for path in found if path)
+    # Many images share a folder, so the search goes up from each folder only once.
+    starts = {file if file in recorded else file.parent for file in files}
+    inputs = {_nearest_recorded(path, recorded) for path in starts}
+    return sorted(str(path) for path in inputs if path)
 
 
-def places(reads: Sequence[Read], behind: Mapping[int, Sequence[Read]]) -> list[str]:
-    """Files and lines, in words. `behind` has what was read to make each blob, by its `id`."""
+def _nearest_recorded(path: Path, recorded: Collection[Path]) -> Path | None:
+    return next((place for place in (path, *path.parents) if place in recorded), None)
+
+
+def places(reads: Sequence[Read], reads_by_blob: Mapping[int, Sequence[Read]]) -> list[str]:
+    """Files and lines, in words. `reads_by_blob` has what was read to make each blob, by its `id`."""
     seen: set[int] = set()
 
     def walk(reads: Sequence[Read]) -> Iterator[str]:
@@ -31,6 +36,6 @@ def places(reads: Sequence[Read], behind: Mapping[int, Sequence[Read]]) -> list[
                 yield str(read.path)
             elif id(read) not in seen:
                 seen.add(id(read))
-                yield from walk(behind.get(id(read), ()))
+                yield from walk(reads_by_blob.get(id(read), ()))
 
     return list(dict.fromkeys(walk(reads)))

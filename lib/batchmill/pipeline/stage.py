@@ -15,7 +15,7 @@ Step = Literal["index", "tokenize", "vocab", "adjacency", "features", "batch"]
 Facts = dict[str, Any]  # as the store holds them
 
 # A module-level function with its keyword arguments. It is called with an `Output`, and returns its facts.
-# The arguments are the key, so a shard cannot use a setting or a file that its key leaves out.
+# Its key is a hash of those arguments, so a shard cannot use a setting or a file that its key leaves out.
 Shard = partial[Any]
 Results = Mapping[str, Sequence["Receipt"]]  # by stage name, in shard order
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,7 +41,11 @@ def shard_id(function: Callable[..., Any]) -> str:
 
 @dataclass(frozen=True)
 class Stage:
-    """One step applied in one recipe. `shards` and `check` see the results of `needs`; `check` also its own."""
+    """One step applied in one recipe.
+
+    `shards` lists its shards, given the results of the stages in `needs`. Once they are done, `check` is given those
+    results and the stage's own, and may refuse the build.
+    """
 
     name: str
     step: Step
@@ -50,7 +54,7 @@ class Stage:
     version: int = 1  # raise it whenever the same arguments would give another result
     libraries: Sequence[str] = ()  # packages whose version shapes the result
     check: Callable[[Results], None] | None = None
-    expected_bytes: Callable[[Shard], int] | None = None  # for heavy results: announced, and checked against the disk
+    expected_bytes: Callable[[Shard], int] | None = None  # for large results, to check the disk's room first
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class LocatedBlob:
 
 @dataclass(frozen=True)
 class SplitSpec:
+    """What to publish about one split."""
+
     samples: int
     batch_keys: Mapping[str, str]  # each key's dtype and shape without augmentation, such as "int64 [B, 5]"
     origins: Sequence[LocatedBlob]
@@ -79,12 +85,14 @@ class CacheSpec:
     tables: Mapping[str, Sequence[Blob]]
     files: Mapping[str, Blob] = field(default_factory=dict)
     notes: Sequence[str] = ()
-    augment_info: Mapping[str, Any] = field(default_factory=dict)  # joins `info`, but follows [augment]
+    augment_info: Mapping[str, Any] = field(default_factory=dict)  # shown in `info`, but not in the digest
     frozen: Sequence[Sequence[Blob]] = ()  # by epoch; the engine adds them
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The whole build of one recipe."""
+
     stages: Sequence[Stage]  # each after those that it needs
     draft: Callable[[Results], CacheSpec]  # called once all stages are done
 

@@ -23,8 +23,14 @@ from batchmill.pipeline.stage import Facts, Shard
 from batchmill.storage.files import digest_bytes, fault_of, read_note, write_atomically, write_note
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
-BLOBS, RECEIPTS, INPUTS, USERS, RUNNING = "blobs", "receipts", "inputs", "users", "running"
-SMALL_BYTES = 64 << 10  # smaller files are cheaper to hash at every reuse than to flush once
+SMALL_BYTES = 64 << 10  # a smaller file is not flushed but hashed at every reuse, which is cheaper
+
+# The folders of a store:
+BLOBS = "blobs"  # the files that shards wrote
+RECEIPTS = "receipts"
+INPUTS = "inputs"  # notes on input files, such as their digests
+USERS = "users"  # the last build of each cache that uses this store
+RUNNING = "running"  # a mark for each shard that a Dask worker is running
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ class Store:
         return self.folder / RECEIPTS
 
     def note_user(self, cache: Path, lineage: Lineage) -> None:
-        """So that whoever cleans a shared store keeps what this cache's next build will reuse."""
+        """Record this cache's build, so that whoever cleans a shared store keeps what its next build will reuse."""
         note = self.folder / USERS / f"{digest_bytes(os.fsencode(cache))}.json"
         write_note(note, {"cache": os.fsencode(cache).hex(), "lineage": lineage.model_dump(mode="json")})
 
@@ -103,6 +109,7 @@ class Store:
         return self.folder / BLOBS / digest[:2] / digest
 
     def put(self, pieces: Sequence[bytes | memoryview], rows: int) -> Blob:
+        """Save these pieces as one file."""
         blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
         # A sound copy stays, as caches hold hard links to it.
         if find_damage([(blob.path, blob.size, blob.digest)], everything=True):
@@ -114,16 +121,15 @@ class Store:
         write_note(self._receipt_path(key), {"blobs": blobs, "facts": receipt.facts})
 
     def find(self, keys: Iterable[str], suspects: Collection[str] = ()) -> dict[str, Receipt]:
-        """The receipts of the shards that are finished and whose files pass the checks that opening a cache makes."""
+        """The receipts of the shards that are finished and whose files pass the checks that opening a cache makes.
+
+        Files with a digest in `suspects` are hashed however large they are.
+        """
         receipts = {key: receipt for key in keys if (receipt := self.receipt(key))}
         blobs = [blob for receipt in receipts.values() for blob in receipt.blobs.values()]
-        suspects = {*suspects, *(blob.digest for blob in blobs if blob.size < SMALL_BYTES)}
-        damage = find_damage(((blob.path, blob.size, blob.digest) for blob in blobs), suspects)
-        return {
-            key: receipt
-            for key, receipt in receipts.items()
-            if not any(blob.path in damage for blob in receipt.blobs.values())
-        }
+        unflushed = {blob.digest for blob in blobs if blob.size < SMALL_BYTES}
+        damage = find_damage(((blob.path, blob.size, blob.digest) for blob in blobs), {*suspects, *unflushed})
+        return {key: receipt for key, receipt in receipts.items() if not _has_any_file(receipt, damage)}
 
     def receipt(self, key: str) -> Receipt | None:
         if saved := read_note(self._receipt_path(key)):
@@ -135,6 +141,10 @@ class Store:
 
     def _receipt_path(self, key: str) -> Path:
         return self.receipts / key[:2] / f"{key}.json"
+
+
+def _has_any_file(receipt: Receipt, paths: Collection[Path]) -> bool:
+    return any(blob.path in paths for blob in receipt.blobs.values())
 
 
 class Output:
@@ -163,8 +173,8 @@ class Job:
 
 
 def run_job(job: Job) -> Receipt:
-    """Safe to run twice, or in two places at once."""
-    with _collector_off():
+    """Run a shard and record its receipt. It is safe to do so twice, or in two places at once."""
+    with _without_garbage_collection():
         receipt = on_gpu_or_cpu(partial(_compute, job), job.device)
     job.store.record(job.key, receipt)
     return receipt
@@ -177,7 +187,7 @@ def _compute(job: Job, device: str) -> Receipt:
 
 
 @contextmanager
-def _collector_off() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     # Shards make up to millions of containers and hardly any cycles; collecting meanwhile can double their time.
     was_on = gc.isenabled()
     gc.disable()

@@ -1,4 +1,4 @@
-"""What a runner sends to remote workers. They need batchmill alone, and neither Prefect nor the flows."""
+"""What a runner calls on its workers, which need batchmill alone, and neither Prefect nor the flows."""
 
 import functools
 import os
@@ -14,15 +14,16 @@ from batchmill.pipeline.store import Job, Receipt, run_job
 from batchmill.storage.files import digest_file, digest_json
 
 PACKAGE = Path(__file__).parents[1]
+TRACEBACK_CHARS = 4000
 ADVICE = "Every node needs the same packages, and the inputs, the tokenizer's files and the store at the same paths."
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What the building process has. A worker that differs would file a wrong result under a right key."""
+    """What a worker must share with the building process, or it would store a wrong result under a right key."""
 
-    code: str
-    libraries: Mapping[str, str]
+    code: str  # from `code_digest`
+    libraries: Mapping[str, str]  # their versions, by name
     marks: Path  # a new folder in the store, in which each running shard leaves a mark
 
 
@@ -33,7 +34,7 @@ def code_digest() -> str:
 
 
 def differences(setup: Setup, sizes: Sequence[tuple[Path, int]] = ()) -> list[str]:
-    """How this machine differs. `sizes` are those of input files."""
+    """How this machine differs from the setup, in words. `sizes` pairs input files with the sizes they should have."""
     return list(_differences(setup, sizes))
 
 
@@ -62,25 +63,30 @@ def deaths(setup: Setup, job: Job) -> int:
 
 
 def attempt(job: Job, setup: Setup) -> Receipt | Exception:
-    """Errors are returned: Dask prints a raised one with its traceback, and hangs on one that it cannot pickle."""
+    """Run a job, leaving a mark that outlasts the worker if it dies.
+
+    An error is returned as a plain copy: Dask prints a raised one with its traceback, and hangs on one that it cannot
+    pickle.
+    """
     try:
-        if found := differences(setup):  # a worker may join after the others were checked
-            raise InputError(f"a worker{bullets(found)}\n{ADVICE}")
-        with (setup.marks / job.key).open("ab") as mark:
-            mark.write(b".")
+        if faults := differences(setup):  # a worker may join after the others were checked
+            raise InputError(f"a worker{bullets(faults)}\n{ADVICE}")
+        mark = setup.marks / job.key
+        with mark.open("ab") as file:
+            file.write(b".")  # one byte for each start, which `deaths` counts
         receipt = run_job(job)
-        (setup.marks / job.key).unlink(missing_ok=True)
+        mark.unlink(missing_ok=True)
         return receipt
     except BatchmillError as error:
         return type(error)(str(error))
     except OSError as error:
         return OSError(error.errno, error.strerror, error.filename) if error.errno else OSError(cause_of(error))
     except Exception:
-        return RuntimeError(f"a shard failed on its worker:\n{traceback.format_exc()[-4000:]}")
+        return RuntimeError(f"a shard failed on its worker:\n{traceback.format_exc()[-TRACEBACK_CHARS:]}")
 
 
 def has_gpu(device: str) -> bool:
-    """For `auto`, one that works. A GPU that was asked for by name fails with its own error instead."""
+    """For `auto` the GPU must work. One that was asked for by name need only exist, and fails with its own error."""
     import torch
 
     from batchmill.ops.gpus import own_gpu

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from batchmill.cache.manifest import CURRENT, Manifest, NewerFormat
+from batchmill.cache.manifest import CURRENT, Lineage, NewerFormat
 from batchmill.errors import CacheError, InputError, bullets, counted
 from batchmill.pipeline.cleaning.caches import clean_cache
 from batchmill.pipeline.cleaning.removal import Removal
@@ -22,10 +22,12 @@ DAY_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class Cleaned:
+    """What one cleaning did, or would do in a dry run."""
+
     dry_run: bool
-    versions: dict[str, int]  # how many went, by cache
+    versions: dict[str, int]  # how many were removed, by cache
     files: int
-    freed: int
+    freed: int  # bytes
     left: list[str]  # what was passed over, and why
 
     def __str__(self) -> str:
@@ -46,32 +48,66 @@ def caches_in(out: Path) -> list[Path]:
 def clean(destination: Destination, keep_days: float, dry_run: bool) -> Cleaned:
     if not 0 <= keep_days < math.inf:
         raise InputError(f"`--keep-days` should be 0 or more, not {keep_days:g}")
-    cutoff, removal, store = time.time() - keep_days * DAY_SECONDS, Removal(dry_run), Store(destination.store)
-    kept, versions, left, is_store_known = list[Manifest](), {}, [], True
-
-    def alone(lock: Path) -> AbstractContextManager[None]:
-        return nullcontext() if dry_run and not lock.exists() else locked(lock, when_busy=refuse_to_wait)
-
+    cleaning = _Cleaning(destination, time.time() - keep_days * DAY_SECONDS, dry_run)
     for folder in caches_in(destination.out):
+        cleaning.visit_cache(folder)
+    cleaning.visit_store()
+    return cleaning.result()
+
+
+class _Cleaning:
+    """Takes the locks, and keeps account. The caches come first, since they tell what the store must keep."""
+
+    def __init__(self, destination: Destination, cutoff: float, dry_run: bool) -> None:
+        self._destination = destination
+        self._cutoff = cutoff
+        self._dry_run = dry_run
+        self._removal = Removal(dry_run)
+        self._kept: list[Lineage] = []
+        self._versions_removed: dict[str, int] = {}
+        self._left: list[str] = []
+        self._saw_newer_format = False
+
+    def visit_cache(self, folder: Path) -> None:
         if folder.is_symlink():  # it is cleaned with the folder that really holds it
-            left.append(f"{folder}, which is a link")
-            continue
+            self._left.append(f"{folder}, which is a link")
+            return
         try:
-            with alone(destination.cache_lock(folder.name)):
-                staying, versions[folder.name] = clean_cache(folder, cutoff, removal)
-            kept += staying
+            with self._exclusively(self._destination.cache_lock(folder.name)):
+                cleaned = clean_cache(folder, self._cutoff, self._removal)
         except Busy:
-            left.append(f"{folder}, which is being built")
+            self._left.append(f"{folder}, which is being built")
         except CacheError as error:
-            left.append(f"{folder} as it is: {error}")
-            is_store_known &= not isinstance(error, NewerFormat)
-    try:
-        if is_store_known and store.receipts.is_dir():
-            with alone(destination.store_lock):
-                if recent := clean_store(store, [manifest.lineage for manifest in kept], cutoff, removal):
-                    left.append(f"{decimal(recent)} in the store that no cache uses, as it is newer than `--keep-days`")
-    except Busy:
-        left.append(f"{store.folder}, which a build is using")
-    if removal.refused:
-        left.append(f"what could not be removed:{bullets(removal.refused)}")
-    return Cleaned(dry_run, {name: n for name, n in versions.items() if n}, removal.files, removal.freed, left)
+            self._left.append(f"{folder} as it is: {error}")
+            if isinstance(error, NewerFormat):
+                self._saw_newer_format = True
+        else:
+            self._kept += [manifest.lineage for manifest in cleaned.kept]
+            if cleaned.versions_removed:
+                self._versions_removed[folder.name] = cleaned.versions_removed
+
+    def visit_store(self) -> None:
+        """A store that a newer batchmill has used is left alone, since this one may not understand it."""
+        store = Store(self._destination.store)
+        if self._saw_newer_format or not store.receipts.is_dir():
+            return
+        try:
+            with self._exclusively(self._destination.store_lock):
+                recent_bytes = clean_store(store, self._kept, self._cutoff, self._removal)
+        except Busy:
+            self._left.append(f"{store.folder}, which a build is using")
+            return
+        if recent_bytes:
+            size = decimal(recent_bytes)
+            self._left.append(f"{size} in the store that no cache uses, as it is newer than `--keep-days`")
+
+    def result(self) -> Cleaned:
+        left = list(self._left)
+        if self._removal.refused:
+            left.append(f"what could not be removed:{bullets(self._removal.refused)}")
+        return Cleaned(self._dry_run, self._versions_removed, self._removal.files, self._removal.freed, left)
+
+    def _exclusively(self, lock: Path) -> AbstractContextManager[None]:
+        if self._dry_run and not lock.exists():  # taking the lock would write its file
+            return nullcontext()
+        return locked(lock, when_busy=refuse_to_wait)

@@ -11,26 +11,31 @@ DIGEST = "[0-9a-f]{32}"
 TEMPORARY = rf"\.{DIGEST}\.tmp"
 
 
-def own(folder: Path, *patterns: str) -> Iterator[Path]:
-    """The plain files whose path from `folder` matches a pattern at each step. Links are never followed."""
-    if folder.is_dir():
-        for entry in sorted(folder.iterdir()):
-            if re.fullmatch(patterns[0], entry.name) and not entry.is_symlink():
-                yield from own(entry, *patterns[1:]) if patterns[1:] else [entry] * entry.is_file()
+def files_matching(folder: Path, pattern: str, *deeper: str) -> Iterator[Path]:
+    """The plain files whose path from `folder` matches one pattern at each level. Links are never followed."""
+    if not folder.is_dir():
+        return
+    for entry in sorted(folder.iterdir()):
+        if not re.fullmatch(pattern, entry.name) or entry.is_symlink():
+            continue
+        if deeper:
+            yield from files_matching(entry, *deeper)
+        elif entry.is_file():
+            yield entry
 
 
 class Removal:
-    """Counts what goes. A file's space is freed only with its last hard link."""
+    """Removes files, or pretends to in a dry run, and counts them. Only a file's last hard link frees its space."""
 
     def __init__(self, dry_run: bool) -> None:
         self.files = 0
         self.freed = 0
         self.refused: list[str] = []
         self._dry_run = dry_run
-        self._links_gone: Counter[tuple[int, int]] = Counter()
+        self._links_gone: Counter[tuple[int, int]] = Counter()  # in a dry run, by device and inode
 
     def remove(self, paths: Iterable[Path]) -> bool:
-        """Whether all of them went."""
+        """Gives whether all of them are gone."""
         refused_before = len(self.refused)
         for path in paths:
             try:
@@ -42,16 +47,20 @@ class Removal:
         return len(self.refused) == refused_before
 
     def remove_if_empty(self, folders: Iterable[Path]) -> None:
-        for folder in sorted(set(folders), reverse=True) if not self._dry_run else ():
+        if self._dry_run:
+            return
+        for folder in sorted(set(folders), reverse=True):  # each before its parent
             with suppress(OSError):
                 folder.rmdir()
 
     def _remove(self, path: Path, status: os.stat_result) -> None:
-        links = status.st_nlink - 1
+        links_left = status.st_nlink - 1
         if self._dry_run:
-            links -= self._links_gone[status.st_dev, status.st_ino]
-            self._links_gone[status.st_dev, status.st_ino] += 1
+            inode = (status.st_dev, status.st_ino)
+            links_left -= self._links_gone[inode]
+            self._links_gone[inode] += 1
         else:
             path.unlink()
         self.files += 1
-        self.freed += 0 if links else status.st_size
+        if not links_left:
+            self.freed += status.st_size

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchmill.cache.manifest import Lineage
-from batchmill.pipeline.cleaning.removal import DIGEST, TEMPORARY, Removal, own
+from batchmill.pipeline.cleaning.removal import DIGEST, TEMPORARY, Removal, files_matching
 from batchmill.pipeline.store import BLOBS, INPUTS, RECEIPTS, RUNNING, USERS, Store
 from batchmill.storage.files import read_note
 
-PREFIX, NOTE = "[0-9a-f]{2}", rf"{DIGEST}\.json"
+PREFIX = "[0-9a-f]{2}"  # the folders among which blobs and receipts are spread
+NOTE = rf"{DIGEST}\.json"
+DIGEST_GLOB = 32 * "[0-9a-f]"
 
 
 @dataclass(frozen=True)
@@ -25,24 +27,85 @@ class _Age:
 
 
 def clean_store(store: Store, versions: Sequence[Lineage], cutoff: float, removal: Removal) -> int:
-    """Keep what these versions used, and the last build of any other cache. Gives the bytes kept only as recent."""
-    age, lineages = _Age(cutoff), list(versions)
-    for file in own(store.folder, USERS, NOTE):
-        if (user := read_note(file)) and (_may_exist(_path(user["cache"])) or age.is_recent(file)):
-            lineages.append(Lineage.model_validate(user["lineage"]))
-        else:
-            removal.remove([file])
+    """Keep what these versions used, and what the last build of any other cache used.
+
+    Gives the size of the results that nothing uses, and that stay only because they are newer than `cutoff`.
+    """
+    age = _Age(cutoff)
+    lineages = [*versions, *_clean_users(store, age, removal)]
     recent_bytes = _clean_results(store, lineages, age, removal)
     removal.remove(age.old(_unused_notes(store, lineages, age)))
-
-    marks = list(own(store.folder, RUNNING, DIGEST, DIGEST))
-    removal.remove([*marks, *own(store.folder, f"{INPUTS}|{USERS}", TEMPORARY)])
-    removal.remove(own(store.folder, f"{BLOBS}|{RECEIPTS}", PREFIX, TEMPORARY))
-    removal.remove_if_empty((store.folder / RUNNING).glob("[0-9a-f]" * 32))
+    _remove_leftovers(store, removal)
     return recent_bytes
 
 
-def _path(encoded: str) -> Path:
+def _clean_users(store: Store, age: _Age, removal: Removal) -> list[Lineage]:
+    """Forget the caches that are gone. Gives the last build of each that remains."""
+    lineages = []
+    for file in files_matching(store.folder, USERS, NOTE):
+        user = read_note(file)
+        if user and (_may_exist(_path_from_hex(user["cache"])) or age.is_recent(file)):
+            lineages.append(Lineage.model_validate(user["lineage"]))
+        else:
+            removal.remove([file])
+    return lineages
+
+
+def _clean_results(store: Store, lineages: Sequence[Lineage], age: _Age, removal: Removal) -> int:
+    """Remove old, unused receipts, and then their blobs. Gives the size of the unused blobs that stay."""
+    used_keys = _shard_keys(lineages)
+    used: set[Path] = set()
+    recent: set[Path] = set()
+    for file in files_matching(store.folder, RECEIPTS, PREFIX, NOTE):
+        receipt = store.receipt(file.stem)
+        if receipt and file.stem in used_keys:
+            used.update(blob.path for blob in receipt.blobs.values())
+        elif receipt and age.is_recent(file):
+            recent.update(blob.path for blob in receipt.blobs.values())
+        else:
+            removal.remove([file])
+    unused = [blob for blob in files_matching(store.folder, BLOBS, PREFIX, DIGEST) if blob not in used]
+    old = set(age.old(blob for blob in unused if blob not in recent))
+    removal.remove(sorted(old))
+    return sum(blob.stat().st_size for blob in unused if blob not in old)
+
+
+def _unused_notes(store: Store, lineages: Sequence[Lineage], age: _Age) -> Iterator[Path]:
+    """The notes on inputs that no lineage names, and the tables that no remaining note refers to.
+
+    Losing a note that is in use would mean reading its input again, which may be a terabyte.
+    """
+    inputs = [file for lineage in lineages for file in lineage.inputs]
+    digests = {file.digest for file in inputs}
+    paths = {Path(file.path) for file in inputs}
+    used_tables = set()
+    for file in files_matching(store.folder, INPUTS, NOTE):
+        note = read_note(file) or {}
+        folder = _path_from_hex(note.get("folder", ""))
+        is_used = note.get("digest") in digests or not paths.isdisjoint([folder, *folder.parents])
+        if is_used or age.is_recent(file):
+            used_tables.add(note.get("table"))
+        else:
+            yield file
+    for table in files_matching(store.folder, INPUTS, rf"{DIGEST}\.safetensors"):
+        if table.stem not in used_tables:
+            yield table
+
+
+def _remove_leftovers(store: Store, removal: Removal) -> None:
+    """What killed builds left: the marks of running shards, and temporary files."""
+    removal.remove(files_matching(store.folder, RUNNING, DIGEST, DIGEST))
+    removal.remove(files_matching(store.folder, f"{INPUTS}|{USERS}", TEMPORARY))
+    removal.remove(files_matching(store.folder, f"{BLOBS}|{RECEIPTS}", PREFIX, TEMPORARY))
+    removal.remove_if_empty((store.folder / RUNNING).glob(DIGEST_GLOB))
+
+
+def _shard_keys(lineages: Sequence[Lineage]) -> set[str]:
+    stages = [stage for lineage in lineages for stage in lineage.stages]
+    return {key for stage in stages for key in stage.shard_keys}
+
+
+def _path_from_hex(encoded: str) -> Path:
     return Path(os.fsdecode(bytes.fromhex(encoded)))
 
 
@@ -51,32 +114,3 @@ def _may_exist(cache: Path) -> bool:
         return cache.exists()
     except PermissionError:  # another user's
         return True
-
-
-def _clean_results(store: Store, lineages: Sequence[Lineage], age: _Age, removal: Removal) -> int:
-    keys = {key for lineage in lineages for stage in lineage.stages for key in stage.shard_keys}
-    used, recent = set[Path](), set[Path]()
-    for file in own(store.folder, RECEIPTS, PREFIX, NOTE):
-        receipt = store.receipt(file.stem)
-        if receipt and (file.stem in keys or age.is_recent(file)):
-            (used if file.stem in keys else recent).update(blob.path for blob in receipt.blobs.values())
-        else:
-            removal.remove([file])
-    unused = [blob for blob in own(store.folder, BLOBS, PREFIX, DIGEST) if blob not in used]
-    old = set(age.old(blob for blob in unused if blob not in recent))
-    removal.remove(sorted(old))
-    return sum(blob.stat().st_size for blob in unused if blob not in old)
-
-
-def _unused_notes(store: Store, lineages: Sequence[Lineage], age: _Age) -> Iterator[Path]:
-    """Losing a note that is in use would mean reading its input again, which may be a terabyte."""
-    inputs = [file for lineage in lineages for file in lineage.inputs]
-    digests, paths, tables = {file.digest for file in inputs}, {Path(file.path) for file in inputs}, set()
-    for file in own(store.folder, INPUTS, NOTE):
-        note = read_note(file) or {}
-        folder = _path(note.get("folder", ""))
-        if note.get("digest") in digests or not paths.isdisjoint([folder, *folder.parents]) or age.is_recent(file):
-            tables.add(note.get("table"))
-        else:
-            yield file
-    yield from (file for file in own(store.folder, INPUTS, rf"{DIGEST}\.safetensors") if file.stem not in tables)
