@@ -4,18 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from rich import filesize
 
 from batchmill.cache.contents import Contents
 from batchmill.cache.lineage_graph import Node, lineage_graph
-from batchmill.cache.manifest import find_manifest
+from batchmill.cache.manifest import Manifest, find_manifest
 from batchmill.errors import cause_of, log
 from batchmill.pipeline.build import Summary
 from flows.outcomes import Failure, Outcome
 
 SHOWN_REJECTS = 200
+# Mermaid's shape for each sort of node, around its label.
 SHAPES = {"input": '[/"{}"/]', "stage": '["{}"]', "cache": '[("{}")]'}
 
 
@@ -25,6 +27,7 @@ def post_summary(outcomes: Sequence[Outcome]) -> None:
 
 
 def post_dataset(summary: Summary) -> None:
+    # An artifact's key may hold only lowercase letters, digits and dashes.
     prefix = re.sub("[^a-z0-9]+", "-", summary.name.lower()).strip("-") or "dataset"
     with _never_failing():
         manifest = find_manifest(summary.path, summary.digest)
@@ -32,18 +35,24 @@ def post_dataset(summary: Summary) -> None:
         create_table_artifact(stages, f"{prefix}-stages", "Shards built and reused, by stage")
         diagram = f"```mermaid\n{mermaid(lineage_graph(manifest))}\n```"
         create_markdown_artifact(diagram, f"{prefix}-lineage", "From the input files to the cache")
-        if total := sum(split.rejected for split in manifest.splits.values()):
-            rejects = [
-                {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
-                for split, reject in islice(Contents(summary.path, manifest).rejects(), SHOWN_REJECTS)
-            ]
-            create_table_artifact(rejects, f"{prefix}-rejects", f"{len(rejects):,} of the {total:,} rows left out")
+        _post_rejects(summary.path, manifest, f"{prefix}-rejects")
+
+
+def _post_rejects(cache: Path, manifest: Manifest, key: str) -> None:
+    total = sum(split.rejected for split in manifest.splits.values())
+    if not total:
+        return
+    rejects = [
+        {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
+        for split, reject in islice(Contents(cache, manifest).rejects(), SHOWN_REJECTS)
+    ]
+    create_table_artifact(rejects, key, f"{len(rejects):,} of the {total:,} rows left out")
 
 
 def _summary_row(outcome: Outcome) -> dict[str, object]:
-    row: dict[str, object] = dict.fromkeys(("dataset", "result", "samples", "size", "built", "reused", "seconds"), "")
     if isinstance(outcome, Failure):
-        return row | {"dataset": outcome.name, "result": f"failed: {outcome.message}"}
+        blanks = dict.fromkeys(("samples", "size", "built", "reused", "seconds"), "")
+        return {"dataset": outcome.name, "result": f"failed: {outcome.message}", **blanks}
     return {
         "dataset": outcome.name,
         "result": outcome.digest,
@@ -58,19 +67,20 @@ def _summary_row(outcome: Outcome) -> dict[str, object]:
 def mermaid(nodes: Sequence[Node]) -> str:
     lines = ["flowchart TD"]
     for number, node in enumerate(nodes):
-        lines.append(f"  n{number}" + SHAPES[node.sort].format("<br/>".join(map(_escaped, node.lines))))
+        label = "<br/>".join(map(_escaped, node.lines))
+        lines.append(f"  n{number}" + SHAPES[node.sort].format(label))
         lines += [f"  n{parent} --> n{number}" for parent in node.parents]
     return "\n".join(lines)
 
 
 def _escaped(text: str) -> str:
-    """As Mermaid's entity codes."""
-    return re.sub(r"[^A-Za-z0-9 ]", lambda found: f"#{ord(found[0])};", text)
+    """All but letters, digits and spaces become Mermaid's entity codes."""
+    return re.sub(r"[^A-Za-z0-9 ]", lambda match: f"#{ord(match[0])};", text)
 
 
 @contextmanager
 def _never_failing() -> Iterator[None]:
-    """The caches are built by now, whatever the server says."""
+    """The caches are built by now, so a fault of the server is only a warning."""
     try:
         yield
     except Exception as error:

@@ -5,7 +5,7 @@ if __name__ == "__main__":
 
     from flows.cli import main
 
-    # Dask's workers would import the main module again, and Prefect with it.
+    # Hide where the main module came from, or Dask's workers would import it again, and Prefect with it.
     sys.modules["__main__"].__spec__ = None
     del sys.modules["__main__"].__file__
     main(["build", *sys.argv[1:]])

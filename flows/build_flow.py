@@ -47,20 +47,21 @@ def build_all(
         wait: How many seconds a cluster may be without workers.
     """
     claim_this_run()
-    start = start_folder(folder, out, store, *recipes or [])
+    recipes = recipes or []
+    start = start_folder(folder, out, store, *recipes)
     destination = Destination.of(out, store, start)
-    paths = [start / Path(recipe).expanduser() for recipe in recipes or []]
+    paths = [start / Path(recipe).expanduser() for recipe in recipes]
     choice = cluster_choice.ClusterChoice(workers, scheduler, cluster, cluster_options or {}, wait)
 
-    def in_subflow(path: Path) -> Summary:
-        named = build_dataset.with_options(flow_run_name=literally(cache_name(path)))
-        return named(str(path), str(destination.out), str(destination.store), device)
+    def build_in_subflow(path: Path) -> Summary:
+        subflow = build_dataset.with_options(flow_run_name=literally(cache_name(path)))
+        return subflow(str(path), str(destination.out), str(destination.store), device)
 
     with logging_to_prefect(), closing(Emitter()) as emitter, closing(dask_cluster.Cluster(choice, device)) as dask:
         tidy_earlier_runs()
         token = SHARED.set(Shared(dask, emitter))
         try:
-            outcomes = build_each(paths, in_subflow, WATCHER.get().finished)
+            outcomes = build_each(paths, build_in_subflow, WATCHER.get().finished)
         finally:
             SHARED.reset(token)
         artifacts.post_summary(outcomes)

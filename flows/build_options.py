@@ -12,6 +12,8 @@ from batchmill.pipeline.destination import Destination
 from batchmill.storage.paths import local_path
 from flows.tasks import cluster_choice
 
+PYTHON_WORDS_AS_JSON = {"True": "true", "False": "false", "None": "null"}
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
@@ -38,27 +40,31 @@ class BuildOptions:
     wait: float = cluster_choice.WAIT_SECONDS
 
     def choice(self) -> cluster_choice.ClusterChoice:
-        options = dict(map(_keyword, self.cluster_option))
+        options = dict(map(_name_and_value, self.cluster_option))
         return cluster_choice.ClusterChoice(self.workers, self.scheduler, self.cluster, options, self.wait)
 
     def check_paths(self, recipes: list[str]) -> None:
-        """The flow would refuse the same, but only once a server is up, or tonight."""
+        """Refuse a wrong path now. The flow would too, but only once a server is up, or when its schedule is due."""
         Destination.of(self.out, self.store)
         for recipe in recipes:
             local_path(recipe, "the recipe")
 
     def flow_parameters(self, recipes: list[str]) -> dict[str, Any]:
+        """The arguments of the flow `build_all`, without those that are not set."""
         parameters = {key: value for key, value in vars(self).items() if key != "cluster_option"}
-        parameters |= {"recipes": recipes, "folder": str(Path.cwd()), "cluster_options": self.choice().options or None}
+        parameters["recipes"] = recipes
+        parameters["folder"] = str(Path.cwd())
+        parameters["cluster_options"] = self.choice().options or None
         return {key: value for key, value in parameters.items() if value is not None}
 
 
-def _keyword(option: str) -> tuple[str, Any]:
+def _name_and_value(option: str) -> tuple[str, Any]:
     name, equals, text = option.partition("=")
-    if not equals or not (name := name.strip().replace("-", "_")).isidentifier():
+    name = name.strip().replace("-", "_")
+    if not equals or not name.isidentifier():
         raise InputError(f"--cluster-option should be NAME=VALUE, such as memory=16GB, not {quoted(option)}")
     try:
-        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        return name, json.loads(PYTHON_WORDS_AS_JSON.get(text, text))
     except ValueError as error:
         if text.lstrip().startswith(("[", "{")):
             raise InputError(

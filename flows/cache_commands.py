@@ -14,12 +14,14 @@ from batchmill.errors import InputError, printable
 from batchmill.storage.files import write_atomically
 from flows.console import print_as_json
 
-REPORT_MARK = b": batchmill report</title>"
+REPORT_MARK = b": batchmill report</title>"  # how an earlier report is known, which may be replaced
+HEAD_BYTES = 4096  # the mark lies within these
 
 
 def trace(path: Path, split: str, position: int, digest: str | None, as_json: bool) -> None:
     contents = open_version(path, digest)
-    origins, manifest = contents.trace(split, position), contents.manifest
+    manifest = contents.manifest
+    origins = contents.trace(split, position)
     files = {origin["file"] for origin in origins}
     changed = [file.path for file in manifest.lineage.inputs if file.path in files and _has_changed(file)]
     if as_json:
@@ -27,7 +29,8 @@ def trace(path: Path, split: str, position: int, digest: str | None, as_json: bo
         print_as_json({"origins": origins, "changed_since": changed, "digest": manifest.digest} | built)
         return
     for origin in origins:
-        print(printable(in_words(origin) + " (the file has changed since)" * (origin["file"] in changed)))
+        remark = " (the file has changed since)" if origin["file"] in changed else ""
+        print(printable(in_words(origin) + remark))
     print(printable(f"version {manifest.digest}, built {manifest.lineage.when_and_how}"))
 
 
@@ -38,8 +41,10 @@ def _has_changed(file: InputRecord) -> bool:
 
 
 def verify(path: Path, as_json: bool) -> bool:
+    """Gives whether the cache is sound. Without `as_json`, damage raises an error instead."""
     if not as_json:
-        print(printable(f"{path} is sound: {filesize.decimal(checks.verify(path))} checked"))
+        size = checks.verify(path)
+        print(printable(f"{path} is sound: {filesize.decimal(size)} checked"))
         return True
     size, faults = checks.audit(path)
     print_as_json({"path": str(path.absolute()), "sound": not faults, "bytes": size, "faults": faults})
@@ -61,7 +66,7 @@ def _is_report(page: Path) -> bool:
     if not page.is_file():
         return False
     with page.open("rb") as file:
-        return REPORT_MARK in file.read(4096)
+        return REPORT_MARK in file.read(HEAD_BYTES)
 
 
 def export(path: Path, folder: Path, digest: str | None, overwrite: bool) -> None:

@@ -1,4 +1,4 @@
-"""Which runs a process of this machine has started, in a file that it keeps locked for as long as it lives.
+"""Claims: a process lists the runs that it has started in a file, which it keeps locked for as long as it lives.
 
 A free lock proves that the process is gone. Silence would not: its run may be slow, suspended or cut off.
 """
@@ -27,7 +27,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Abandoned:
-    """What a process left that has ended, in whatever way."""
+    """The claims of a process that has ended, in whatever way."""
 
     file: Path
     claims: list[Claim]
@@ -39,14 +39,14 @@ def claims_folder(home: Path) -> Path:
 
 
 def record(folder: Path, claim: Claim) -> None:
-    file = _own_file(folder)
+    file = _file_of_this_process(folder)
     file.write(f"{claim.run} {claim.attempt}\n")
     file.flush()
     os.fsync(file.fileno())  # it must outlast a power cut
 
 
 @functools.cache
-def _own_file(folder: Path) -> TextIO:
+def _file_of_this_process(folder: Path) -> TextIO:
     """It is never closed, since Prefect sets a run's last state after the flow has returned."""
     with replacing(folder / uuid.uuid4().hex) as temporary:
         file = temporary.open("w")
@@ -56,7 +56,7 @@ def _own_file(folder: Path) -> TextIO:
 
 
 def abandoned(folder: Path) -> Iterator[Abandoned]:
-    """Each is locked until the next is asked for, so that only one process deals with it."""
+    """The files whose lock is free. Each is held until the next is asked for, so only one process deals with it."""
     for file in folder.glob("[!.]*"):
         with suppress(Busy), locked(file, when_busy=refuse_to_wait):
             lines = re.findall(r"([0-9a-f-]{36}) (\d+)\n", file.read_text(errors="replace"))

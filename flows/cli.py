@@ -30,6 +30,7 @@ Store = Annotated[
     str | None, Parameter(help="The folder that holds the results of shards; by default `.store` in `--out`.")
 ]
 DEFAULTS = BuildOptions()
+SIGNAL_STATUS = 128  # a process that a signal ends exits with this plus the signal's number
 
 
 @app.command
@@ -100,7 +101,8 @@ def clean(*, out: Out = "caches", store: Store = None, keep_days: float = KEEP_D
     """
     from batchmill.pipeline.cleaning.clean import clean
 
-    print(printable(str(clean(Destination.of(out, store), keep_days, dry_run))))
+    cleaned = clean(Destination.of(out, store), keep_days, dry_run)
+    print(printable(str(cleaned)))
 
 
 @app.command
@@ -113,13 +115,16 @@ def init(kind: str, folder: Path | None = None, /) -> None:
     """
     from batchmill.registry import find_kind
 
-    example, folder = find_kind(kind).example, local_path(folder or kind, "the folder")
+    example = find_kind(kind).example
+    folder = local_path(folder or kind, "the folder")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already holds something. Name a new folder: batchmill init {kind} FOLDER")
     # File by file: an installed example may be read-only, and the copy should not be.
-    for file in (path for path in example.rglob("*") if path.is_file()):
-        (target := folder / file.relative_to(example)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, target)
+    for file in example.rglob("*"):
+        if file.is_file():
+            target = folder / file.relative_to(example)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
     print(f"Wrote {folder / 'recipe.toml'} and its data. Next: batchmill build {shlex.quote(str(folder))}")
 
 
@@ -201,16 +206,17 @@ def export(cache: Path, folder: Path, /, *, digest: Digest = None, overwrite: bo
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """A command returns False if it has reported a failure itself."""
+    """Run a command and exit. A command returns False if it has reported a failure itself."""
     signal.signal(signal.SIGTERM, _unwind)
     try:
         succeeded = app(arguments) is not False
     except BrokenPipeError:  # as after `| head`
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(SIGNAL_STATUS + signal.SIGPIPE)
     except (BatchmillError, OSError) as error:
         sys.exit(printable(f"error: {cause_of(error)}"))
     sys.exit(0 if succeeded else 1)
 
 
 def _unwind(number: int, _frame: FrameType | None) -> NoReturn:
-    raise SystemExit(128 + number)
+    """Turn a signal into an exception, so that workers and the server are stopped on the way out."""
+    raise SystemExit(SIGNAL_STATUS + number)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from batchmill.errors import printable
+from batchmill.errors import log, printable
 from batchmill.pipeline.build import Summary
 from flows.outcomes import Failure, Outcome
 from flows.watching import Watcher
@@ -28,16 +28,21 @@ def plain_console(stderr: bool = False) -> Console:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:
+    """The columns whose headings are in `numbers` are aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         table.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row))
+        table.add_row(*map(_cell_text, row))
     plain_console().print(table)
 
 
+def _cell_text(cell: object) -> str:
+    return f"{cell:,}" if isinstance(cell, int) else printable(str(cell))
+
+
 class ConsoleWatcher(Watcher, logging.Handler):
-    """On a terminal, a bar for each stage; otherwise a line for each that is done."""
+    """Shows a bar for each stage on a terminal, and elsewhere a line for each that is done. It prints the log too."""
 
     def __init__(self) -> None:
         logging.Handler.__init__(self)
@@ -54,9 +59,12 @@ class ConsoleWatcher(Watcher, logging.Handler):
         self._bar_of: dict[str, TaskID] = {}
         self._bar_lock = threading.Lock()
 
+    @property
+    def saw_failure(self) -> bool:
+        return any(isinstance(outcome, Failure) for outcome in self.outcomes)
+
     @contextmanager
     def showing(self) -> Iterator[None]:
-        log = logging.getLogger("batchmill")
         log.addHandler(self)
         log.propagate = False
         try:
@@ -105,19 +113,14 @@ def _row(outcome: Outcome) -> Sequence[object]:
     )
 
 
-def print_json(outcomes: Sequence[Outcome]) -> None:
-    """The datasets that were built; the exit status tells of the others."""
-    datasets = [
-        {
-            "name": summary.name,
-            "path": str(summary.path),
-            "digest": summary.digest,
-            "stages": [stage.model_dump(include={"name", "step", "built", "reused"}) for stage in summary.stages],
-        }
-        for summary in outcomes
-        if isinstance(summary, Summary)
-    ]
-    print_as_json({"datasets": datasets})
+def print_outcomes_as_json(outcomes: Sequence[Outcome]) -> None:
+    """Only the datasets that were built. The exit status tells whether others failed."""
+    print_as_json({"datasets": [_summary_json(outcome) for outcome in outcomes if isinstance(outcome, Summary)]})
+
+
+def _summary_json(summary: Summary) -> dict[str, object]:
+    stages = [stage.model_dump(include={"name", "step", "built", "reused"}) for stage in summary.stages]
+    return {"name": summary.name, "path": str(summary.path), "digest": summary.digest, "stages": stages}
 
 
 def print_as_json(value: object) -> None:

@@ -35,13 +35,14 @@ SHARED: ContextVar[Shared] = ContextVar("shared")
 def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
     """Build one recipe into its cache, reusing every shard that the store has."""
     claim_this_run()
+    shared = SHARED.get()
 
     def build_and_publish() -> Summary:
         with start_build(Path(recipe), Destination.of(out, store), device) as build:
-            _run_stages(build, SHARED.get().dask)
+            _run_stages(build, shared.dask)
             return build.publish(prefect_run=flow_run.id)
 
-    summary = SHARED.get().emitter.around(build_and_publish, Path(recipe), flow_run.id)
+    summary = shared.emitter.around(build_and_publish, Path(recipe), flow_run.id)
     artifacts.post_dataset(summary)
     return summary
 
@@ -51,13 +52,15 @@ def _run_stages(build: Build, dask: dask_cluster.Cluster) -> None:
     try:
         for stage in build.plan.stages:
             task = steps.TASK_OF_STEP[stage.step].with_options(task_run_name=literally(stage.name))
-            run = stage_task.StageRun(build, stage, dask, partial(WATCHER.get().progress, build.title_of(stage)))
-            futures[stage.name] = task.submit(run, return_state=False, wait_for=[futures[n] for n in stage.needs])
+            progress = partial(WATCHER.get().progress, build.title_of(stage))
+            run = stage_task.StageRun(build, stage, dask, progress)
+            needed = [futures[name] for name in stage.needs]
+            futures[stage.name] = task.submit(run, return_state=False, wait_for=needed)
         for future in futures.values():
             future.wait()
     except BaseException:  # a signal or a cancellation
         dask.stop.set()
         raise
-    # In the plan's order, the first stage that did not complete is one that failed, not one that waited for it.
+    # Raise the first error in the plan's order. It is from a stage that failed, and not from one that waited for it.
     for future in futures.values():
         future.result()

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from pathlib import Path
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
@@ -13,14 +14,14 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
 from batchmill.errors import cause_of, log
-from flows.claims import Abandoned, Claim, abandoned, claims_folder, record
+from flows.claims import Claim, abandoned, claims_folder, record
 
 FOREIGN_SECONDS = 30 * 24 * 3600  # how long claims are kept for runs that may be another server's
 UNFINISHED = [state for state in StateType if state not in TERMINAL_STATES]
 
 
 def claim_this_run() -> None:
-    """The first thing that each flow does."""
+    """Each flow calls this first, so that its run can be ended if its process dies."""
     try:
         record(claims_folder(get_current_settings().home), Claim(UUID(flow_run.id), flow_run.run_count))
     except OSError as error:
@@ -28,7 +29,7 @@ def claim_this_run() -> None:
 
 
 def tidy_earlier_runs() -> None:
-    """For a flow, whose own work matters more."""
+    """End dead runs, but only warn if that fails, since the caller's own work matters more."""
     try:
         with get_client(sync_client=True) as client:
             end_dead_runs(client)
@@ -37,19 +38,23 @@ def tidy_earlier_runs() -> None:
 
 
 def end_dead_runs(client: SyncPrefectClient) -> None:
-    for left in abandoned(claims_folder(get_current_settings().home)):
-        settled = [_settle(client, claim, left) for claim in reversed(left.claims)]  # subflows before their parent
+    for process in abandoned(claims_folder(get_current_settings().home)):
+        subflows_first = reversed(process.claims)
+        settled = [_settle(client, claim, process.file) for claim in subflows_first]
         if all(settled):
-            left.file.unlink()
+            process.file.unlink()
 
 
-def _settle(client: SyncPrefectClient, claim: Claim, left: Abandoned) -> bool:
-    """Whether nothing was left to end. If something was, a later look finds the tasks that were recorded late."""
+def _settle(client: SyncPrefectClient, claim: Claim, claims_file: Path) -> bool:
+    """End the claimed run if it needs that. Gives whether the claim can be forgotten.
+
+    It is kept if anything was ended just now, so that a later look finds the tasks that the server recorded late.
+    """
     try:
         run = client.read_flow_run(claim.run)
     except ObjectNotFound:
-        return time.time() - left.file.stat().st_mtime > FOREIGN_SECONDS
-    if run.run_count != claim.attempt:
+        return time.time() - claims_file.stat().st_mtime > FOREIGN_SECONDS
+    if run.run_count != claim.attempt:  # it was retried, and is another process's now
         return True
     message = f"Its process on {socket.gethostname()} is gone, as after SIGKILL or a reboot."
     match run.state_type:
@@ -62,12 +67,13 @@ def _settle(client: SyncPrefectClient, claim: Claim, left: Abandoned) -> bool:
             client.set_flow_run_state(run.id, Cancelled(message=message))
             return False
         case StateType.CRASHED:
-            return not _end_tasks(client, run, message)
+            return _end_tasks(client, run, message) == 0
         case _:
             return True
 
 
 def _end_tasks(client: SyncPrefectClient, run: FlowRun, message: str) -> int:
+    """Gives how many were unfinished."""
     unfinished = TaskRunFilter.model_validate(
         {"flow_run_id": {"any_": [run.id]}, "state": {"type": {"any_": UNFINISHED}}}
     )

@@ -17,9 +17,10 @@ from batchmill.pipeline.build import Summary
 from batchmill.pipeline.keys import library_version
 from batchmill.recipe.toml_file import cache_name
 
-# The client's own variables. Without any, it would print each event.
+# Events are sent only if one of the client's variables starts like this. With none, the client would print them.
 SWITCHES = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")
-LAST_WAIT_SECONDS = 3
+LAST_WAIT_SECONDS = 3  # for the events that are still queued when a run ends
+FAULT_CHARS = 300
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,11 @@ class Emitter:
             self._sender.start()
 
     def around(self, build: Callable[[], Summary], recipe: Path, run_id: str | None = None) -> Summary:
-        """Tell of this build's start and end."""
+        """Call `build`, and send an event as it starts and as it ends."""
         if not self._is_on:
             return build()
-        name, run_id = cache_name(recipe), run_id or str(uuid.uuid4())
+        name = cache_name(recipe)
+        run_id = run_id or str(uuid.uuid4())
         self._events.put(_Event("START", name, run_id))
         try:
             summary = build()
@@ -56,12 +58,13 @@ class Emitter:
             state = "FAIL" if isinstance(error, Exception) else "ABORT"
             self._events.put(_Event(state, name, run_id, error=str(error) or repr(error)))
             raise
-        self._events.put(_Event("COMPLETE", name, run_id, find_manifest(summary.path, summary.digest), summary.path))
+        manifest = find_manifest(summary.path, summary.digest)
+        self._events.put(_Event("COMPLETE", name, run_id, manifest, summary.path))
         return summary
 
     def close(self) -> None:
         if self._is_on:
-            self._events.put(None)
+            self._events.put(None)  # tells the sender to end
             self._sender.join(LAST_WAIT_SECONDS)
             if self._sender.is_alive() or self._fault:
                 log.warning("OpenLineage events were not sent: %s", self._fault or "the endpoint does not answer")
@@ -79,7 +82,7 @@ class Emitter:
         except ImportError:
             self._fault = "install batchmill with its extra `openlineage`"
         except Exception as error:  # whatever the configured transport raises
-            self._fault = " ".join(str(error).split())[:300] or repr(error)
+            self._fault = " ".join(str(error).split())[:FAULT_CHARS] or repr(error)
 
 
 def _run_event(event: _Event) -> Any:

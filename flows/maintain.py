@@ -38,10 +38,12 @@ def maintain(
     destination = Destination.of(out, store, start_folder(folder, out, store))
     rows, faults = [], []
     for cache in caches_in(destination.out):
+        named_task = verify_cache.with_options(task_run_name=literally(f"verify {cache.name}"))
         try:
-            result = verify_cache.with_options(task_run_name=literally(f"verify {cache.name}"))(cache)
+            result = named_task(cache)
         except CacheError as error:
-            faults.append(result := str(error))
+            result = str(error)
+            faults.append(result)
         rows.append({"cache": cache.name, "result": result})
     create_table_artifact(rows, "verified", "Each cache of this run")
     if faults:  # an old version may be the only sound one

@@ -23,12 +23,14 @@ Outcome = Summary | Failure
 def build_each(
     paths: Sequence[str | Path], build: Callable[[Path], Summary], report: Callable[[Outcome], None]
 ) -> list[Outcome]:
+    """`report` is told each outcome as soon as it is known."""
     outcomes: list[Outcome] = []
     first_with_name: dict[str, Path] = {}
     for path in find_recipes(paths):
         name = cache_name(path)
         try:
-            if (first := first_with_name.setdefault(name, path)) != path:
+            first = first_with_name.setdefault(name, path)
+            if first != path:
                 raise InputError(f"{path} and {first} would both build the cache `{name}`. Give one another `name`.")
             outcomes.append(build(path))
         except (BatchmillError, OSError) as error:

@@ -17,6 +17,7 @@ StartFolder = Annotated[str | None, Field(description="The folder at which relat
 
 
 def start_folder(folder: str | None, *paths: str | None) -> Path:
+    """The folder at which relative paths start. In a deployed run, `folder` must be absolute if any path is not."""
     start = local_path(folder or "", "`folder`").expanduser()
     given = [local_path(path, "a path") for path in paths if path]
     relative = [str(path) for path in given if not (start / path.expanduser()).is_absolute()]

@@ -1,4 +1,4 @@
-"""`batchmill plan`."""
+"""`batchmill plan`: printing what a build would redo, and why."""
 
 import sys
 from dataclasses import asdict
@@ -12,8 +12,9 @@ from flows.console import print_as_json, print_table
 
 
 def run_plan(recipes: list[str], destination: Destination, as_json: bool) -> bool:
-    """Whether every recipe could be planned."""
-    paths, forecasts = find_recipes(recipes), []
+    """Gives whether every recipe could be planned."""
+    paths = find_recipes(recipes)
+    forecasts = []
     for path in paths:
         try:
             forecasts.append(forecast(path, destination))
@@ -22,25 +23,26 @@ def run_plan(recipes: list[str], destination: Destination, as_json: bool) -> boo
     if as_json:
         print_as_json({"datasets": list(map(asdict, forecasts))})
     else:
-        for one in forecasts:
-            _print(one)
+        for dataset in forecasts:
+            _print_forecast(dataset)
     return len(forecasts) == len(paths)
 
 
-def _print(one: Forecast) -> None:
-    to_do = [stage for stage in one.stages if stage.action != "reuse"]
-    verdict = (
-        f"{len(one.stages) - len(to_do)} of {len(one.stages)} stages are reused whole" if to_do else "nothing to redo"
-    )
-    since = f"; last built {one.built_at}" if one.built_at else "; not built yet"
-    print(printable("\n  ".join([f"{one.name}: {verdict}{since}", *one.changes])))
+def _print_forecast(dataset: Forecast) -> None:
+    to_do = [stage for stage in dataset.stages if stage.action != "reuse"]
+    total = len(dataset.stages)
+    verdict = f"{total - len(to_do)} of {total} stages are reused whole" if to_do else "nothing to redo"
+    since = f"last built {dataset.built_at}" if dataset.built_at else "not built yet"
+    print(printable(f"{dataset.name}: {verdict}; {since}"))
+    for change in dataset.changes:
+        print(printable(f"  {change}"))
     if to_do:
         print()
-        print_table(("stage", "shards", "why"), [(stage.name, _shards(stage), stage.reason) for stage in to_do])
+        print_table(("stage", "shards", "why"), [(stage.name, _shards_text(stage), stage.reason) for stage in to_do])
         print()
 
 
-def _shards(stage: StageForecast) -> str:
-    if stage.to_build is None:
+def _shards_text(stage: StageForecast) -> str:
+    if stage.to_build is None or stage.reused is None:
         return "will build all" if stage.action == "build" else "may build some"
-    return f"will build {stage.to_build:,} of {stage.to_build + (stage.reused or 0):,}"
+    return f"will build {stage.to_build:,} of {stage.to_build + stage.reused:,}"

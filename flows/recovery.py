@@ -17,7 +17,7 @@ from flows.build_flow import build_all
 from flows.dead_runs import end_dead_runs, tidy_earlier_runs
 from flows.maintain import maintain
 
-LOOK_SECONDS = 5
+LOOK_SECONDS = 5  # between two looks for dead runs
 START_LIMIT = timedelta(minutes=5)  # as long as Prefect gives a run to start; a process takes seconds
 
 
@@ -30,7 +30,7 @@ def run_recover() -> None:
 
 @contextmanager
 def recovering() -> Iterator[None]:
-    """The first look ends before the body starts, so that a waiting run finds its slot free."""
+    """Keep looking for dead runs in a thread. One look comes first, so that a waiting run finds its slot free."""
     tidy_earlier_runs()
     stop = threading.Event()
     threading.Thread(target=contextvars.copy_context().run, args=[_keep_looking, stop], daemon=True).start()
@@ -49,14 +49,18 @@ def _keep_looking(stop: threading.Event) -> None:
                 reschedule_unstarted_runs(client)
             last_fault = None
         except Exception as error:  # after a reboot, the server may come up later
-            if cause_of(error) != last_fault and not stop.is_set():
-                log.warning("could not look for runs that have died, and will keep trying: %s", cause_of(error))
-            last_fault = cause_of(error)
+            fault = cause_of(error)
+            if fault != last_fault and not stop.is_set():
+                log.warning("could not look for runs that have died, and will keep trying: %s", fault)
+            last_fault = fault
         stop.wait(LOOK_SECONDS)
 
 
 def reschedule_unstarted_runs(client: SyncPrefectClient) -> None:
-    """One that was killed as it started has a slot and no claim. Nothing proves it dead, so it is not called so."""
+    """A run that was killed as it started holds a slot, but has left no claim.
+
+    Nothing proves that it is dead, so it is scheduled again and not marked as crashed.
+    """
     ours = FlowFilter(name=FlowFilterName(any_=[build_all.name, maintain.name]))
     pending = FlowRunFilter.model_validate({"state": {"type": {"any_": [StateType.PENDING]}}})
     for run in client.read_flow_runs(flow_filter=ours, flow_run_filter=pending):

@@ -11,11 +11,11 @@ from batchmill.errors import BatchmillError, log
 
 
 def literally(name: str) -> str:
-    """Prefect takes a run's name for a format string."""
+    """With its braces escaped, since Prefect reads a run's name as a format string."""
     return name.replace("{", "{{").replace("}", "}}")
 
 
-class _ToRun(logging.Handler):
+class _RunLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(MissingContextError):
             get_run_logger().log(record.levelno, "%s", record.getMessage())
@@ -24,19 +24,24 @@ class _ToRun(logging.Handler):
 @contextmanager
 def logging_to_prefect() -> Iterator[None]:
     """The library's warnings go to the log of the flow or task that caused them."""
-    handler, propagates = _ToRun(), log.propagate
+    handler = _RunLogHandler()
+    propagated = log.propagate
     log.addHandler(handler)
     log.propagate = False
     try:
         yield
     finally:
         log.removeHandler(handler)
-        log.propagate = propagates
+        log.propagate = propagated
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], BatchmillError):
-        record.msg, record.args, record.exc_info = "%s", (record.exc_info[1],), None
+    """A log filter. The message of a `BatchmillError` says all, so Prefect logs only that."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, BatchmillError):
+        record.msg = "%s"
+        record.args = (error,)
+        record.exc_info = None
     return True
 
 

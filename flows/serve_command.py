@@ -24,7 +24,7 @@ from flows.maintain import maintain
 from flows.recovery import recovering
 from flows.server import any_server
 
-POLL_SECONDS = 2
+POLL_SECONDS = 2  # between two looks for runs that are due
 
 
 def run_serve(
@@ -40,28 +40,31 @@ def run_serve(
     check_device_name(options.device)
     options.check_paths(recipes)
     for recipe in find_recipes(recipes):
-        read_toml(recipe)  # a mistyped path should fail now, and not tonight
-    name = re.sub(r"[/%&><]", "-", name or Path.cwd().name) or "batchmill"  # Prefect refuses these
+        read_toml(recipe)  # a mistyped path should fail now, and not when the schedule is due
+    name = re.sub(r"[/%&><]", "-", name or Path.cwd().name) or "batchmill"  # Prefect refuses these characters
     parameters = options.flow_parameters(recipes)
-    places = {key: value for key, value in parameters.items() if key in ("out", "store", "folder")}
+    folders = {key: value for key, value in parameters.items() if key in ("out", "store", "folder")}
     deployments = [
         _deployment(build_all, name, parameters, _schedule("--cron", cron, timezone)),
-        _deployment(maintain, name, places, _schedule("--clean-cron", clean_cron, timezone)),
+        _deployment(maintain, name, folders, _schedule("--clean-cron", clean_cron, timezone)),
     ]
-    is_configured = bool(get_current_settings().api.url)
-    # Runs start in the current folder, where a `flows` of the user's own would hide this one.
-    with any_server(ui_port=port), tempfile.TemporaryDirectory() as neutral, chdir(neutral):
-        settings = get_current_settings()
+    starts_server = not get_current_settings().api.url
+    # Runs start in the current folder. It must be an empty one, since a `flows` of the user's would hide this package.
+    with any_server(ui_port=port), tempfile.TemporaryDirectory() as empty_folder, chdir(empty_folder):
         for deployment, when in zip(deployments, (cron, clean_cron), strict=True):
             schedule = f"at `{when}` ({timezone}), and on demand" if when else "on demand"
             print(printable(f"Serving {deployment.flow_name}/{name}, {schedule}"))
-        if not is_configured:
-            print(
-                f"To reach this server from other commands: export PREFECT_API_URL={shlex.quote(str(settings.api.url))}"
-            )
-        print(f"Prefect UI: {settings.ui_url or str(settings.api.url).removesuffix('/api')}", flush=True)
+        _print_addresses(starts_server)
         with recovering():
             serve(*deployments, limit=1, query_seconds=POLL_SECONDS, print_starting_message=False)
+
+
+def _print_addresses(is_own_server: bool) -> None:
+    settings = get_current_settings()
+    api_url = str(settings.api.url)
+    if is_own_server:
+        print(f"To reach this server from other commands: export PREFECT_API_URL={shlex.quote(api_url)}")
+    print(f"Prefect UI: {settings.ui_url or api_url.removesuffix('/api')}", flush=True)
 
 
 def _schedule(flag: str, cron: str | None, timezone: str) -> Schedule | None:

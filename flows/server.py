@@ -19,11 +19,15 @@ from batchmill.storage.locks import locked
 from flows.server_launch import HOST, STOP_SECONDS, WITHOUT_SERVICES, Launched, launched
 
 START_SECONDS = 120  # the first start makes the database
+SHOWN_LOG_CHARS = 1500
 
 
 @contextmanager
 def any_server(early: Launched | None = None, ui_port: int | None = None) -> Iterator[None]:
-    """Flows that run inside report to the configured server, or else to a temporary one."""
+    """Flows that run inside this report to the configured server, or else to a temporary one.
+
+    `early` is a temporary server that was launched before it was known whether one is needed.
+    """
     if url := get_current_settings().api.url:
         if early:
             early.process.kill()
@@ -36,7 +40,7 @@ def any_server(early: Launched | None = None, ui_port: int | None = None) -> Ite
     with temporary_server(early, ui_port) as url, temporary_settings({PREFECT_API_URL: url}), _explaining_silence(url):
         try:
             yield
-        finally:
+        finally:  # send what is still queued while the server is there
             EventsWorker.drain_all(timeout=STOP_SECONDS)
             APILogWorker.drain_all(timeout=STOP_SECONDS)
 
@@ -63,25 +67,33 @@ def temporary_server(early: Launched | None = None, ui_port: int | None = None) 
     With a port, it also has the UI and runs the schedules.
     """
     home = get_current_settings().home
-    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    os.environ["no_proxy"] = f"{bypassed},{HOST}" if bypassed else HOST
-    # By default the UI's files are copied into Prefect's own package.
-    with_ui = {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")}
-    settings = WITHOUT_SERVICES if ui_port is None else with_ui
+    _reach_host_without_proxy()
+    if ui_port is None:
+        settings = WITHOUT_SERVICES
+    else:  # by default, the UI's files would be copied into Prefect's own package
+        settings = {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")}
     with nullcontext(early) if early else launched(settings, ui_port or 0) as server:
         with locked(home / "batchmill-server.lock"):  # two first starts at once would both make the database
-            if fault := _start_fault(server):
+            if fault := _start(server):
                 server.log.seek(0)
-                said = server.log.read().decode(errors="replace")[-1500:]
+                log_tail = server.log.read().decode(errors="replace")[-SHOWN_LOG_CHARS:]
                 raise BatchmillError(
-                    f"a temporary Prefect server did not start: {fault}.\n{said}"
+                    f"a temporary Prefect server did not start: {fault}.\n{log_tail}"
                     "Point PREFECT_HOME at an empty local folder, or build with --in-process."
                 )
         yield f"http://{HOST}:{server.port}/api"
 
 
-def _start_fault(server: Launched) -> str | None:
-    """The request waits in the socket's queue until the server is ready, and fails at once if it dies."""
+def _reach_host_without_proxy() -> None:
+    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = f"{hosts},{HOST}" if hosts else HOST
+
+
+def _start(server: Launched) -> str | None:
+    """Tell the server to start, and wait for it. Gives what went wrong, if anything.
+
+    The request waits in the socket's queue until the server is ready, and fails at once if it dies.
+    """
     assert server.process.stdin
     connection = http.client.HTTPConnection(HOST, server.port, timeout=START_SECONDS)
     try:

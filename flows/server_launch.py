@@ -1,4 +1,7 @@
-"""Starting and stopping the temporary server's process. Nothing here imports Prefect, so both can load it at once."""
+"""Starting and stopping the temporary server's process.
+
+Nothing here imports Prefect, so the server and its parent can both spend that time at once.
+"""
 
 import os
 import socket
@@ -22,13 +25,14 @@ _IN_BATCHES = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
 }
-# By default a restart forgets the leases on slots: a dead run's never expires, and a live run stops without its own.
+# A run holds its slot by a lease. By default a restart forgets all leases, so that a dead run's slot is never freed,
+# and a live run stops for want of its lease.
 _LASTING_LEASES = {"PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem"}
 
 
 @dataclass(frozen=True)
 class Launched:
-    """It loads Prefect, and then waits for a byte on its input."""
+    """A server's process. It imports Prefect, and starts to serve once it gets a byte on its standard input."""
 
     process: subprocess.Popen[bytes]
     port: int
@@ -37,11 +41,13 @@ class Launched:
 
 @contextmanager
 def launched(settings: Mapping[str, str] = WITHOUT_SERVICES, port: int = 0) -> Iterator[Launched]:
+    """With port 0, any free port is taken."""
+    script = Path(__file__).with_name("server_process.py")
     with tempfile.TemporaryFile() as log:
         with _listen(port) as listener:
             port = listener.getsockname()[1]
             process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), str(listener.fileno())],
+                [sys.executable, "-P", str(script), str(listener.fileno())],
                 env={**_IN_BATCHES, **_LASTING_LEASES, **os.environ, **settings, "PREFECT__SERVER_FINAL": "1"},
                 pass_fds=[listener.fileno()],
                 stdin=subprocess.PIPE,

@@ -1,4 +1,7 @@
-"""The temporary server's process. It ends when its standard input closes, so it outlives not even a killed parent."""
+"""The temporary server's process, which its parent steers through standard input.
+
+A first byte starts the server. When the input closes it ends, so it does not outlive even a parent that was killed.
+"""
 
 import gc
 import os
@@ -12,22 +15,24 @@ from typing import Any
 
 import uvicorn
 
-GRACE_SECONDS = 10
+GRACE_SECONDS = 10  # for the server to stop in good order
 
 
 def serve(descriptor: int) -> None:
-    wanted, unwanted = threading.Event(), threading.Event()
+    """`descriptor` is that of a socket that is listening already."""
+    wanted = threading.Event()
+    unwanted = threading.Event()
 
     def follow_parent() -> None:
         if os.read(0, 1):
             wanted.set()
-            os.read(0, 1)
+            os.read(0, 1)  # returns when the input closes
             unwanted.set()
             time.sleep(GRACE_SECONDS)
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    gc.disable()  # the import makes a million objects that all stay
+    gc.disable()  # the import makes a million objects, and none of them is garbage
     from prefect.server.api.server import create_app
 
     _queue_transactions()
@@ -46,10 +51,10 @@ def serve(descriptor: int) -> None:
 
 
 def _queue_transactions() -> None:
-    """Make each wait for SQLite's write lock as it begins. PostgreSQL is not affected.
+    """Make each transaction wait for SQLite's write lock as it begins. PostgreSQL is not affected.
 
-    Most of Prefect's read first and then write. If anything else writes in between, SQLite refuses them at once,
-    and the request fails with a 503, which loses a click on Run.
+    Most of Prefect's transactions read first and then write. If anything else writes in between, SQLite refuses them
+    at once, and the request fails with a 503, which loses a click on Run.
     """
     from prefect.server.database import PrefectDBInterface
     from prefect.server.database.dependencies import set_interface_class

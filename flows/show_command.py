@@ -1,18 +1,23 @@
 """`batchmill show`: a cache's description, or one of its samples."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rich import filesize
 
 from batchmill.api.opening import open_version
-from batchmill.cache.manifest import version_digest, version_files
+from batchmill.cache.manifest import Manifest, version_digest, version_files
 from batchmill.cache.origins import in_words
 from batchmill.errors import InputError, printable
 from batchmill.kind import KindContents
 from batchmill.report.samples import as_text, show_sample
 from flows.console import print_as_json, print_table
+
+INFO_CHARS = 200  # of each value
+DIGEST_CHARS = 12  # of an input's digest
+NUMBER_COLUMNS = ("samples", "rejects", "bytes", "shards", "seconds")
 
 
 def show(path: Path, digest: str | None, sample: int | None, split: str | None, augment: bool, as_json: bool) -> None:
@@ -20,7 +25,7 @@ def show(path: Path, digest: str | None, sample: int | None, split: str | None, 
         raise InputError("--split and --augment go with --sample, such as --sample 0")
     contents = open_version(path, digest)
     if sample is not None:
-        _show_sample(contents, split or next(iter(contents.manifest.splits)), sample, augment, as_json)
+        _show_sample(contents, split or _first_split(contents.manifest), sample, augment, as_json)
     elif as_json:
         print_as_json(_description(contents))
     else:
@@ -33,16 +38,16 @@ def _show_sample(contents: KindContents, split: str, position: int, augment: boo
     if as_json:
         print_as_json({"split": split, "position": position, "fields": fields, "origins": origins})
     else:
-        _print_facts([*fields.items(), *(("from", in_words(origin)) for origin in origins)])
+        places = [("from", in_words(origin)) for origin in origins]
+        _print_labelled([*fields.items(), *places])
 
 
 def _description(contents: KindContents) -> dict[str, Any]:
     manifest = contents.manifest
-    versions = dict.fromkeys(map(version_digest, version_files(contents.folder)))
     return manifest.model_dump(include={"name", "kind", "digest", "info", "notes", "recipe"}) | {
         "path": str(contents.folder.absolute()),
         "bytes": manifest.size,
-        "other_versions": [digest for digest in versions if digest != manifest.digest],
+        "other_versions": _other_versions(contents),
         "splits": {
             name: {"samples": split.samples, "rejects": split.rejected, "batch_keys": split.batch_keys}
             for name, split in manifest.splits.items()
@@ -52,34 +57,50 @@ def _description(contents: KindContents) -> dict[str, Any]:
 
 
 def _print_description(contents: KindContents) -> None:
-    manifest, lineage = contents.manifest, contents.manifest.lineage
-    facts = {
-        "name": manifest.name,
-        "kind": manifest.kind,
-        "digest": manifest.digest,
-        "size": filesize.decimal(manifest.size),
-        "built": lineage.when_and_how,
-        "libraries": ", ".join(f"{name} {version}" for name, version in lineage.libraries.items()),
-        "other versions": ", ".join(_description(contents)["other_versions"]) or "none",
-    }
-    _print_facts(list(facts.items()))
-    first = next(iter(manifest.splits))
-    sections: dict[tuple[str, ...], list[Any]] = {
-        ("split", "samples", "rejects"): [(name, s.samples, s.rejected) for name, s in manifest.splits.items()],
-        ("info", "value"): [(key, f"{json.dumps(v, ensure_ascii=False):.200}") for key, v in manifest.info.items()],
-        (f"batch key of {first}", "type"): list(manifest.splits[first].batch_keys.items()),
-        ("input", "bytes", "digest"): [(file.path, file.size, file.digest[:12]) for file in lineage.inputs],
-        ("from the Hub", "commit"): list(lineage.hub_commits.items()),
-        ("stage", "shards", "seconds"): [(s.name, len(s.shard_keys), f"{s.seconds:.2f}") for s in lineage.stages],
-        ("note",): [(note,) for note in manifest.notes],
-    }
-    for headings, rows in sections.items():
-        if rows:
-            print()
-            print_table(headings, rows, numbers=("samples", "rejects", "bytes", "shards", "seconds"))
+    manifest = contents.manifest
+    lineage = manifest.lineage
+    _print_labelled(
+        [
+            ("name", manifest.name),
+            ("kind", manifest.kind),
+            ("digest", manifest.digest),
+            ("size", filesize.decimal(manifest.size)),
+            ("built", lineage.when_and_how),
+            ("libraries", ", ".join(f"{name} {version}" for name, version in lineage.libraries.items())),
+            ("other versions", ", ".join(_other_versions(contents)) or "none"),
+        ]
+    )
+    first_split = _first_split(manifest)
+    splits = [(name, split.samples, split.rejected) for name, split in manifest.splits.items()]
+    info = [(key, json.dumps(value, ensure_ascii=False)[:INFO_CHARS]) for key, value in manifest.info.items()]
+    inputs = [(file.path, file.size, file.digest[:DIGEST_CHARS]) for file in lineage.inputs]
+    stages = [(stage.name, len(stage.shard_keys), f"{stage.seconds:.2f}") for stage in lineage.stages]
+    _print_section(["split", "samples", "rejects"], splits)
+    _print_section(["info", "value"], info)
+    _print_section([f"batch key of {first_split}", "type"], list(manifest.splits[first_split].batch_keys.items()))
+    _print_section(["input", "bytes", "digest"], inputs)
+    _print_section(["from the Hub", "commit"], list(lineage.hub_commits.items()))
+    _print_section(["stage", "shards", "seconds"], stages)
+    _print_section(["note"], [[note] for note in manifest.notes])
 
 
-def _print_facts(facts: list[tuple[str, str]]) -> None:
-    width = max(len(name) for name, _ in facts) + 2
-    for name, value in facts:
-        print(printable(f"{name + ':':{width}}{value}"))
+def _first_split(manifest: Manifest) -> str:
+    return next(iter(manifest.splits))
+
+
+def _other_versions(contents: KindContents) -> list[str]:
+    digests = dict.fromkeys(map(version_digest, version_files(contents.folder)))
+    return [digest for digest in digests if digest != contents.manifest.digest]
+
+
+def _print_section(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print()
+        print_table(headings, rows, numbers=NUMBER_COLUMNS)
+
+
+def _print_labelled(lines: Sequence[tuple[str, str]]) -> None:
+    """Each label with a colon, and the values in one column."""
+    width = max(len(label) for label, _ in lines) + len(": ")
+    for label, value in lines:
+        print(printable(f"{label}:".ljust(width) + value))

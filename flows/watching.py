@@ -1,4 +1,7 @@
-"""How a flow reaches whoever started it. A flow's parameters go to the server as JSON, so this cannot be one."""
+"""How a flow reports progress to whoever started it.
+
+A flow's parameters go to the server as JSON, so the watcher reaches it through a context variable instead.
+"""
 
 from contextvars import ContextVar
 
@@ -6,7 +9,7 @@ from flows.outcomes import Outcome
 
 
 class Watcher:
-    """Hears nothing; the console overrides it. Stages call it from their own threads."""
+    """This one ignores all that it is told, and the console subclasses it. Stages call it from their own threads."""
 
     def progress(self, title: str, done: int, total: int) -> None:
         pass

@@ -17,25 +17,28 @@ from batchmill.errors import InputError, cause_of, quoted
 
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
+    from distributed.deploy.cluster import Cluster
 
 MAX_DEFAULT_WORKERS = 8  # each one may load torch, which takes half a gigabyte
-WAIT_SECONDS = 600
-CONNECT_SECONDS = 15
-KILL_SECONDS = 0.3
+WAIT_SECONDS = 600  # the default of --wait
+CONNECT_SECONDS = 15  # for a scheduler to answer
+KILL_SECONDS = 0.3  # for a local worker to end by itself
+# Dask sets these for its workers in the parent's environment, where they would slow whatever runs next.
+SET_BY_DASK = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")
 
 
 @dataclass(frozen=True)
 class ClusterChoice:
     workers: int | None = None
-    scheduler: str | None = None
-    cluster: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    scheduler: str | None = None  # an address
+    cluster: str | None = None  # the dotted name of a class
+    options: Mapping[str, Any] = field(default_factory=dict)  # that class's arguments
     wait: float = WAIT_SECONDS  # for a first worker, or for one to come back
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
             raise InputError(f"--workers should be at least 1, not {self.workers}")
-        if not self.wait >= 0:
+        if not self.wait >= 0:  # NaN fails this too
             raise InputError(f"--wait should be 0 or more seconds, not {self.wait:g}")
         if self.scheduler and (self.workers or self.cluster):
             raise InputError("--scheduler names a cluster that has its workers; drop --workers and --cluster")
@@ -44,23 +47,32 @@ class ClusterChoice:
                 "--cluster-option needs a class to pass it to, such as --cluster dask_jobqueue.SLURMCluster"
             )
         if self.cluster:
-            _find_class(self.cluster)  # here, since some can be imported only in the main thread
+            _find_class(self.cluster)  # import it now, since some classes can be imported only in the main thread
 
     @property
     def is_local(self) -> bool:
         return not (self.scheduler or self.cluster)
 
     def __str__(self) -> str:
-        return f"the Dask scheduler at {self.scheduler}" if self.scheduler else self.cluster or "the local cluster"
+        if self.scheduler:
+            return f"the Dask scheduler at {self.scheduler}"
+        return self.cluster or "the local cluster"
 
 
 def connect(choice: ClusterChoice, closing: ExitStack) -> Client:
-    """Closing stops what this started. An existing scheduler is left running."""
+    """Whatever this starts is stopped when `closing` is closed. An existing scheduler is left running."""
     from distributed import Client
 
-    # Dask's log is full of harmless tracebacks; what matters reaches the stage as an error. The import sets a level.
+    # Dask's log is full of harmless tracebacks, and what matters reaches the stage as an error.
+    # Importing Dask sets this level too, so the import comes first.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    target = choice.scheduler or (_start_class if choice.cluster else _start_local)(choice, closing)
+    target: str | Cluster
+    if choice.scheduler:
+        target = choice.scheduler
+    elif choice.cluster:
+        target = _start_class(choice, closing)
+    else:
+        target = _start_local(choice, closing)
     try:
         client: Client = closing.enter_context(Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError) as error:
@@ -73,22 +85,23 @@ def _find_class(name: str) -> Any:
 
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
-        found = pkgutil.resolve_name(name)
+        cluster_class = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"--cluster {quoted(name)} is not found ({error}). Install its package.") from None
     if signal.getsignal(signal.SIGINT) != on_interrupt:  # importing dask-jobqueue makes Ctrl-C exit with status 0
         signal.signal(signal.SIGINT, on_interrupt)
-    if not (isinstance(found, type) and issubclass(found, Cluster)):
+    if not (isinstance(cluster_class, type) and issubclass(cluster_class, Cluster)):
         raise InputError(f"--cluster {quoted(name)} is no Dask cluster class, as dask_jobqueue.SLURMCluster is")
-    return found
+    return cluster_class
 
 
 def _start_class(choice: ClusterChoice, closing: ExitStack) -> Any:
     try:
-        cluster = closing.enter_context(_find_class(str(choice.cluster))(**choice.options))
-        if choice.workers or not cluster.plan:
+        cluster_class = _find_class(str(choice.cluster))
+        cluster = closing.enter_context(cluster_class(**choice.options))
+        if choice.workers or not cluster.plan:  # `plan` holds the workers that the options have asked for
             cluster.scale(choice.workers or 1)
-    except Exception as error:  # another package's, for its own options
+    except Exception as error:  # the class may raise anything about its own options
         raise InputError(f"{choice} did not start: {cause_of(error)}. Check each --cluster-option.") from None
     return cluster
 
@@ -98,9 +111,9 @@ def _start_local(choice: ClusterChoice, closing: ExitStack) -> LocalCluster:
     from dask.system import CPU_COUNT  # knows of affinity and cgroup limits
     from distributed import LocalCluster
 
-    closing.callback(_restore_thread_settings, dict(os.environ))
-    # Workers inherit this thread's mask, so Ctrl-C reaches the flow alone, which stops them in good order.
-    resource_tracker.ensure_running()  # its own start would undo the mask
+    closing.callback(_restore_environment, dict(os.environ))
+    # Workers inherit this thread's signal mask. So Ctrl-C reaches only the flow, which stops them in good order.
+    resource_tracker.ensure_running()  # if it started later, it would undo the mask
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     local = LocalCluster(
         n_workers=choice.workers or min(CPU_COUNT, MAX_DEFAULT_WORKERS),
@@ -123,9 +136,8 @@ async def _stop_workers(local: LocalCluster) -> None:
     await asyncio.gather(*(nanny.close(KILL_SECONDS) for nanny in local.workers.values()), return_exceptions=True)
 
 
-def _restore_thread_settings(before: dict[str, str]) -> None:
-    # Dask sets these for its workers in the parent's environment, where they would slow whatever runs next.
-    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"):
+def _restore_environment(before: dict[str, str]) -> None:
+    for name in SET_BY_DASK:
         os.environ.pop(name, None)
         if name in before:
             os.environ[name] = before[name]

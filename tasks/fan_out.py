@@ -1,7 +1,8 @@
-"""A stage's missing shards as Dask futures."""
+"""Running a stage's missing shards on Dask's workers, and coping with workers that die."""
 
 from __future__ import annotations
 
+import math
 import queue
 import shutil
 import time
@@ -9,10 +10,11 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from batchmill.errors import BatchmillError, bullets
-from batchmill.pipeline.build import Build
+from batchmill.pipeline.build import Build, FinishedJob
 from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import RUNNING, Job, Receipt
@@ -26,33 +28,44 @@ if TYPE_CHECKING:
     from distributed import Future
 
 QUEUED_PER_THREAD = 4  # enough to keep workers busy; more would only load the scheduler
-CHECKED_FILES = 1_000
-LOOK_SECONDS = 2
-DEADLY = 3  # deaths under one shard, after which it is taken for their cause
-MOST_SUBMISSIONS = 4
+CHECKED_FILES = 1_000  # at most so many inputs are looked for on each worker
+LOOK_SECONDS = 2  # between two looks at which workers there are
+DEADLY = 3  # after so many workers have died under one shard, it is taken for the cause
+MOST_SUBMISSIONS = 4  # of one shard
 
 
 def fan_out(
     build: Build, stage: Stage, cluster: Cluster, placement: Placement, jobs: Sequence[Job]
-) -> Iterator[tuple[Job, Receipt]]:
-    """Results as they finish. After a failure no more are started, and the first job's error is raised."""
-    cluster.client()
+) -> Iterator[FinishedJob]:
+    """Gives each job as it finishes. After a failure no more are started, and the earliest job's error is raised."""
+    cluster.client()  # connect before anything is written
     versions = {name: library_version(name) for name in stage.libraries}
-    setup = Setup(code_digest(), versions, build.store.folder / RUNNING / uuid.uuid4().hex)
+    setup = Setup(code_digest(), versions, marks=build.store.folder / RUNNING / uuid.uuid4().hex)
     setup.marks.mkdir(parents=True)
     try:
-        files = [*(path for _, path in named_files(build.recipe)), *build.files_read(job.key for job in jobs)]
-        cluster.check(setup, list(dict.fromkeys(files))[:CHECKED_FILES])
-        yield from _Shards(build, stage, cluster, placement, setup, jobs).results()
+        cluster.check(setup, _files_to_check(build, jobs))
+        yield from _Dispatcher(build, stage, cluster, placement, setup, jobs).results()
     finally:
         shutil.rmtree(setup.marks, ignore_errors=True)
 
 
-class _Shards:
+def _files_to_check(build: Build, jobs: Sequence[Job]) -> list[Path]:
+    named = [path for _, path in named_files(build.recipe)]
+    read = build.files_read(job.key for job in jobs)
+    return list(dict.fromkeys([*named, *read]))[:CHECKED_FILES]
+
+
+class _Dispatcher:
+    """Keeps the workers supplied with jobs. It knows each job by its number in the list."""
+
     def __init__(
         self, build: Build, stage: Stage, cluster: Cluster, placement: Placement, setup: Setup, jobs: Sequence[Job]
     ) -> None:
-        self._build, self._stage, self._cluster, self._placement, self._setup = build, stage, cluster, placement, setup
+        self._build = build
+        self._stage = stage
+        self._cluster = cluster
+        self._placement = placement
+        self._setup = setup
         self._jobs = [replace(job, device=placement.device) for job in jobs]
         self._client = cluster.client()
         self._waiting = deque(range(len(jobs)))
@@ -60,25 +73,31 @@ class _Shards:
         self._finished: queue.SimpleQueue[Future[Receipt | Exception]] = queue.SimpleQueue()
         self._submissions: Counter[int] = Counter()
         self._errors: dict[int, Exception] = {}
-        self._threads, self._looked = 1, -float("inf")
+        self._threads = 1  # of all workers together
+        self._last_look = -math.inf
 
-    def results(self) -> Iterator[tuple[Job, Receipt]]:
+    def results(self) -> Iterator[FinishedJob]:
         try:
-            while self._running or (self._waiting and not self._errors):
-                self._cluster.stop.pause()
-                if time.monotonic() - self._looked > LOOK_SECONDS:
+            while self._running or self._has_more_to_submit():
+                self._cluster.stop.raise_if_set()
+                if time.monotonic() - self._last_look > LOOK_SECONDS:
                     self._look_at_workers()
-                while self._waiting and not self._errors and len(self._running) < QUEUED_PER_THREAD * self._threads:
+                while self._has_more_to_submit() and len(self._running) < QUEUED_PER_THREAD * self._threads:
                     self._submit(self._waiting.popleft())
                 try:
-                    yield from self._collect(self._finished.get(timeout=POLL_SECONDS))
+                    future = self._finished.get(timeout=POLL_SECONDS)
                 except queue.Empty:
                     continue
+                if finished := self._collect(future):
+                    yield finished
         finally:
             for future in self._running:
                 future.release()
         if self._errors:
             raise self._errors[min(self._errors)]
+
+    def _has_more_to_submit(self) -> bool:
+        return bool(self._waiting) and not self._errors
 
     def _submit(self, number: int) -> None:
         future = self._client.submit(
@@ -93,7 +112,8 @@ class _Shards:
         self._running[future] = number
         future.add_done_callback(self._finished.put)
 
-    def _collect(self, future: Future[Receipt | Exception]) -> Iterator[tuple[Job, Receipt]]:
+    def _collect(self, future: Future[Receipt | Exception]) -> FinishedJob | None:
+        """Gives the job if it succeeded. Otherwise its error is noted, or it waits for another try."""
         from distributed import KilledWorker
 
         number = self._running.pop(future)
@@ -103,37 +123,49 @@ class _Shards:
             result = error
         future.release()  # else Dask would compute it again if its worker died
         if isinstance(result, Receipt):
-            yield self._jobs[number], result
-        elif not isinstance(result, KilledWorker):
+            return FinishedJob(self._jobs[number], result)
+        if not isinstance(result, KilledWorker):
             self._errors[number] = result
-        elif deaths(self._setup, self._jobs[number]) >= DEADLY:
-            self._errors[number] = self._deadly(number)
+        elif self._deaths(number) >= DEADLY:
+            self._errors[number] = self._deadly_shard_error(number)
         elif self._submissions[number] < MOST_SUBMISSIONS:
             self._waiting.appendleft(number)  # Dask also blames the shards that were only queued on a worker
         else:
             self._errors[number] = BatchmillError(f"workers keep dying in `{self._stage.name}`. See their logs.")
+        return None
 
     def _look_at_workers(self) -> None:
-        """Dask lets a shard wait for ever for a worker that can run it."""
+        """Without this, Dask would let a shard wait for ever for a worker that can run it."""
         if not self._client.nthreads():
-            try:
-                self._cluster.wait_for_workers()
-            except BatchmillError:
-                self._cluster.stop.pause()
-                died = Counter({n: deaths(self._setup, self._jobs[n]) for n in self._running.values()})
-                if +died:
-                    raise self._deadly(died.most_common(1)[0][0], ", and no worker is left") from None
-                raise
+            self._wait_for_workers()
         if self._placement.resources and not gpu_workers(self._client):
             raise ConnectionError("the last worker with a GPU has left")  # the stage is retried, and placed anew
-        self._threads, self._looked = max(sum(self._client.nthreads().values()), 1), time.monotonic()
+        self._threads = max(sum(self._client.nthreads().values()), 1)
+        self._last_look = time.monotonic()
 
-    def _deadly(self, number: int, aftermath: str = "") -> BatchmillError:
-        job = self._jobs[number]
-        count = deaths(self._setup, job)
+    def _wait_for_workers(self) -> None:
+        """If none comes back, blame the shard under which the most of them died, if there is one."""
+        try:
+            self._cluster.wait_for_workers()
+        except BatchmillError:
+            self._cluster.stop.raise_if_set()
+            suspect = max(self._running.values(), key=self._deaths, default=None)
+            if suspect is not None and self._deaths(suspect):
+                raise self._deadly_shard_error(suspect, ", and no worker is left") from None
+            raise
+
+    def _deaths(self, number: int) -> int:
+        return deaths(self._setup, self._jobs[number])
+
+    def _deadly_shard_error(self, number: int, aftermath: str = "") -> BatchmillError:
+        count = self._deaths(number)
+        how_often = f"{count} times"
+        advice = "The shard may need more memory than a worker has: use fewer or larger workers, or check that input."
+        if count == 1:
+            how_often = "once"
+            advice = f"The workers may have been stopped from outside, as by a time limit; if so, build again. {advice}"
+        places = self._build.places_behind(self._jobs[number].key)
         return BatchmillError(
-            f"a worker died {'once' if count == 1 else f'{count} times'} under one shard of `{self._stage.name}`"
-            f"{aftermath}. The shard works on:{bullets(self._build.places_behind(job.key))}\n"
-            + "The workers may have been stopped from outside, as by a time limit; if so, build again. " * (count == 1)
-            + "The shard may need more memory than a worker has: use fewer or larger workers, or check that input."
+            f"a worker died {how_often} under one shard of `{self._stage.name}`{aftermath}. "
+            f"The shard works on:{bullets(places)}\n{advice}"
         )

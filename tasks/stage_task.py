@@ -10,15 +10,15 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
 from batchmill.errors import cause_of, counted, log
-from batchmill.pipeline.build import Build, Progress
+from batchmill.pipeline.build import Build, FinishedJob, Progress
 from batchmill.pipeline.stage import Stage, Step
-from batchmill.pipeline.store import Job, Receipt
+from batchmill.pipeline.store import Job
 from batchmill.storage.retries import RETRY_DELAYS, is_transient
 
 from .dask_cluster import Cluster, Placement
 from .fan_out import fan_out
 
-REPORT_SECONDS = 2
+REPORT_SECONDS = 2  # between two updates of a progress bar in the UI
 
 
 class StageRun:
@@ -31,12 +31,15 @@ class StageRun:
         self._progress = progress
         self._last_error: str | None = None
         self._bar: UUID | None = None
-        self._reported = 0.0
+        self._last_report = 0.0
 
     def finish(self, place: Callable[[], Placement] = Placement) -> None:
-        """Run the shards that the store lacks, so that a retry redoes only what failed."""
+        """Run the shards that the store lacks, so that a retry redoes only what failed.
 
-        def execute(jobs: Sequence[Job]) -> Iterator[tuple[Job, Receipt]]:
+        `place` may start the cluster, so it is called only if a shard is missing.
+        """
+
+        def execute(jobs: Sequence[Job]) -> Iterator[FinishedJob]:
             return fan_out(self.build, self.stage, self.cluster, place(), jobs)
 
         if self._last_error:
@@ -44,30 +47,34 @@ class StageRun:
         try:
             record = self.cluster.stop.call(lambda: self.build.run_stage(self.stage, execute, self._report))
         except Exception as error:
-            self.cluster.stop.pause()  # an error that the stop caused is not retried
+            self.cluster.stop.raise_if_set()  # an error that the stop caused is not retried
             self._last_error = cause_of(error).splitlines()[-1]
             raise
         built = counted(record.built, "shard")
         get_run_logger().info("%s: %s built, %d reused, in %.1f s", record.name, built, record.reused, record.seconds)
 
     def _report(self, done: int, total: int) -> None:
-        """A stage with nothing to do gets no bar in the UI."""
         self._progress(done, total)
-        is_due = done == total or time.monotonic() - self._reported > REPORT_SECONDS
-        if not is_due or (self._bar is None and done == total):
+        if done == total and self._bar is None:  # a stage with nothing to do gets no bar
             return
-        self._reported, percent, words = time.monotonic(), 100 * done / total, f"{done:,} of {total:,} shards"
+        if done == total or time.monotonic() - self._last_report > REPORT_SECONDS:
+            self._last_report = time.monotonic()
+            self._show_in_ui(done, total)
+
+    def _show_in_ui(self, done: int, total: int) -> None:
+        percent = 100 * done / total
+        words = f"{done:,} of {total:,} shards"
         try:
             if self._bar is None:
                 self._bar = cast(UUID, create_progress_artifact(percent, description=words))
             else:
                 update_progress_artifact(self._bar, percent, description=words)
-        except Exception:  # a server that restarts must not cost the stage
+        except Exception:  # a server that restarts must not fail the stage
             get_run_logger().debug("could not report progress", exc_info=True)
 
 
 def step_task(step: Step) -> Callable[[Callable[[StageRun], None]], Task[[StageRun], None]]:
-    """The store is the only cache: Prefect's own would skip the checks on what is reused."""
+    """The decorator of a step's task. Prefect's own cache is off, since it would skip the checks on what is reused."""
     return task(
         name=step,
         cache_policy=NO_CACHE,

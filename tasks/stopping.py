@@ -18,12 +18,17 @@ class Stopped(BatchmillError):
 
 
 class Stop(threading.Event):
-    def pause(self, seconds: float = 0) -> None:
+    """It is set when the run is to end. From then on, each of these methods raises `Stopped`."""
+
+    def raise_if_set(self) -> None:
+        self.pause(0)
+
+    def pause(self, seconds: float) -> None:
         if self.wait(seconds):
             raise Stopped("the run was stopped")
 
     def call(self, function: Callable[[], Result]) -> Result:
-        """For work that cannot be interrupted, such as hashing a terabyte: a stop leaves it behind in its thread."""
+        """Run work that cannot be interrupted, such as hashing a terabyte, in a thread that a stop leaves behind."""
         outcome: Future[Result] = Future()
 
         def work() -> None:
@@ -32,8 +37,8 @@ class Stop(threading.Event):
             except BaseException as error:
                 outcome.set_exception(error)
 
-        self.pause()
+        self.raise_if_set()
         threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
         while not wait([outcome], POLL_SECONDS).done:
-            self.pause()
+            self.raise_if_set()
         return outcome.result()
