@@ -6,7 +6,7 @@ import json
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from benchmarks import report
@@ -43,26 +43,41 @@ def run_section(name: str, root: Path, arguments: argparse.Namespace) -> list[Re
     return results
 
 
-def main() -> None:
-    arguments, versions, results = parse_arguments(), report.machine(), {}
-    print(", ".join(f"{name} {version}" for name, version in versions.items()), report.METHOD, sep="\n")
-    names = arguments.sections or SECTIONS
-    with tempfile.TemporaryDirectory(prefix="batchmill-bench-") as root, ThreadPoolExecutor(1) as other_core:
-        set_environment(Path(root))
-        run, beside = partial(run_section, root=Path(root), arguments=arguments), None
-        for name in (name for name in SECTIONS if name in names):
+def run_sections(root: Path, arguments: argparse.Namespace) -> dict[str, list[Result]]:
+    """In the order of `SECTIONS`. `build` and `kinds` may run at once: each takes minutes, and times only one core."""
+    names = [name for name in SECTIONS if name in (arguments.sections or SECTIONS)]
+    by_section = {}
+    kinds_ahead = None
+    with ThreadPoolExecutor(1) as other_core:
+        for name in names:
             if name == "build" and "kinds" in names and not arguments.unhurried:
-                beside = other_core.submit(run, "kinds")  # both count CPU seconds on one core, and take minutes
-            results[name] = beside.result() if beside and name == "kinds" else run(name)
+                kinds_ahead = other_core.submit(run_section, "kinds", root, arguments)
+            if name == "kinds" and kinds_ahead:
+                by_section[name] = kinds_ahead.result()
+            else:
+                by_section[name] = run_section(name, root, arguments)
             if arguments.json:  # after each section, so that a failure loses no other
-                arguments.json.write_text(json.dumps(report.as_json(results, arguments.scale), indent=1) + "\n")
-    if ratios := [ratio for own in results.values() for result in own for ratio in result.ratios]:
-        scale = "" if arguments.scale == 1 else f", at scale {arguments.scale:g}"
-        print(f"\n== all ratios{scale}", *map(report.ratio_line, ratios), sep="\n")
-        if arguments.chart:
-            from benchmarks.chart import draw
+                arguments.json.write_text(json.dumps(report.as_json(by_section, arguments.scale), indent=1) + "\n")
+    return by_section
 
-            draw(ratios, f"batchmill on {versions['machine']}{scale}", arguments.chart)
+
+def main() -> None:
+    arguments = parse_arguments()
+    versions = report.machine()
+    print(", ".join(f"{name} {version}" for name, version in versions.items()), report.METHOD, sep="\n")
+    with tempfile.TemporaryDirectory(prefix="batchmill-bench-") as root:
+        set_environment(Path(root))
+        by_section = run_sections(Path(root), arguments)
+    results = chain.from_iterable(by_section.values())
+    ratios = [ratio for result in results for ratio in result.ratios]
+    if not ratios:
+        return
+    scale = "" if arguments.scale == 1 else f", at scale {arguments.scale:g}"
+    print(f"\n== all ratios{scale}", *map(report.ratio_line, ratios), sep="\n")
+    if arguments.chart:
+        from benchmarks.chart import draw
+
+        draw(ratios, f"batchmill on {versions['machine']}{scale}", arguments.chart)
 
 
 if __name__ == "__main__":

@@ -18,14 +18,15 @@ TARGET_MARK = {"marker": "D", "color": "black", "markersize": 5, "linestyle": ""
 def draw(ratios: Sequence[Ratio], caption: str, path: Path) -> None:
     costs = [ratio for ratio in ratios if ratio.target and ratio.target.relation == "at most"]
     speeds = [ratio for ratio in ratios if ratio not in costs]
-    panels = {title: own for title, own in (("Higher is better", speeds), ("Lower is better", costs)) if own}
+    groups = {"Higher is better": speeds, "Lower is better": costs}
+    panels = {title: group for title, group in groups.items() if group}
     figure = Figure(figsize=(9, 1 + 0.6 * len(panels) + 0.3 * len(ratios)), layout="constrained")
-    grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(own) for own in panels.values()])
-    for axes, (title, own) in zip(grid[:, 0], panels.items(), strict=True):
-        _panel(axes, title, own)
-    keys = [Patch(color=colour, label=verdict.lower() or "no target") for verdict, colour in COLOURS.items()]
-    keys += [Line2D([], [], label="target", **TARGET_MARK), Line2D([], [], color="black", label="lowest to highest")]
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(group) for group in panels.values()])
+    for axes, (title, group) in zip(grid[:, 0], panels.items(), strict=True):
+        _panel(axes, title, group)
+    legend = [Patch(color=colour, label=verdict.lower() or "no target") for verdict, colour in COLOURS.items()]
+    legend += [Line2D([], [], label="target", **TARGET_MARK), Line2D([], [], color="black", label="lowest to highest")]
+    figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), frameon=False)
     figure.suptitle(caption, fontsize=10)
     figure.savefig(path, dpi=130)
 

@@ -21,7 +21,9 @@ from unittest import mock
 import batchmill
 from benchmarks.generated import write_graph_qa
 
-BATCH_SIZE, BUILDS, EPOCHS = 128, 3, 15
+QUESTIONS = 2500
+BATCH_SIZE = 128
+BUILDS, EPOCHS = 3, 15  # turns of each side
 WITHOUT_FAST_PATHS = {
     "batchmill.sources.pickle_runs._run_pattern": lambda _: mock.Mock(finditer=lambda _: ()),
     "batchmill.ops.numpy_paths.numpy_serves": lambda _: False,
@@ -35,8 +37,9 @@ def fast_paths(on: bool) -> Iterator[None]:
 
     torch.set_num_threads(1)
     with ExitStack() as patches:
-        for name, value in {} if on else WITHOUT_FAST_PATHS.items():
-            patches.enter_context(mock.patch(name, value))
+        if not on:
+            for name, value in WITHOUT_FAST_PATHS.items():
+                patches.enter_context(mock.patch(name, value))
         yield
 
 
@@ -64,7 +67,8 @@ def measure_epochs(cache: Any, fast: bool) -> dict[str, float]:
 def report(runs: list[dict[str, float]]) -> None:
     """The runs alternate, starting without the fast paths."""
     for name in runs[0]:
-        slow, fast = (statistics.median(run[name] for run in runs[side::2]) for side in (0, 1))
+        slow = statistics.median(run[name] for run in runs[0::2])
+        fast = statistics.median(run[name] for run in runs[1::2])
         print(f"{name:20}{slow:10.3f}{fast:10.3f}{slow / fast:8.2f}")
 
 
@@ -80,4 +84,4 @@ def main(questions: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2500)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else QUESTIONS)

@@ -15,7 +15,8 @@ import torch
 import batchmill
 from benchmarks.generated import size_of, write_image_text
 
-PHOTOS, TURNS = 256, 3
+PHOTOS = 256
+TURNS = 3
 AUGMENTS = {"evaluation": False, "cropped": {"randaug": False, "erase_prob": 0}, "with RandAugment and erasing": True}
 
 
@@ -26,19 +27,29 @@ def rate(cache: Any, augment: Any) -> float:
     return PHOTOS / (time.process_time() - start)
 
 
+def median_rates(caches: dict[str, Any], augment: Any) -> dict[str, int]:
+    """By store. The stores take turns."""
+    rates: dict[str, list[float]] = {store: [] for store in caches}
+    for _ in range(TURNS):
+        for store, cache in caches.items():
+            rates[store].append(rate(cache, augment))
+    return {store: round(statistics.median(turns)) for store, turns in rates.items()}
+
+
 def main() -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as name:
-        write_image_text(folder := Path(name), PHOTOS)
-        recipe, caches = (folder / "recipe.toml").read_text(), {}
+        folder = Path(name)
+        write_image_text(folder, PHOTOS)
+        recipe = (folder / "recipe.toml").read_text()
+        caches = {}
         for store in ("pixels", "jpeg"):
             (folder / f"{store}.toml").write_text(recipe.replace("pixels", store))
             caches[store] = batchmill.build(folder / f"{store}.toml", folder / "out")
         print("kB a photo", {store: size_of(cache.path) // PHOTOS // 1000 for store, cache in caches.items()})
         for label, augment in AUGMENTS.items():
-            turns = [[rate(cache, augment) for cache in caches.values()] for _ in range(TURNS)]
-            print(label, dict(zip(caches, map(round, map(statistics.median, zip(*turns, strict=True))), strict=True)))
+            print(label, median_rates(caches, augment))
 
 
 if __name__ == "__main__":

@@ -26,11 +26,12 @@ def batchmill_epochs(path: Path, batch_size: int, augment: Any = False, device: 
 
 
 def shuffled(rows: int, batch_size: int, epoch: int) -> list[np.ndarray]:
+    """The row numbers of each batch."""
     return np.split(np.random.default_rng(epoch).permutation(rows), range(batch_size, rows, batch_size))
 
 
 def write_litdata(folder: Path, items: Iterable[np.ndarray]) -> None:
-    """By the writer behind `litdata.optimize`: the same chunks, without starting workers."""
+    """Uses the writer behind `litdata.optimize`, which gives the same chunks without starting workers."""
     from litdata.streaming import Cache
 
     folder.mkdir()

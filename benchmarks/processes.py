@@ -1,4 +1,4 @@
-"""Running a side in a process of its own, and watching its memory from outside. Linux only."""
+"""Running one side of a comparison in a process of its own, and watching its memory from outside. Linux only."""
 
 import logging
 import multiprocessing
@@ -44,7 +44,9 @@ class Side:
         return self.pool.submit(function, *args).result()
 
     def measure(self, function: Callable[..., float], *args: Any) -> Turn:
-        future, peak = self.pool.submit(function, *args), private_mb(self.process)
+        """The function's result, with the peak memory while it ran."""
+        future = self.pool.submit(function, *args)
+        peak = private_mb(self.process)
         while not wait([future], timeout=0.02).done:
             peak = max(peak, private_mb(self.process))
         return Turn(future.result(), peak)
@@ -55,7 +57,8 @@ def new_side() -> Iterator[Side]:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     with ProcessPoolExecutor(1, context) as pool:
-        yield Side(pool, psutil.Process(pool.submit(_set_up).result()))
+        pid = pool.submit(_set_up).result()
+        yield Side(pool, psutil.Process(pid))
 
 
 def _set_up() -> int:
@@ -63,7 +66,7 @@ def _set_up() -> int:
     import pyarrow
     import torch
 
-    logging.getLogger("batchmill").setLevel(logging.ERROR)  # the builds' notes would part the tables
+    logging.getLogger("batchmill").setLevel(logging.ERROR)  # the builds' notes would break up the printed tables
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     pyarrow.set_cpu_count(1)
@@ -71,13 +74,15 @@ def _set_up() -> int:
 
 
 def call_apart(function: Callable[..., T], *args: Any) -> T:
+    """Call it in a new process, so that its imports and memory do not stay in this one."""
     with new_side() as side:
         return side.call(function, *args)
 
 
 def time_python(arguments: list[str], folder: Path, environment: Mapping[str, str] | None = None) -> Turn:
     """Wall-clock seconds of a command, and the peak memory of its largest process."""
-    command, peak = [sys.executable, *arguments], 0.0
+    command = [sys.executable, *arguments]
+    peak = 0.0
     with tempfile.TemporaryFile() as log:
         start = time.monotonic()
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as process:

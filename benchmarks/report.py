@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from batchmill.errors import counted
 from benchmarks.results import Ratio, Result
 
 LIBRARIES = "batchmill datasets litdata tensordict torchvision torch transformers tokenizers numpy pyarrow prefect dask"
@@ -24,7 +25,10 @@ def machine() -> dict[str, str]:
     names = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     processor = names[0].partition(":")[2].strip() if names else platform.machine()
     hardware = f"{processor}, {len(os.sched_getaffinity(0))} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
-    installed = {name: found.version for name in LIBRARIES.split() for found in metadata.distributions(name=name)}
+    installed = {}
+    for name in LIBRARIES.split():
+        for distribution in metadata.distributions(name=name):  # none, if it is not installed
+            installed[name] = distribution.version
     return {"machine": hardware, "Python": platform.python_version()} | installed
 
 
@@ -45,7 +49,7 @@ def ratio_line(ratio: Ratio) -> str:
 def result_lines(result: Result) -> list[str]:
     lines = [result.work]
     for figure in result.figures:
-        turns = f"{len(figure.turns)} turn{'s' * (len(figure.turns) > 1)}"
+        turns = counted(len(figure.turns), "turn")
         lines.append(f"  {figure.side:46}{_with_spread(figure.values, figure.unit)}{turns:8}{figure.peak_mb:7,.0f} MB")
     return lines + [ratio_line(ratio) for ratio in result.ratios]
 
@@ -55,5 +59,5 @@ def as_json(results: Mapping[str, Sequence[Result]], scale: float) -> dict[str, 
         ratios = [asdict(ratio) | {"median": ratio.median, "verdict": ratio.verdict} for ratio in result.ratios]
         return asdict(result) | {"ratios": ratios}
 
-    sections = {name: list(map(with_verdicts, own)) for name, own in results.items()}
+    sections = {name: list(map(with_verdicts, section)) for name, section in results.items()}
     return {"versions": machine(), "scale": scale, "sections": sections}

@@ -10,6 +10,8 @@ MB = 10**6
 
 @dataclass(frozen=True)
 class Turn:
+    """One measurement of one side, which is batchmill or a peer."""
+
     value: float
     peak_mb: float
 
@@ -56,18 +58,20 @@ class Ratio:
 
     @property
     def verdict(self) -> str:
-        return "" if self.target is None else "met" if self.target.is_met(self.median) else "MISSED"
+        if self.target is None:
+            return ""
+        return "met" if self.target.is_met(self.median) else "MISSED"
 
 
 @dataclass(frozen=True)
 class Result:
-    work: str
+    work: str  # what was measured, in words
     figures: Sequence[Figure] = ()
     ratios: Sequence[Ratio] = ()
 
 
 def ratio(title: str, above: Figure, below: Figure, target: Target | None = None) -> Ratio:
-    """Turn by turn, so that a slow minute weighs on both sides. A side with a single turn faces all of the other's."""
+    """Divide turn by turn, so that a slow minute weighs on both sides. A single turn is set against all others."""
     tops, bottoms = above.values, below.values
     if 1 in (len(tops), len(bottoms)):
         return Ratio(title, [top / bottom for top in tops for bottom in bottoms], target)

@@ -17,9 +17,11 @@ class Settings:
     device: str | None = None
 
     def sized(self, full: int, least: int) -> int:
+        """A size at this run's scale."""
         return max(least, round(full * self.scale))
 
     def budget(self, seconds: float) -> float:
+        """An unhurried run has no limit on its time."""
         return seconds if self.hurried else math.inf
 
     @property

@@ -10,7 +10,10 @@ from benchmarks.loaders import litdata_batches, open_litdata, shuffled, write_li
 from benchmarks.turns import Batch, Epochs
 from benchmarks.tweets import MAX_LENGTH, load_tokenizer
 
-MASK_PROB, IGNORED = 0.15, -100
+MASK_PROB = 0.15  # the share of tokens that are chosen, to be predicted
+IGNORED = -100  # the label of all other tokens
+# Of the chosen tokens, 80% become the mask, the next 10% stay, and the last 10% become a random word.
+MASKED_BELOW, REPLACED_FROM = 0.8, 0.9
 
 
 def tokenized_dataset(folder: Path, special_tokens_mask: bool = False) -> Any:
@@ -42,28 +45,40 @@ def write_stores(folder: Path) -> None:
 
 
 def _padded(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows as one matrix, and their lengths."""
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     ids = np.zeros((len(rows), lengths.max()), np.int16)
     ids[np.arange(ids.shape[1]) < lengths[:, None]] = np.concatenate(rows)
     return ids, lengths
 
 
-def _masked(narrow: np.ndarray, lengths: np.ndarray, rng: np.random.Generator, mask_id: int, words: int) -> Batch:
-    """In NumPy, which is faster than torch at this size, and with one draw for each position."""
-    import torch
+class _Masker:
+    """BERT's masking in NumPy, which is faster than torch at this size, and with one draw for each position."""
 
-    ids, places = narrow.astype(np.int64), np.arange(narrow.shape[1])
-    draws = rng.random(ids.shape, np.float32)
-    chosen = (draws < MASK_PROB) & (places < lengths[:, None] - 1)
-    chosen[:, 0] = False
-    at, flat, labels = np.flatnonzero(chosen), ids.ravel(), np.full(ids.shape, IGNORED)
-    labels.ravel()[at] = flat[at]
-    fates = draws.ravel()[at] / MASK_PROB
-    flat[at[fates < 0.8]] = mask_id
-    replaced = at[fates >= 0.9]
-    flat[replaced] = rng.integers(words, size=len(replaced))
-    batch = {"input_ids": ids, "attention_mask": (places < lengths[:, None]).astype(np.int64), "labels": labels}
-    return {key: torch.from_numpy(value) for key, value in batch.items()}
+    def __init__(self, folder: Path) -> None:
+        tokenizer = load_tokenizer(folder)
+        self._rng = np.random.default_rng(0)
+        self._mask_id = tokenizer.mask_token_id
+        self._words = len(tokenizer)
+
+    def batch(self, narrow_ids: np.ndarray, lengths: np.ndarray) -> Batch:
+        import torch
+
+        ids = narrow_ids.astype(np.int64)
+        places = np.arange(ids.shape[1])
+        draws = self._rng.random(ids.shape, np.float32)
+        is_chosen = (draws < MASK_PROB) & (places < lengths[:, None] - 1)  # never the closing [SEP],
+        is_chosen[:, 0] = False  # nor [CLS]
+        chosen = np.flatnonzero(is_chosen)
+        flat_ids = ids.ravel()  # a view
+        labels = np.full(ids.shape, IGNORED)
+        labels.ravel()[chosen] = flat_ids[chosen]
+        fates = draws.ravel()[chosen] / MASK_PROB  # uniform from 0 to 1 again
+        flat_ids[chosen[fates < MASKED_BELOW]] = self._mask_id
+        replaced = chosen[fates >= REPLACED_FROM]
+        flat_ids[replaced] = self._rng.integers(self._words, size=len(replaced))
+        batch = {"input_ids": ids, "attention_mask": (places < lengths[:, None]).astype(np.int64), "labels": labels}
+        return {key: torch.from_numpy(value) for key, value in batch.items()}
 
 
 def datasets_epochs(folder: Path, batch_size: int) -> Epochs:
@@ -77,29 +92,36 @@ def datasets_epochs(folder: Path, batch_size: int) -> Epochs:
 
     def epoch(number: int) -> Iterator[Batch]:
         for rows in shuffled(len(dataset), batch_size, number):
-            yield {key: torch.from_numpy(value) for key, value in collate(dataset.__getitems__(rows.tolist())).items()}
+            batch = collate(dataset.__getitems__(rows.tolist()))
+            yield {key: torch.from_numpy(value) for key, value in batch.items()}
 
     return epoch
 
 
 def litdata_epochs(folder: Path, batch_size: int) -> Epochs:
     """Its defaults shuffle only within windows, and are many times faster on short rows than its full shuffle."""
-    dataset, tokenizer = open_litdata(folder / "litdata"), load_tokenizer(folder)
-    masking = np.random.default_rng(0), tokenizer.mask_token_id, len(tokenizer)
-    return lambda _: (_masked(*_padded(rows), *masking) for rows in litdata_batches(dataset, batch_size))
+    dataset = open_litdata(folder / "litdata")
+    masker = _Masker(folder)
+
+    def epoch(_: int) -> Iterator[Batch]:
+        for rows in litdata_batches(dataset, batch_size):
+            yield masker.batch(*_padded(rows))
+
+    return epoch
 
 
 def tensordict_epochs(folder: Path, batch_size: int) -> Epochs:
     """Indexes the leaves, which is faster than indexing the TensorDict."""
     from tensordict import TensorDict
 
-    stored, tokenizer = TensorDict.load_memmap(folder / "tensordict"), load_tokenizer(folder)
-    ids, all_lengths = stored["ids"].numpy(), stored["lengths"].numpy()
-    masking = np.random.default_rng(0), tokenizer.mask_token_id, len(tokenizer)
+    stored = TensorDict.load_memmap(folder / "tensordict")
+    ids = stored["ids"].numpy()
+    all_lengths = stored["lengths"].numpy()
+    masker = _Masker(folder)
 
     def epoch(number: int) -> Iterator[Batch]:
         for rows in shuffled(len(ids), batch_size, number):
             lengths = all_lengths[rows]
-            yield _masked(ids[rows, : lengths.max()], lengths, *masking)
+            yield masker.batch(ids[rows, : lengths.max()], lengths)
 
     return epoch

@@ -16,11 +16,14 @@ import psutil
 
 import batchmill
 from benchmarks.generated import sentences, write_text
+from benchmarks.results import MB
+
+ROWS = 10_000_000
 
 
 def report_padding(folder: Path) -> None:
     """Documents of one or more sentences, three on average."""
-    write_text(folder, 0)
+    write_text(folder, rows=0)  # only the header and the recipe
     rng = np.random.default_rng(0)
     written = sentences(rng, 200_000, 12)
     with (folder / "train.csv").open("a") as file:
@@ -28,8 +31,9 @@ def report_padding(folder: Path) -> None:
     cache = batchmill.build(folder, folder / "out")
     for bucket in (False, True):
         words = [batch["text.word"] for batch in cache.loader("train", 32, shuffle=True, bucket=bucket)]
-        padding = sum(int((own == 0).sum()) for own in words) / sum(own.numel() for own in words)
-        print(f"bucket={bucket}: mean width {np.mean([own.shape[1] for own in words]):.0f}, {padding:.1%} padding")
+        padding = sum(int((ids == 0).sum()) for ids in words) / sum(ids.numel() for ids in words)
+        width = np.mean([ids.shape[1] for ids in words])
+        print(f"bucket={bucket}: mean width {width:.0f}, {padding:.1%} padding")
 
 
 def build_large(folder: Path, rows: int) -> Path:
@@ -46,12 +50,14 @@ def report_loading(path: Path, rows: int) -> None:
         loader.load_state_dict(loader.state_dict() | {"cursor": int(share * rows)})
         next(iter(loader))
         print(f"open and first batch at {share:.0%}, bucket={bucket}: {time.monotonic() - start:.2f} s")
-    loader, memory = batchmill.open(path).loader("train", 1024, shuffle=True, threads=1), []
+    loader = batchmill.open(path).loader("train", 1024, shuffle=True, threads=1)
+    memory = []
     for epoch in range(10):
         loader.set_epoch(epoch)
         for _ in loader:
             pass
-        memory.append(((used := psutil.Process().memory_info()).rss - used.shared) // 10**6)
+        used = psutil.Process().memory_info()
+        memory.append((used.rss - used.shared) // MB)
     print("MB without mapped files, after each epoch:", memory)
 
 
@@ -61,8 +67,9 @@ def main(rows: int) -> None:
         with tempfile.TemporaryDirectory() as name:
             pool.submit(report_padding, Path(name)).result()
         with tempfile.TemporaryDirectory() as name:
-            pool.submit(report_loading, pool.submit(build_large, Path(name), rows).result(), rows).result()
+            cache = pool.submit(build_large, Path(name), rows).result()
+            pool.submit(report_loading, cache, rows).result()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else ROWS)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-TOKENIZER, MAX_LENGTH = "google-bert/bert-base-uncased", 128
-MEDIAN_WORDS, SPREAD, BLOCK = 20.5, 0.5, 50_000  # log-normal: 26 tokens on average, and about 90 in a batch's longest
+TOKENIZER = "google-bert/bert-base-uncased"
+MAX_LENGTH = 128
+MEDIAN_WORDS, SPREAD = 20.5, 0.5  # log-normal: 26 tokens on average, and about 90 in a batch's longest
+BLOCK = 50_000  # rows that are drawn at once
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -16,16 +18,17 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def write_tweets(folder: Path, rows: int, task: str, reader: str = TOKENIZER) -> None:
-    """Every side reads the tokenizer from the folder, so that none waits for the Hub."""
+    """`reader` names the tokenizer that every side uses. It is saved in the folder, so that none waits for the Hub."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
     folder.mkdir(exist_ok=True)
     AutoTokenizer.from_pretrained(reader).save_pretrained(folder / "tokenizer")
     ids = tokenizer.get_vocab()
-    # BERT's whole words are numbered by their frequency.
-    words = np.array(sorted((w for w in ids if w.isascii() and w.isalpha() and len(w) > 1), key=ids.get), object)
-    shares, rng = np.cumsum(1 / np.arange(1, len(words) + 1)), np.random.default_rng(0)
+    whole_words = [token for token in ids if token.isascii() and token.isalpha() and len(token) > 1]
+    words = np.array(sorted(whole_words, key=ids.get), object)  # BERT numbers them by their frequency
+    shares = np.cumsum(1 / np.arange(1, len(words) + 1))  # Zipf's
+    rng = np.random.default_rng(0)
     with (folder / "train.csv").open("w") as file:
         file.write("text,label\n")
         for start in range(0, rows, BLOCK):

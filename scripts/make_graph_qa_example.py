@@ -5,6 +5,7 @@ import pickle
 import random
 from collections import OrderedDict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from example_tokenizer import write_tokenizer
@@ -29,21 +30,39 @@ FACTS = {  # one object for each relation
     "deer": ("forest", "bark", "antlers"),
 }
 CONCEPTS = sorted({*FACTS, *(thing for things in FACTS.values() for thing in things)})
-TRIPLES = [(relation, animal, thing) for animal, things in FACTS.items() for relation, thing in enumerate(things)]
 
 
-def subgraph(animal: str, choice: str) -> dict[str, object]:
+class Triple(NamedTuple):
+    relation: int
+    head: str
+    tail: str
+
+
+TRIPLES = [Triple(relation, animal, thing) for animal, things in FACTS.items() for relation, thing in enumerate(things)]
+
+
+def distances(animal: str, choice: str) -> dict[str, int]:
     """The two concepts, then those within two steps of them, nearest first."""
     distance = {animal: 0, choice: 0}
     for steps in (1, 2):
-        reached = [b for _, *ends in TRIPLES for a, b in (ends, ends[::-1]) if distance.get(a) == steps - 1]
-        distance |= {concept: steps for concept in reached if concept not in distance}
+        for _, head, tail in TRIPLES:
+            for start, end in ((head, tail), (tail, head)):
+                if distance.get(start) == steps - 1:
+                    distance.setdefault(end, steps)
+    return distance
+
+
+def subgraph(animal: str, choice: str) -> dict[str, object]:
+    distance = distances(animal, choice)
     nodes = list(distance)
-    inside = [(r, nodes.index(head), nodes.index(tail)) for r, head, tail in TRIPLES if {head, tail} <= set(nodes)]
-    coordinates = [r * len(nodes) + head for r, head, _ in inside], [tail for *_, tail in inside]
+    edges = [triple for triple in TRIPLES if triple.head in nodes and triple.tail in nodes]
+    # The matrices of all relations are stacked, one above the other.
+    rows = [edge.relation * len(nodes) + nodes.index(edge.head) for edge in edges]
+    columns = [nodes.index(edge.tail) for edge in edges]
+    shape = (len(QUESTIONS) * len(nodes), len(nodes))
     ids = [CONCEPTS.index(node) for node in nodes]
     return {
-        "adj": coo_matrix((np.ones(len(inside), bool), coordinates), shape=(len(QUESTIONS) * len(nodes), len(nodes))),
+        "adj": coo_matrix((np.ones(len(edges), bool), (rows, columns)), shape=shape),
         "concepts": np.array(ids, np.int32),
         "qmask": np.arange(len(nodes)) == 0,
         "amask": np.arange(len(nodes)) == 1,
@@ -53,7 +72,9 @@ def subgraph(animal: str, choice: str) -> dict[str, object]:
 
 def write_split(name: str, animals: list[str], rng: random.Random) -> None:
     lines, graphs = [], []
-    for relation, animal, answer in (triple for triple in TRIPLES if triple[1] in animals):
+    for relation, animal, answer in TRIPLES:
+        if animal not in animals:
+            continue
         wrong = sorted({things[relation] for things in FACTS.values()} - {answer})
         texts = rng.sample([answer, *rng.sample(wrong, 2)], 3)
         choices = [{"label": label, "text": text} for label, text in zip("ABC", texts, strict=True)]

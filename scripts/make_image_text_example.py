@@ -10,7 +10,8 @@ import sentencepiece
 from PIL import Image, ImageDraw
 
 FOLDER = Path(__file__).parents[1] / "lib" / "batchmill" / "examples" / "image_text"
-COLOURS, SHAPES = ["red", "green", "blue", "orange"], {"triangle": 3, "square": 4, "hexagon": 6}
+COLOURS = ["red", "green", "blue", "orange"]
+SHAPES = {"triangle": 3, "square": 4, "hexagon": 6}  # with their corners
 CAPTIONS = ["a {} {} on grey", "the {1} is {0}"]
 PIECES = 48
 
@@ -24,16 +25,19 @@ def drawing(rng: np.random.Generator, colour: str, corners: int) -> Image.Image:
 
 
 def main() -> None:
-    rng, rows = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    rows = []
     (FOLDER / "photos").mkdir(exist_ok=True)
     for colour, shape in product(COLOURS, SHAPES):
-        drawing(rng, colour, SHAPES[shape]).save(FOLDER / "photos" / (name := f"{colour}-{shape}.png"))
+        name = f"{colour}-{shape}.png"
+        drawing(rng, colour, SHAPES[shape]).save(FOLDER / "photos" / name)
         rows += [(name, caption.format(colour, shape)) for caption in CAPTIONS]
     with (FOLDER / "captions.csv").open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([("image", "text"), *rows])
+    model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=(text for _, text in rows),
-        model_writer=(model := io.BytesIO()),
+        model_writer=model,
         vocab_size=PIECES,
         model_type="bpe",
         normalization_rule_name="identity",  # the usual rules take 240 kB

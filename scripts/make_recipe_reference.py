@@ -18,6 +18,7 @@ the keys work together, and where a default follows from the task. Paths start a
 """
 TYPES = {"string": "text", "integer": "whole number", "number": "number", "boolean": "true or false", "object": "table"}
 BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "below"}
+NO_REAL_BOUND = 2**31  # bounds from here on only keep a number in its type, and are not shown
 TABLES = {"splits": "[splits.<name>]", "augment": "[augment]", "freeze": "[freeze]"}
 
 Schema = dict[str, Any]
@@ -30,27 +31,40 @@ def values_of(field: Schema) -> str:
         return ", ".join(f"`{value}`" for value in field["enum"])
     if field["type"] == "array":
         return f"list ({values_of(field['items'])})"
-    bounds = [f"{word} {field[key]:,}" for key, word in BOUNDS.items() if field.get(key, 2**31) < 2**31]
-    return " ".join(["path" if field.get("format") == "path" else TYPES[field["type"]], *bounds])
+    bounds = [f"{word} {field[key]:,}" for key, word in BOUNDS.items() if key in field and field[key] < NO_REAL_BOUND]
+    type_name = "path" if field.get("format") == "path" else TYPES[field["type"]]
+    return " ".join([type_name, *bounds])
+
+
+def default_of(model: Schema, key: str) -> str:
+    if key in model.get("required", ()) and key != "name":  # loading a recipe fills `name` in
+        return "required"
+    default = model["properties"][key].get("default")
+    return "" if default is None else f"`{json.dumps(default)}`"
+
+
+def model_of(field: Schema, schema: Schema) -> Schema:
+    """The model that a field refers to, whether it is optional or a table of several."""
+    reference = field.get("additionalProperties") or field.get("anyOf", [field])[0]
+    return schema["$defs"][reference["$ref"].rpartition("/")[2]]
 
 
 def table(model: Schema, skipped: set[str]) -> Iterator[str]:
     yield "| Key | Values | Default | Meaning |\n|---|---|---|---|"
     for key, field in model["properties"].items():
         if key not in skipped:
-            default = "" if field.get("default") is None else f"`{json.dumps(field['default'])}`"
-            default = "required" if key in model.get("required", ()) and key != "name" else default
-            yield f"| `{key}` | {values_of(field)} | {default} | {field['description']} |"
+            yield f"| `{key}` | {values_of(field)} | {default_of(model, key)} | {field['description']} |"
 
 
 def section(title: str, schema: Schema, skipped: set[str]) -> Iterator[str]:
     yield f"\n## {title}\n"
     yield from table(schema, skipped | set(TABLES))
-    for key in (key for key in TABLES if key in schema["properties"] and key not in skipped):
-        field = schema["properties"][key]
-        reference = field.get("additionalProperties") or field.get("anyOf", [field])[0]
-        if (model := schema["$defs"][reference["$ref"].rpartition("/")[2]])["properties"]:
-            yield f"\n`{TABLES[key]}`\n"
+    for key, heading in TABLES.items():
+        if key not in schema["properties"] or key in skipped:
+            continue
+        model = model_of(schema["properties"][key], schema)
+        if model["properties"]:
+            yield f"\n`{heading}`\n"
             yield from table(model, set())
 
 

@@ -17,7 +17,8 @@ from benchmarks.text_peers import tokenized_dataset
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BUDGET_SECONDS = 1_000_000, 300
+ROWS = 1_000_000
+BUDGET_SECONDS = 300
 Columns = Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]  # flat ids, lengths and labels, some rows at a time
 
 
@@ -26,7 +27,7 @@ class Builder:
     name: str
     build: Callable[[Path], object]
     read: Callable[[Path], Columns]
-    output: str
+    output: str  # the name of the folder that it writes
 
 
 def read_batchmill(folder: Path) -> Columns:
@@ -45,11 +46,13 @@ OURS = Builder("batchmill", build_cache, read_batchmill, "out")
 THEIRS = Builder("datasets", tokenized_dataset, read_datasets, "datasets")
 
 
-def digest(builder: Builder, folder: Path) -> tuple[int, ...]:
-    sums = (0, 0, 0)
+def digest(builder: Builder, folder: Path) -> str:
+    """The checksums of all ids, of all lengths and of all labels."""
+    checksums = [0, 0, 0]
     for columns in builder.read(folder):
-        sums = tuple(zlib.crc32(column.astype(np.int64), so_far) for column, so_far in zip(columns, sums, strict=True))
-    return sums
+        for number, column in enumerate(columns):
+            checksums[number] = zlib.crc32(column.astype(np.int64), checksums[number])
+    return str(tuple(checksums))
 
 
 def timed_build(builder: Builder, folder: Path) -> float:
@@ -65,13 +68,14 @@ def warm_up(builder: Builder, folder: Path) -> None:
 
 
 def run(settings: Settings) -> list[Result]:
-    rows, small, large = settings.sized(ROWS, 1000), settings.folder / "small", settings.folder / "large"
+    rows = settings.sized(ROWS, 1000)
+    small, large = settings.folder / "small", settings.folder / "large"
     call_apart(write_tweets, small, 100, "classification")
     call_apart(write_tweets, large, rows, "classification")
     table = (large / "train.csv").read_bytes()
     middle = table.index(b"\n", len(table) // 2) + 1
     tables = {"first": table, "again": table[:middle] + b"One more row in the middle.,1\n" + table[middle:]}
-    digests: dict[str, dict[str, object]] = {step: {} for step in tables}
+    digests: dict[str, dict[str, object]] = {step: {} for step in tables}  # by step, and then by side
     rebuilds: list[Turn] = []
 
     def build(builder: Builder, step: str) -> Turn:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.loaders import batchmill_epochs, build_cache
 from benchmarks.processes import call_apart, new_side
@@ -14,8 +14,16 @@ from benchmarks.settings import Settings
 from benchmarks.turns import Batch, take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BATCH_SIZE, BATCHES, STEPS = 100_000, 256, 1000, 50
+ROWS = 100_000
+BATCH_SIZE = 256
+BATCHES = 1000  # in a turn of the loader alone
+STEPS = 50  # in a turn of training
 SMALL_BERT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
+
+
+class Trainer(NamedTuple):
+    model: Any
+    optimizer: Any
 
 
 def has_gpu() -> bool:
@@ -39,13 +47,14 @@ def endless(path: Path, batch_size: int, device: str) -> Iterator[Batch]:
 
 
 @cache
-def trainer(device: str) -> tuple[Any, Any]:
+def trainer(device: str) -> Trainer:
     """BERT-base with random weights; a CPU only tries the code, with a small one."""
     import torch
     from transformers import BertConfig, BertForMaskedLM
 
-    model = BertForMaskedLM(BertConfig(**SMALL_BERT if device == "cpu" else {})).to(device).train()
-    return model, torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    config = BertConfig(**SMALL_BERT) if device == "cpu" else BertConfig()
+    model = BertForMaskedLM(config).to(device).train()
+    return Trainer(model, torch.optim.AdamW(model.parameters(), 1e-4, fused=True))
 
 
 def batch_rate(path: Path, batch_size: int, device: str, batches: int) -> float:
@@ -59,8 +68,10 @@ def waiting_percent(path: Path, batch_size: int, device: str, steps: int) -> flo
     """The device is idle before each batch is asked for, so no wait hides behind queued work."""
     import torch
 
-    (model, optimizer), batches = trainer(device), endless(path, batch_size, device)
-    waited, start = 0.0, clock(device)
+    model, optimizer = trainer(device)
+    batches = endless(path, batch_size, device)
+    waited = 0.0
+    start = clock(device)
     for _ in range(steps):
         asked = clock(device)
         batch = next(batches)
@@ -83,11 +94,12 @@ def run(settings: Settings) -> list[Result]:
         ("waiting for data", "% of a step", waiting_percent, settings.sized(STEPS, 2)),
     ]
     call_apart(write_tweets, settings.folder, settings.sized(ROWS, 1000), "lm")
-    path, figures = call_apart(build_cache, settings.folder), []
+    path = call_apart(build_cache, settings.folder)
+    figures = []
     with new_side() as side:
         for name, unit, function, amount in measures:
             turn = partial(side.measure, function, path, batch_size, device, amount)
-            turn()
+            turn()  # a warm-up
             figures += take_turns({name: turn}, unit, settings.turns)
     model = "a small BERT" if device == "cpu" else "BERT-base in bfloat16"
     return [Result(f"Masked text on {device} in batches of {batch_size}, and {model}, by the wall clock.", figures)]

@@ -14,15 +14,18 @@ from benchmarks.results import Figure, Ratio, Result, Target, Turn, ratio, requi
 from benchmarks.settings import Settings
 from benchmarks.turns import drain, race_loaders, take_turns
 
-GROWTH, WARM_UP, LEVEL = 10, 4, Target("at most", 1.25)
+GROWTH = 10
+WARM_UP = 4  # samples
+TIME_TARGET = Target("at most", 11)
+MEMORY_TARGET = Target("at most", 1.25)
 
 
 @dataclass(frozen=True)
 class Kind:
     name: str
     write: Callable[[Path, int], None]
-    samples: str
-    smaller: int
+    samples: str  # what they are called
+    smaller: int  # how many the smaller build has
     batch_size: int
     augments: bool = True
 
@@ -46,37 +49,48 @@ def timed_build(folder: Path, samples: int) -> float:
 
 def first_build(folder: Path, samples: int, warm_up: Path) -> Turn:
     """In a new process, where a build of a few samples has done the imports."""
-    for own in (folder, warm_up):
-        shutil.rmtree(own / "out", ignore_errors=True)
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    shutil.rmtree(warm_up / "out", ignore_errors=True)
     with new_side() as side:
         side.call(build_cache, warm_up)
         return side.measure(timed_build, folder, samples)
 
 
+def write_inputs(kind: Kind, samples: int, settings: Settings) -> Path:
+    folder = settings.folder / kind.name / str(samples)
+    folder.mkdir(parents=True)
+    call_apart(kind.write, folder, samples)
+    return folder
+
+
+def loading_rates(kind: Kind, cache: Path, samples: int, settings: Settings) -> list[Figure]:
+    openers = {"plain batches": partial(batchmill_epochs, cache, kind.batch_size, augment=False)}
+    if kind.augments:
+        openers["augmented batches"] = partial(batchmill_epochs, cache, kind.batch_size, augment=True)
+    return race_loaders(openers, drain, samples, f"{kind.samples}/s", settings).figures
+
+
 def measure(kind: Kind, settings: Settings) -> Result:
     smaller = settings.sized(kind.smaller, WARM_UP + 1)
-    sizes = (WARM_UP, smaller, larger := GROWTH * smaller)
-    folders = {size: settings.folder / kind.name / str(size) for size in sizes}
-    for size, folder in folders.items():
-        folder.mkdir(parents=True)
-        call_apart(kind.write, folder, size)
-    sides = {f"build of {size:,}": partial(first_build, folders[size], size, folders[WARM_UP]) for size in sizes[1:]}
+    larger = GROWTH * smaller
+    warm_up = write_inputs(kind, WARM_UP, settings)
+    folders = {size: write_inputs(kind, size, settings) for size in (smaller, larger)}
+    sides = {f"build of {size:,}": partial(first_build, folder, size, warm_up) for size, folder in folders.items()}
     small, large = take_turns(sides, "CPU s", settings.turns)
-    unit, path = f"{kind.samples}/s", folders[larger] / "out" / str(larger)
-    built = Figure("build rate", unit, [Turn(larger / turn.value, turn.peak_mb) for turn in large.turns])
-    modes = {"plain batches": False} | ({"augmented batches": True} if kind.augments else {})
-    openers = {name: partial(batchmill_epochs, path, kind.batch_size, augment) for name, augment in modes.items()}
-    rates, _ = race_loaders(openers, drain, larger, unit, settings)
+    samples_per_second = [Turn(larger / turn.value, turn.peak_mb) for turn in large.turns]
+    build_rate = Figure("build rate", f"{kind.samples}/s", samples_per_second)
+    rates = loading_rates(kind, folders[larger] / "out" / str(larger), larger, settings)
     shutil.rmtree(settings.folder / kind.name)
+
     memory = [big.peak_mb / little.peak_mb for big, little in zip(large.turns, small.turns, strict=True)]
     ratios = [
-        ratio(f"{kind.name}: time for ten times the data", large, small, Target("at most", 11)),
-        Ratio(f"{kind.name}: memory for ten times the data", memory, LEVEL),
+        ratio(f"{kind.name}: time for ten times the data", large, small, TIME_TARGET),
+        Ratio(f"{kind.name}: memory for ten times the data", memory, MEMORY_TARGET),
     ]
     work = f"{kind.name}: {smaller:,} and {larger:,} {kind.samples}, and the larger in batches of {kind.batch_size}."
-    return Result(
-        work + ("" if kind.augments else " Its task has no augmentation."), [small, large, built, *rates], ratios
-    )
+    if not kind.augments:
+        work += " Its task has no augmentation."
+    return Result(work, [small, large, build_rate, *rates], ratios)
 
 
 def run(settings: Settings) -> list[Result]:

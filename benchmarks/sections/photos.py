@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import batchmill
 from benchmarks.generated import write_image_text
@@ -13,10 +13,25 @@ from benchmarks.results import Result, Target, ratio, require, require_same
 from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders
 
-PHOTOS, SIDE, BATCH_SIZE, CROP_SCALE, COMPARED = 512, 224, 32, (0.08, 1.0), 32
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+PHOTOS = 512
+SIDE = 224
+BATCH_SIZE = 32
+CROP_SCALE = (0.08, 1.0)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 AUGMENT = {"crop_scale": list(CROP_SCALE), "flip_prob": 0.5, "randaug": False, "erase_prob": 0}
+COMPARED = 32  # evaluation images that both sides must agree on
 TOLERANCE = 0.5  # the mean difference, in levels of 255
+
+
+class Prepared(NamedTuple):
+    cache: Path
+    difference: float  # of the compared image that is furthest from ImageFolder's
+
+
+class Summary(NamedTuple):
+    forms: frozenset[tuple[object, ...]]  # the dtypes and shapes of the images
+    labels_digest: int
 
 
 def image_folder(folder: Path, augment: bool) -> Any:
@@ -43,23 +58,25 @@ def image_folder_epochs(folder: Path) -> Epochs:
     return lambda _: ({"image": image, "label": label} for image, label in loader)
 
 
-def prepare(folder: Path, photos: int) -> tuple[Path, float]:
-    """The cache, and how far the worst of its first evaluation images is from ImageFolder's."""
+def prepare(folder: Path, photos: int) -> Prepared:
     import torch
 
     write_image_text(folder, photos, SIDE)
-    path, theirs = build_cache(folder), image_folder(folder, augment=False)
+    path = build_cache(folder)
     ours = batchmill.open(path).batch("train", list(range(COMPARED)))["image"]
-    levels = (ours - torch.stack([theirs[row][0] for row in range(COMPARED)])) * 255 * torch.tensor(STD)[:, None, None]
-    return path, float(levels.abs().mean((1, 2, 3)).max())
+    dataset = image_folder(folder, augment=False)
+    theirs = torch.stack([dataset[row][0] for row in range(COMPARED)])
+    levels = (ours - theirs) * 255 * torch.tensor(STD)[:, None, None]
+    return Prepared(path, float(levels.abs().mean((1, 2, 3)).max()))
 
 
-def summarise(batches: Iterable[Batch]) -> tuple[Any, ...]:
-    forms, labels = set(), []
+def summarise(batches: Iterable[Batch]) -> Summary:
+    forms = set()
+    labels = []
     for batch in batches:
         forms.add((str(batch["image"].dtype), *batch["image"].shape[1:]))
         labels += batch["label"].tolist()
-    return *forms, hash(tuple(sorted(labels)))
+    return Summary(frozenset(forms), hash(tuple(sorted(labels))))
 
 
 def run(settings: Settings) -> list[Result]:

@@ -15,8 +15,12 @@ from benchmarks.results import AHEAD, Result, Target, ratio, require, require_sa
 from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders
 
-RECORDS, BOXES, BATCH_SIZE, KEY = 2560, 50, 32, "img_feat"
+RECORDS = 2560
+BOXES = 50
+BATCH_SIZE = 32
+KEY = "img_feat"
 SHAPE = (BOXES, FEATURE_DIM)
+RECORD_BYTES = BOXES * FEATURE_DIM * np.float32().itemsize
 
 
 def prepare(folder: Path, count: int) -> Path:
@@ -51,13 +55,15 @@ def new_buffer() -> np.ndarray:
 
 
 def memcpy_epochs(folder: Path) -> Epochs:
-    """The limit: in order, a batch in one copy, from a mapped file into one buffer."""
-    records, buffer = np.asarray(np.load(folder / "records.npy", mmap_mode="r")), new_buffer()
+    """The upper limit. It does not shuffle, and copies each batch at once from a mapped file into one buffer."""
+    records = np.asarray(np.load(folder / "records.npy", mmap_mode="r"))
+    buffer = new_buffer()
 
     def epoch(_: int) -> Iterator[Batch]:
         for start in range(0, len(records), BATCH_SIZE):
             source = records[start : start + BATCH_SIZE]
-            np.copyto(target := buffer[: len(source)], source)
+            target = buffer[: len(source)]
+            np.copyto(target, source)
             yield {KEY: target}
 
     return epoch
@@ -67,7 +73,8 @@ def datasets_epochs(folder: Path) -> Epochs:
     """The Arrow format, copied into one buffer, is faster than the NumPy format."""
     from datasets import Dataset
 
-    dataset, buffer = Dataset.from_file(str(folder / "records.arrow")).with_format("arrow"), new_buffer()
+    dataset = Dataset.from_file(str(folder / "records.arrow")).with_format("arrow")
+    buffer = new_buffer()
 
     def epoch(number: int) -> Iterator[Batch]:
         for rows in shuffled(len(dataset), BATCH_SIZE, number):
@@ -80,8 +87,14 @@ def datasets_epochs(folder: Path) -> Epochs:
 
 def litdata_epochs(folder: Path) -> Epochs:
     """Its defaults decode many records at once, which is far slower for large ones."""
-    dataset, buffer = open_litdata(folder / "litdata", batch_decode=0, item_shuffle_window="full"), new_buffer()
-    return lambda _: ({KEY: np.stack(own, out=buffer[: len(own)])} for own in litdata_batches(dataset, BATCH_SIZE))
+    dataset = open_litdata(folder / "litdata", batch_decode=0, item_shuffle_window="full")
+    buffer = new_buffer()
+
+    def epoch(_: int) -> Iterator[Batch]:
+        for records in litdata_batches(dataset, BATCH_SIZE):
+            yield {KEY: np.stack(records, out=buffer[: len(records)])}
+
+    return epoch
 
 
 def tensordict_epochs(folder: Path) -> Epochs:
@@ -89,7 +102,8 @@ def tensordict_epochs(folder: Path) -> Epochs:
     import torch
     from tensordict import TensorDict
 
-    leaf, buffer = TensorDict.load_memmap(folder / "tensordict")[KEY], torch.from_numpy(new_buffer())
+    leaf = TensorDict.load_memmap(folder / "tensordict")[KEY]
+    buffer = torch.from_numpy(new_buffer())
 
     def epoch(number: int) -> Iterator[Batch]:
         for rows in shuffled(len(leaf), BATCH_SIZE, number):
@@ -109,15 +123,17 @@ def digest(batches: Iterable[Batch]) -> int:
 
 
 def run(settings: Settings) -> list[Result]:
-    folder, count = settings.folder, settings.sized(RECORDS, 2 * BATCH_SIZE)
+    folder = settings.folder
+    count = settings.sized(RECORDS, 2 * BATCH_SIZE)
+    cache = call_apart(prepare, folder, count)
     openers = {
-        "batchmill": partial(batchmill_epochs, call_apart(prepare, folder, count), BATCH_SIZE),
+        "batchmill": partial(batchmill_epochs, cache, BATCH_SIZE),
         "memcpy": partial(memcpy_epochs, folder),
         "datasets": partial(datasets_epochs, folder),
         "LitData": partial(litdata_epochs, folder),
         "TensorDict": partial(tensordict_epochs, folder),
     }
-    figures, digests = race_loaders(openers, digest, count * BOXES * FEATURE_DIM * 4 / 1e9, "GB/s", settings)
+    figures, digests = race_loaders(openers, digest, count * RECORD_BYTES / 1e9, "GB/s", settings)
     require_same("records", digests)
     ours, memcpy, *peers = figures
     ratios = [ratio("records: speed against memcpy", ours, memcpy, Target("at least", 0.65))]

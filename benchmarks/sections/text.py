@@ -16,32 +16,48 @@ from benchmarks.text_peers import IGNORED, MASK_PROB
 from benchmarks.turns import Batch, race_loaders
 from benchmarks.tweets import MAX_LENGTH, load_tokenizer, write_tweets
 
-ROWS, BATCH_SIZE = 100_000, 256
+ROWS = 100_000
+BATCH_SIZE = 256
+SPECIAL_TOKENS = 2  # in each row
 
 
 @dataclass(frozen=True)
 class Summary:
     rows_digest: int
     mean_tokens: float
-    chosen: float
-    masked: float
-    kept: float
+    chosen: float  # the share of ordinary tokens that are to be predicted
+    masked: float  # the share of those that became the mask
+    kept: float  # the share of those that stayed
+
+    @property
+    def masks_like_bert(self) -> bool:
+        return abs(self.chosen - MASK_PROB) < 0.01 and abs(self.masked - 0.8) < 0.02 and abs(self.kept - 0.1) < 0.02
 
 
 def summarise(folder: Path, batches: Iterable[Batch]) -> Summary:
     """The digest is of the rows with their masking undone, in any order."""
-    weights, mask_id = np.random.default_rng(0).integers(1 << 40, size=MAX_LENGTH), load_tokenizer(folder).mask_token_id
-    hashes, counts = [], np.zeros(4)
+    weights = np.random.default_rng(0).integers(1 << 40, size=MAX_LENGTH)
+    mask_id = load_tokenizer(folder).mask_token_id
+    hashes = []
+    tokens = predicted = masked = kept = 0
     for batch in batches:
-        ids, real, labels = arrays = [batch[key].numpy() for key in ("input_ids", "attention_mask", "labels")]
-        require(all(array.dtype == np.int64 for array in arrays), "a batch is not int64")
+        ids, real, labels = (batch[key].numpy() for key in ("input_ids", "attention_mask", "labels"))
+        require(ids.dtype == real.dtype == labels.dtype == np.int64, "a batch is not int64")
         require(real[:, -1].any(), "a batch is wider than its longest row")
         chosen = labels != IGNORED
-        hashes += ((np.where(chosen, labels, ids) + real) @ weights[: ids.shape[1]]).tolist()
-        counts += real.sum(), chosen.sum(), (ids[chosen] == mask_id).sum(), (ids == labels).sum()
-    tokens, predicted, masked, kept = counts.tolist()
-    share = predicted / (tokens - 2 * len(hashes))
-    return Summary(hash(tuple(sorted(hashes))), tokens / len(hashes), share, masked / predicted, kept / predicted)
+        unmasked = np.where(chosen, labels, ids)
+        hashes += ((unmasked + real) @ weights[: ids.shape[1]]).tolist()
+        tokens += int(real.sum())
+        predicted += int(chosen.sum())
+        masked += int((ids[chosen] == mask_id).sum())
+        kept += int((ids == labels).sum())
+    return Summary(
+        rows_digest=hash(tuple(sorted(hashes))),
+        mean_tokens=tokens / len(hashes),
+        chosen=predicted / (tokens - SPECIAL_TOKENS * len(hashes)),
+        masked=masked / predicted,
+        kept=kept / predicted,
+    )
 
 
 def prepare(folder: Path, rows: int) -> Path:
@@ -51,18 +67,19 @@ def prepare(folder: Path, rows: int) -> Path:
 
 
 def run(settings: Settings) -> list[Result]:
-    folder, rows = settings.folder, settings.sized(ROWS, 2000)
+    folder = settings.folder
+    rows = settings.sized(ROWS, 2000)
+    cache = call_apart(prepare, folder, rows)
     openers = {
-        "batchmill": partial(batchmill_epochs, call_apart(prepare, folder, rows), BATCH_SIZE, True),
+        "batchmill": partial(batchmill_epochs, cache, BATCH_SIZE, augment=True),
         "datasets": partial(text_peers.datasets_epochs, folder, BATCH_SIZE),
         "TensorDict, masked by hand": partial(text_peers.tensordict_epochs, folder, BATCH_SIZE),
         "LitData, masked by hand": partial(text_peers.litdata_epochs, folder, BATCH_SIZE),
     }
     figures, summaries = race_loaders(openers, partial(summarise, folder), rows, "rows/s", settings)
-    require_same("token ids", {side: own.rows_digest for side, own in summaries.items()})
-    for side, own in summaries.items():
-        close = abs(own.chosen - MASK_PROB) < 0.01 and abs(own.masked - 0.8) < 0.02 and abs(own.kept - 0.1) < 0.02
-        require(close, f"{side} masks by other shares: {own}")
+    require_same("token ids", {side: summary.rows_digest for side, summary in summaries.items()})
+    for side, summary in summaries.items():
+        require(summary.masks_like_bert, f"{side} masks by other shares: {summary}")
     ours, datasets, tensordict, litdata = figures
     ratios = [
         ratio("masked text: speed against datasets", ours, datasets, Target("at least", 20)),

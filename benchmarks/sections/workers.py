@@ -11,14 +11,18 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS, BUDGET_SECONDS, LONG_SECONDS = 600_000, 240, 60
+ROWS = 600_000
+BUDGET_SECONDS = 240
+LONG_SECONDS = 60  # the target is for builds that take at least this long
 SLOWER_TOKENIZER = "FacebookAI/roberta-base"  # with BERT's, a minute would take several times the rows
 
 
 def run(settings: Settings) -> list[Result]:
     from flows.server import temporary_server  # Prefect reads the environment on import
 
-    rows, folder, out = settings.sized(ROWS, 1000), settings.folder / "tweets", settings.folder / "out"
+    rows = settings.sized(ROWS, 1000)
+    folder = settings.folder / "tweets"
+    out = settings.folder / "out"
     call_apart(write_tweets, folder, rows, "classification", SLOWER_TOKENIZER)
     digests: dict[str, object] = {}
 
