@@ -1,4 +1,4 @@
-"""The way in from JSON."""
+"""Building from raw JSON."""
 
 import io
 import json

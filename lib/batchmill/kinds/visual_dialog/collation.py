@@ -1,44 +1,59 @@
-"""Stored rows to a batch, as wide as its longest texts need. The options come from the pool."""
+"""Stored rows to a batch, which is only as wide as its longest texts need."""
 
 import numpy as np
 
-from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, side_table, whole_column
+from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
+from batchmill.kinds.visual_dialog.tables import FRAME_TOKENS, ROUNDS, TEXTS, side_table, whole_column
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.large_rows import widened
 from batchmill.ops.numpy_paths import as_long
 
-SPARE_OPTION_COLUMNS = 2  # the original's
+SERVED_AS_STORED = ("num_rounds", "ques_len", "ans_len", "cap_len", "ans_id")
+SPARE_OPTION_COLUMNS = 2  # visdial-rl leaves this much padding after the longest option
 
 
 def collate(request: Request) -> Batch:
-    contents, split, rows, tables, device = (
-        request.contents,
-        request.split,
-        request.rows,
-        request.tables,
-        request.device,
-    )
-    keys, table = contents.split(split).batch_keys, contents.table(side_table("links", split))
-    links = {name: table.mapped(name)[0][request.positions] for name in table.numeric()}
+    split, tables = request.split, request.tables
+    keys = request.contents.split(split).batch_keys
+    link_table = request.contents.table(side_table("links", split))  # it lies in one part
+    links = {name: link_table.mapped(name)[0][request.positions] for name in link_table.numeric()}
+
+    device = request.device
     batch = {"index": widened(request.positions, device), "image_id": widened(links["image_id"], device)}
-    batch |= {
-        key: as_long(rows[key]) for key in ("num_rounds", "ques_len", "ans_len", "cap_len", "ans_id") if key in keys
-    }
+    batch |= {key: as_long(request.rows[key]) for key in SERVED_AS_STORED if key in keys}
     for name, longest in zip(TEXTS, links["longest"].max(0).tolist(), strict=True):
         if name in keys:
-            batch[name] = as_long(rows[name], longest + 2)
+            batch[name] = as_long(request.rows[name], longest + FRAME_TOKENS)
     if "opt" in keys:
-        options = contents.table(side_table("options", split)).views("opt", links["options"])
-        chosen = np.concatenate(options, dtype=np.intp).reshape(len(options), ROUNDS, -1)
-        lengths = whole_column(contents, "pool", split, "opt_len").take(chosen)
-        width = int(lengths.max()) + 1 + SPARE_OPTION_COLUMNS
-        batch["opt_len"] = widened(lengths, device)
-        batch["opt"] = tables.looked_up(side_table("pool", split), "opt", chosen, width)
+        batch |= _options(request, links["options"])
     if "img_feat" in keys:
-        batch["img_feat"] = tables.stacked(
-            side_table("features", split), "features", links["features"].astype(np.int64)
-        )
+        feature_rows = links["features"].astype(np.int64)
+        batch["img_feat"] = tables.stacked(side_table("features", split), "features", feature_rows)
     if "round_id" in keys:
         dense = tables.gather(side_table("dense", split), links["dense"].astype(np.int64))
         batch |= {"round_id": dense["round_id"].long(), "gt_relevance": dense["gt_relevance"]}
     return {key: batch[key] for key in keys}
+
+
+def _options(request: Request, option_rows: Array) -> Batch:
+    """A dialog stores its options as rows of the pool, and their texts are looked up there."""
+    contents, split = request.contents, request.split
+    by_dialog = contents.table(side_table("options", split)).views("opt", option_rows)
+    pool_rows = np.concatenate(by_dialog, dtype=np.intp).reshape(len(by_dialog), ROUNDS, -1)
+    lengths = whole_column(contents, "pool", split, "opt_len").take(pool_rows)
+    longest_with_end = int(lengths.max()) + 1
+    width = longest_with_end + SPARE_OPTION_COLUMNS
+    return {
+        "opt_len": widened(lengths, request.device),
+        "opt": request.tables.looked_up(side_table("pool", split), "opt", pool_rows, width),
+    }
+
+
+def bucket_lengths(contents: Contents, split: str, positions: Array) -> Array:
+    """The sum of each dialog's longest question, longest answer and caption.
+
+    Options are left out, as nearly every dialog has one of full width.
+    """
+    lengths: Array = whole_column(contents, "links", split, "longest")[positions].sum(1)
+    return lengths

@@ -1,24 +1,95 @@
-"""Each dialog's image: its id, its name and its row in the feature file."""
+"""What a dialog gets through its image: an id and a file name, a row of features, and a dense annotation."""
 
+import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchmill.cache.origins import reject_columns
 from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow, InputError, counted
-from batchmill.kinds.visual_dialog.features import BY_ID, FeatureFile
-from batchmill.kinds.visual_dialog.pieces import image_label
-from batchmill.kinds.visual_dialog.vocab import read_params
-from batchmill.pipeline.stage import Facts, shard
+from batchmill.kinds.visual_dialog.indexing import NAMES_IN_MESSAGE, NO_IMAGE_ID, image_label
+from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
+from batchmill.kinds.visual_dialog.tables import ROUNDS
+from batchmill.kinds.visual_dialog.tokenizing import read_params
+from batchmill.pipeline.ledger import Ledger
+from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.documents import text, whole
+from batchmill.sources.documents import plain_keys, read_document, text, whole
 from batchmill.sources.hdf5 import open_tables
 from batchmill.sources.inputs import InputFile
 
+TABLE_BY_ID = "features"  # the table of a feature file that also has `image_id`
+MAX_ROW_VALUES = 1 << 26
+PART_BYTES, PART_ROWS = 16 << 20, 1 << 14  # a part of features ends at whichever is reached first
+CACHED_BYTES = 192 << 10  # rows are normalised while they are in the processor's cache
+FLOAT32_BYTES = 4
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+MAX_ID_DIGITS = 18  # more might not fit in int64
+
 _DIGITS = re.compile(r"[0-9]+")
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    """A dialog finds its row here by its image id, or else by its position in the table `images_<split>`."""
+
+    file: InputFile
+    name: str  # for the causes of bad rows
+    table: str
+    shape: tuple[int, ...]
+
+    @property
+    def goes_by_id(self) -> bool:
+        return self.table == TABLE_BY_ID
+
+    @property
+    def row_count(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return FLOAT32_BYTES * math.prod(self.shape[1:])
+
+    def size_phrase(self) -> str:
+        return f"`{self.table}` in {self.name} has {counted(self.row_count, 'row')}"
+
+    def image_ids(self) -> Array:
+        with open_tables(self.file) as tables:
+            ids = tables.integers("image_id")
+            if ids.shape != (self.row_count,):
+                raise InputError(
+                    f"{self.file.path}: `image_id` has the shape {list(ids.shape)}, "
+                    f"and `{TABLE_BY_ID}` {counted(self.row_count, 'row')}"
+                )
+            return np.asarray(ids[:], np.int64)
+
+    def blocks(self, used: Blob) -> Iterator[list[int]]:
+        """The rows in use, cut at fixed places in the file, so that using other rows redoes only their blocks."""
+        rows = used.view()["row"].astype(np.int64)
+        block_numbers = rows // min(PART_BYTES // self.row_bytes + 1, PART_ROWS)
+        block_starts = np.flatnonzero(np.diff(block_numbers)) + 1
+        return (block.tolist() for block in np.split(rows, block_starts))
+
+
+def describe_features(file: InputFile, split: str, normalise: bool) -> FeatureFile:
+    with open_tables(file) as tables:
+        table = TABLE_BY_ID if TABLE_BY_ID in tables and "image_id" in tables else f"images_{split}"
+        if table not in tables:
+            listed = ", ".join(f"`{name}`" for name in tables.names[:NAMES_IN_MESSAGE]) or "nothing"
+            raise InputError(f"{file.path} has neither `{table}` nor `{TABLE_BY_ID}` with `image_id`; it has {listed}")
+        shape = tables.floats(table).shape
+    place = f"{file.path}: `{table}` has the shape {shape}"
+    if len(shape) < 2 or not 0 < math.prod(shape[1:]) <= MAX_ROW_VALUES:
+        raise InputError(f"{place}; it should be [rows, ...], with 1 to {MAX_ROW_VALUES:,} values in a row")
+    if normalise and len(shape) > 2:
+        raise InputError(f"{place}, and only [rows, D] can be normalised. Set `img_norm = false`.")
+    return FeatureFile(file, file.path.name, table, shape)
+
+
+# Finding each dialog's image
 
 
 @dataclass(frozen=True)
@@ -27,7 +98,7 @@ class Dialogs:
 
     split: str
     pieces: Sequence[Blob]
-    firsts: Sequence[int]
+    firsts: Sequence[int]  # where each piece starts in the file, and then where the last one ends
 
     @property
     def count(self) -> int:
@@ -36,103 +107,279 @@ class Dialogs:
 
     def numbers(self) -> Array:
         """Their positions in the file."""
-        pairs = zip(self.pieces, self.firsts, strict=False)
+        pairs = zip(self.pieces, self.firsts[:-1], strict=True)
         return np.concatenate([piece.view()["number"].astype(np.int64) + first for piece, first in pairs])
 
 
+@dataclass(frozen=True)
+class ImageFacts:
+    kept: int
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Images:
+    """The image of each sound dialog, while a shard works it out."""
+
+    numbers: Array  # of the dialogs, in their file
+    ids: Array
+    names: list[str]
+    rows: Array  # in the feature file; replaced if that goes by image id
+    notes: list[str] = field(default_factory=list)
+    faults: dict[int, str] = field(default_factory=dict)  # by index into the columns above
+
+
 @shard("batchmill.kinds.visual_dialog.images.raw_images")
-def raw_images(out: Output, *, dialogs: Dialogs, features: FeatureFile | None, name_prefix: str) -> Facts:
-    if features and features.table != BY_ID and features.shape[0] != dialogs.count:
+def raw_images(out: Output, *, dialogs: Dialogs, features: FeatureFile | None, name_prefix: str) -> ImageFacts:
+    """For raw dialogs, which give their image ids themselves."""
+    if features and not features.goes_by_id and features.row_count != dialogs.count:
         raise InputError(
-            f"{features.file.path}: `{features.table}` has {counted(features.shape[0], 'row')}, and split "
+            f"{features.file.path}: `{features.table}` has {counted(features.row_count, 'row')}, and split "
             f"`{dialogs.split}` has {counted(dialogs.count, 'dialog')}. It needs a row for each, in their order."
         )
-    ids, numbers = (
-        np.concatenate([piece.view()["image_id"] for piece in dialogs.pieces], dtype=np.int64),
-        dialogs.numbers(),
-    )
-    names = [f"{name_prefix}{image:012}.jpg" for image in ids.tolist()]
-    return _write(out, numbers, ids, names, numbers - dialogs.firsts[0], features, {}, [])
+    ids = np.concatenate([piece.view()["image_id"] for piece in dialogs.pieces], dtype=np.int64)
+    names = [f"{name_prefix}{image_id:012}.jpg" for image_id in ids.tolist()]
+    numbers = dialogs.numbers()
+    return _write_images(out, _Images(numbers, ids, names, rows=numbers - dialogs.firsts[0]), features)
 
 
 @shard("batchmill.kinds.visual_dialog.images.listed_images")
 def listed_images(
     out: Output, *, dialogs: Dialogs, features: FeatureFile | None, file: InputFile, params: InputFile, name: str
-) -> Facts:
-    """For preprocessed dialogs, whose `img_pos` points into the params' list and into the features alike."""
-    key, numbers, notes = f"unique_img_{dialogs.split}", dialogs.numbers(), []
-    listed = _listed(params, key)
-    by_row = features if features and features.table != BY_ID else None
-    if features and not by_row and not listed:
+) -> ImageFacts:
+    """For preprocessed dialogs. Their `img_pos` points into the params' list of images and into the features alike.
+
+    `file` holds the dialogs, and `name` is what messages call the params.
+    """
+    key = f"unique_img_{dialogs.split}"
+    listed = _read_image_list(params, key)
+    if features and features.goes_by_id and not listed:
         raise InputError(f"{features.file.path} goes by image id, and {params.path} has no `{key}` to give the ids")
-    with open_tables(file) as tables:
-        has_positions = (table := f"img_pos_{dialogs.split}") in tables
-        rows = np.asarray(tables.integers(table)[:], np.int64) if has_positions else np.arange(dialogs.count)
-    if (by_row.shape[0] if by_row else len(listed)) == dialogs.count and (restart := _restart(rows)):
-        notes.append(f"`{table}` restarts at dialog {restart}, as in a joined trainval file, and is ignored")
-        rows = np.arange(dialogs.count)
-    if by_row and by_row.shape[0] != (expected := len(listed) or (by_row.shape[0] if has_positions else dialogs.count)):
-        rows_there = f"`{by_row.table}` in {by_row.name} has {counted(by_row.shape[0], 'row')}"
-        notes.append(f"{rows_there} for {counted(expected, 'image')}; check that the files belong together")
+    features_by_row = features if features and not features.goes_by_id else None
+    all_rows, notes = _image_rows(file, dialogs, len(listed), features_by_row)
 
-    rows = rows[numbers]
-    known = [listed[row] if 0 <= row < len(listed) else (-1, "") for row in rows.tolist()]
-    short = np.flatnonzero(((rows < 0) | (rows >= len(listed))) & bool(listed)).tolist()
-    faults = {i: f"`{key}` in {name} has {counted(len(listed), 'image')}, and row {rows[i]} is needed" for i in short}
-    ids = np.array([image for image, _ in known], np.int64)
-    return _write(out, numbers, ids, [name for _, name in known], rows, features, faults, notes)
+    numbers = dialogs.numbers()
+    rows = all_rows[numbers]
+    entries = [listed[row] if 0 <= row < len(listed) else (NO_IMAGE_ID, "") for row in rows.tolist()]
+    ids = np.array([image_id for image_id, _ in entries], np.int64)
+    images = _Images(numbers, ids, [file_name for _, file_name in entries], rows, notes)
+    if listed:
+        _reject_rows_outside(images, len(listed), f"`{key}` in {name} has {counted(len(listed), 'image')}")
+    return _write_images(out, images, features)
 
 
-def _listed(params: InputFile, key: str) -> list[tuple[int, str]]:
-    if not isinstance(entries := read_params(params).get(key) or [], list):
+def _read_image_list(params: InputFile, key: str) -> list[tuple[int, str]]:
+    entries = read_params(params).get(key) or []
+    if not isinstance(entries, list):
         raise InputError(f"{params.path}: `{key}` should be a list of file names or ids")
     try:
-        return [_image(entry, f"{key}[{place}]") for place, entry in enumerate(entries)]
+        return [_id_and_name(entry, f"{key}[{place}]") for place, entry in enumerate(entries)]
     except BadRow as error:
         raise InputError(f"{params.path}: {error}") from None
 
 
-def _image(entry: object, place: str) -> tuple[int, str]:
+def _id_and_name(entry: object, place: str) -> tuple[int, str]:
+    """An entry is an id, or a file name whose stem has the id as its last run of digits."""
     if not isinstance(entry, str) or _DIGITS.fullmatch(entry.strip()):
-        return (image := whole(entry, place)), f"{image:012}.jpg"
-    digits = _DIGITS.findall(text(entry, place).rpartition("/")[2].rsplit(".", 1)[0])
-    return int(digits[-1]) if digits and len(digits[-1]) < 19 else -1, entry
+        image_id = whole(entry, place)
+        return image_id, f"{image_id:012}.jpg"
+    stem = text(entry, place).rpartition("/")[2].rsplit(".", 1)[0]
+    runs = _DIGITS.findall(stem)
+    if runs and len(runs[-1]) <= MAX_ID_DIGITS:
+        return int(runs[-1]), entry
+    return NO_IMAGE_ID, entry
 
 
-def _restart(rows: Array) -> int:
-    """a, if the rows are 0 to a - 1 and then 0 to b - 1; else 0."""
+def _image_rows(
+    file: InputFile, dialogs: Dialogs, listed_count: int, features_by_row: FeatureFile | None
+) -> tuple[Array, list[str]]:
+    """The image row of every dialog, sound or not, and notes on what looks amiss."""
+    table = f"img_pos_{dialogs.split}"
+    with open_tables(file) as tables:
+        has_positions = table in tables
+        rows = np.asarray(tables.integers(table)[:], np.int64) if has_positions else np.arange(dialogs.count)
+    notes = []
+    available = features_by_row.row_count if features_by_row else listed_count
+    if available == dialogs.count and (restart := _restart(rows)):
+        notes.append(f"`{table}` restarts at dialog {restart}, as in a joined trainval file, and is ignored")
+        rows = np.arange(dialogs.count)
+    # With `img_pos` and no list, dialogs may share images, so nothing tells how many there should be.
+    if features_by_row and (listed_count or not has_positions):
+        expected = listed_count or dialogs.count
+        if features_by_row.row_count != expected:
+            mismatch = f"{features_by_row.size_phrase()} for {counted(expected, 'image')}"
+            notes.append(f"{mismatch}; check that the files belong together")
+    return rows, notes
+
+
+def _restart(rows: Array) -> int | None:
+    """If the rows count up from 0 exactly twice, the place where the second count starts."""
     zeros = np.flatnonzero(rows == 0)
     if len(zeros) != 2:
-        return 0
-    return int(zeros[1]) * np.array_equal(rows, np.r_[: zeros[1], : len(rows) - zeros[1]])
+        return None
+    restart = int(zeros[1])
+    two_counts = np.concatenate([np.arange(restart), np.arange(len(rows) - restart)])
+    return restart if np.array_equal(rows, two_counts) else None
 
 
-def _write(
-    out: Output,
-    numbers: Array,
-    ids: Array,
-    names: list[str],
-    rows: Array,
-    features: FeatureFile | None,
-    faults: dict[int, str],
-    notes: list[str],
-) -> Facts:
-    """`rows` serve where features do not go by id."""
-    if features and features.table == BY_ID:
-        known, firsts, counts = np.unique(features.image_ids(), return_index=True, return_counts=True)
-        found = np.isin(ids, known) & (ids >= 0)
-        rows[found] = firsts[places := known.searchsorted(ids[found])]
-        for index in np.flatnonzero(~found).tolist():
-            faults.setdefault(index, f"{image_label(ids[index]) or 'an image without an id'} is not in {features.name}")
-        if len(twice := known[places][counts[places] > 1]):
-            notes.append(f"{features.name} has several rows for some images, such as {twice[0]}; the first is taken")
+def _write_images(out: Output, images: _Images, features: FeatureFile | None) -> ImageFacts:
+    """A dialog without features stays in the part `images`, with `keep` false. `used` lists the rows to read."""
+    if features and features.goes_by_id:
+        _find_rows_by_id(images, features)
     elif features:
-        there = f"`{features.table}` in {features.name} has {counted(features.shape[0], 'row')}"
-        for index in np.flatnonzero((rows < 0) | (rows >= features.shape[0])).tolist():
-            faults[index] = f"{there}, and row {rows[index]} is needed"
-    keep = np.ones(len(ids), bool)
-    keep[list(faults)] = False
-    out.part("images", {"number": numbers, "image_id": ids, "name": names, "row": rows, "keep": keep})
-    out.part("used", {"row": np.unique(rows[keep])})
-    out.part("rejects", reject_columns([(0, numbers[i], image_label(ids[i]), faults[i]) for i in sorted(faults)]))
-    return {"kept": int(keep.sum()), "notes": notes}
+        _reject_rows_outside(images, features.row_count, features.size_phrase())
+    keep = np.ones(len(images.ids), bool)
+    keep[list(images.faults)] = False
+    out.part(
+        "images",
+        {"number": images.numbers, "image_id": images.ids, "name": images.names, "row": images.rows, "keep": keep},
+    )
+    out.part("used", {"row": np.unique(images.rows[keep])})
+    ledger = Ledger()
+    for index, fault in sorted(images.faults.items()):
+        ledger.reject(number=images.numbers[index], cause=fault, row_id=image_label(images.ids[index]))
+    ledger.write_rejects(out)
+    return ImageFacts(int(keep.sum()), images.notes)
+
+
+def _find_rows_by_id(images: _Images, features: FeatureFile) -> None:
+    known_ids, first_rows, row_counts = np.unique(features.image_ids(), return_index=True, return_counts=True)
+    is_known = np.isin(images.ids, known_ids) & (images.ids != NO_IMAGE_ID)
+    places = known_ids.searchsorted(images.ids[is_known])
+    images.rows[is_known] = first_rows[places]
+    for index in np.flatnonzero(~is_known).tolist():
+        label = image_label(images.ids[index]) or "an image without an id"
+        images.faults.setdefault(index, f"{label} is not in {features.name}")
+    repeated = known_ids[places][row_counts[places] > 1]
+    if len(repeated):
+        images.notes.append(
+            f"{features.name} has several rows for some images, such as {repeated[0]}; the first is taken"
+        )
+
+
+def _reject_rows_outside(images: _Images, row_count: int, size_phrase: str) -> None:
+    for index in np.flatnonzero((images.rows < 0) | (images.rows >= row_count)).tolist():
+        images.faults[index] = f"{size_phrase}, and row {images.rows[index]} is needed"
+
+
+# Features
+
+
+@dataclass(frozen=True)
+class FeatureFacts:
+    not_finite: list[int]  # rows of the file
+
+
+@shard("batchmill.kinds.visual_dialog.features.feature_shard")
+def feature_shard(out: Output, *, file: InputFile, table: str, rows: Sequence[int], normalise: bool) -> FeatureFacts:
+    """These sorted rows, as float32. A row that is not finite keeps its place, as zeros."""
+    with open_tables(file) as tables:
+        # One slice is far faster than a list of rows, above all in a compressed table.
+        values = tables.floats(table)[rows[0] : rows[-1] + 1]
+    if len(values) > len(rows):
+        values = values[np.array(rows) - rows[0]]
+    with np.errstate(all="ignore"):
+        stored, is_finite = _normalised(values) if normalise else _as_float32(values)
+    bad = np.flatnonzero(~is_finite)
+    stored[bad] = 0
+    out.part("features", {"features": stored})
+    return FeatureFacts([rows[index] for index in bad.tolist()])
+
+
+class _Converted(NamedTuple):
+    values: Array
+    is_finite: Array  # for each row
+
+
+def _as_float32(values: Array) -> _Converted:
+    values = values.astype(np.float32, copy=False)
+    return _Converted(values, np.asarray(np.isfinite(values).reshape(len(values), -1).all(1)))
+
+
+def _normalised(values: Array) -> _Converted:
+    values = values.astype(np.float32 if values.itemsize <= FLOAT32_BYTES else np.float64, copy=False)
+    nearly_zero = 10 * np.finfo(values.dtype).eps  # scikit-learn's limit, which visdial-rl uses
+    norms = np.empty(len(values), values.dtype)
+    step = CACHED_BYTES // values[0].nbytes + 1
+    for start in range(0, len(values), step):
+        block = values[start : start + step]
+        # Unlike a BLAS product, NumPy's sum rounds alike on every processor.
+        divisors = np.sqrt(np.square(block).sum(1))
+        norms[start : start + step] = divisors
+        divisors[divisors < nearly_zero] = 1
+        block /= divisors[:, None]
+    return _Converted(values.astype(np.float32, copy=False), np.isfinite(norms))
+
+
+# Dense annotations
+
+
+@dataclass(frozen=True)
+class DenseFacts:
+    options: int  # that each annotation rates
+    found: int  # images of the split that have an annotation
+
+
+class _Annotation(NamedTuple):
+    round_id: int
+    relevance: list[float]
+
+
+@shard("batchmill.kinds.visual_dialog.dense.join_dense")
+def join_dense(out: Output, *, file: InputFile, split: str, images: Blob, options: int) -> DenseFacts:
+    """The part `rows` points each dialog into the part `dense`, whose row 0 is zeros for those without an entry."""
+    ids = images.view()["image_id"].tolist()
+    wanted = set(ids) - {NO_IMAGE_ID}
+    if not wanted:
+        raise InputError(f"{file.path} goes by image id, and the params have no `unique_img_{split}` to give the ids")
+    by_image = _read_annotations(file, split, wanted, options)
+    if by_image:
+        options = len(next(iter(by_image.values())).relevance)
+
+    annotations = [_Annotation(0, [0.0] * options), *by_image.values()]
+    round_ids = np.array([annotation.round_id for annotation in annotations])
+    relevances = np.array([annotation.relevance for annotation in annotations], np.float32)
+    out.part("dense", {"round_id": round_ids, "gt_relevance": relevances})
+    row_of = {image_id: row for row, image_id in enumerate(by_image, 1)}
+    out.part("rows", {"row": np.array([row_of.get(image_id, 0) for image_id in ids])})
+    return DenseFacts(options, found=len(by_image))
+
+
+def _read_annotations(file: InputFile, split: str, wanted: set[int], option_count: int) -> dict[int, _Annotation]:
+    """In a split without options, the first annotation sets the length that the others must have."""
+    entries = read_document(file, plain_keys)
+    if not isinstance(entries, list):
+        raise InputError(f"{file.path} should be a list of objects with `image_id`, `round_id` and `gt_relevance`")
+    by_image: dict[int, _Annotation] = {}
+    for place, entry in enumerate(entries):
+        image_id = None
+        try:
+            image_id = whole(entry.get("image_id") if isinstance(entry, dict) else None, "image_id")
+            if image_id not in wanted:
+                continue
+            annotation = _annotation(entry, option_count)
+            option_count = len(annotation.relevance)
+            if by_image.setdefault(image_id, annotation) != annotation:
+                raise BadRow("differs from an earlier entry for that image")
+        except BadRow as error:
+            image = "" if image_id is None else f" (image {image_id})"
+            raise InputError(f"{file.path}, entry {place}{image}, for split `{split}`: {error}") from None
+    return by_image
+
+
+def _annotation(entry: dict[str, Any], option_count: int) -> _Annotation:
+    round_id = whole(entry.get("round_id"), "round_id")
+    if not 1 <= round_id <= ROUNDS:
+        raise BadRow(f"`round_id` is {round_id}, outside 1..{ROUNDS}")
+    relevance = entry.get("gt_relevance", entry.get("relevance"))
+    if not isinstance(relevance, list) or not _fit_float32(relevance):
+        raise BadRow("`gt_relevance` should be a list of finite numbers")
+    if option_count and len(relevance) != option_count:
+        raise BadRow(f"`gt_relevance` has {counted(len(relevance), 'value')}, not {option_count}")
+    if not 0 < len(relevance) <= MAX_WIDTH:
+        raise BadRow(f"`gt_relevance` has {counted(len(relevance), 'value')}, not 1 to {MAX_WIDTH:,}")
+    return _Annotation(round_id, relevance)
+
+
+def _fit_float32(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) and abs(value) <= FLOAT32_MAX for value in values)

@@ -10,7 +10,6 @@ from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
-from batchmill.kinds.visual_dialog.tables import whole_column
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -34,9 +33,9 @@ class VisualDialog(Kind):
         return collation.collate(request)
 
     def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
-        from batchmill.kinds.visual_dialog import decoding
+        from batchmill.kinds.visual_dialog import inspection
 
-        return decoding.decode(contents, output, batch)
+        return inspection.decode(contents, output)
 
     def export(self, contents: KindContents) -> Exported:
         from batchmill.kinds.visual_dialog import export
@@ -44,9 +43,9 @@ class VisualDialog(Kind):
         return export.export_files(contents)
 
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
-        """Not of the options, as nearly every dialog has one of full width."""
-        lengths: Array = whole_column(contents, "links", split, "longest")[positions].sum(1)
-        return lengths
+        from batchmill.kinds.visual_dialog import collation
+
+        return collation.bucket_lengths(contents, split, positions)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.visual_dialog import inspection

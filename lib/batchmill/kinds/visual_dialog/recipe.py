@@ -8,8 +8,8 @@ from batchmill.errors import quoted, suggest
 from batchmill.recipe import InputPath, Name, Recipe, Settings
 
 MAX_WIDTH = 1024  # tokens of a text, and options of a round
-COUNTING_KEYS = ("word_count_threshold", "vocab_splits", "count_captions")
-RAW_KEYS = ("tokenizer", *COUNTING_KEYS, "max_ques_len", "max_ans_len", "max_cap_len")
+COUNTING_KEYS = ("word_count_threshold", "vocab_splits", "count_captions")  # without effect if `vocab` is given
+RAW_KEYS = ("tokenizer", *COUNTING_KEYS, "max_ques_len", "max_ans_len", "max_cap_len")  # refused with HDF5
 
 Width = Annotated[int, Field(ge=1, le=MAX_WIDTH)]
 

@@ -1,0 +1,222 @@
+"""The batch step: settle which dialogs stay, link them to the side tables, and put START and END around every text.
+
+On the way it counts oddities, which are served as they are but get a note.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from batchmill.columns.arrays import Array, Columns
+from batchmill.errors import counted
+from batchmill.kinds.visual_dialog.images import FeatureFile
+from batchmill.kinds.visual_dialog.indexing import image_label
+from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, end_id, start_id
+from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Blob, Output
+
+
+@dataclass(frozen=True)
+class LinkFacts:
+    kept: int
+
+
+@shard("batchmill.kinds.visual_dialog.links.link_shard")
+def link_shard(
+    out: Output,
+    *,
+    images: Blob,
+    used: Blob,
+    features: FeatureFile | None,
+    not_finite: Sequence[int],
+    dense_rows: Blob | None,
+    tokens: Sequence[Blob],
+) -> LinkFacts:
+    """One shard for the whole split. Its parts `keep <n>` tell `frame_dialogs` which dialogs of each piece stay."""
+    dialogs = images.view()
+    keep = _reject_not_finite(out, dialogs, features, not_finite)
+    piece_ends = np.cumsum([piece.rows for piece in tokens])
+    for number, keep_of_piece in enumerate(np.split(keep, piece_ends[:-1])):
+        out.part(f"keep {number}", {"keep": keep_of_piece})
+
+    kept = np.flatnonzero(keep)
+    links = {
+        "image_id": dialogs["image_id"][kept],
+        "options": kept,  # that table still has the dialogs that were left out for their images
+        "longest": np.concatenate([_longest_texts(piece) for piece in tokens])[kept],
+    }
+    places = [dialogs["number"][kept]]
+    if features:
+        feature_rows = dialogs["row"][kept]
+        links["features"] = used.view()["row"].searchsorted(feature_rows)
+        places.append(feature_rows)
+    if dense_rows:
+        links["dense"] = dense_rows.view()["row"][kept]
+    out.part("links", links)
+    out.part("names", {"name": list(compress(dialogs["name"].to_pylist(), keep))})
+    out.part(ORIGINS, _origins(np.column_stack(places)))
+    return LinkFacts(len(kept))
+
+
+def _reject_not_finite(out: Output, dialogs: Columns, features: FeatureFile | None, not_finite: Sequence[int]) -> Array:
+    """Write these rejects, and say for each dialog whether it stays."""
+    is_spoiled = dialogs["keep"] & np.isin(dialogs["row"], not_finite)
+    ledger = Ledger()
+    if features:
+        for index in np.flatnonzero(is_spoiled):
+            place = f"`{features.table}` row {dialogs['row'][index]} in {features.name}"
+            ledger.reject(
+                number=dialogs["number"][index],
+                cause=f"{place} is not finite, or too large for float32",
+                row_id=image_label(dialogs["image_id"][index]),
+            )
+    ledger.write_rejects(out)
+    keep: Array = dialogs["keep"] & ~is_spoiled
+    return keep
+
+
+def _longest_texts(tokens: Blob) -> Array:
+    """The most tokens in each dialog's questions, answers and caption. The loader needs them on the host."""
+    columns = tokens.view()
+    longest = np.zeros((tokens.rows, len(TEXTS)), np.int64)
+    for place, name in enumerate(TEXTS):
+        if name in columns:
+            lengths = columns[f"{name}_len"]
+            longest[:, place] = lengths.max(1) if lengths.ndim > 1 else lengths
+    return longest
+
+
+def _origins(places: Array) -> Columns:
+    """`places` has a row for each dialog, and a column for each file that it comes from."""
+    dialog_count, file_count = places.shape
+    sources = np.tile(np.arange(file_count), dialog_count)
+    return several_origins(sources, places.ravel(), np.full(dialog_count, file_count))
+
+
+# START and END
+
+
+class Finding(NamedTuple):
+    """How often a piece has some oddity, and where it has the first."""
+
+    total: int
+    dialog: int  # from the piece's start
+    place: str
+
+
+@dataclass(frozen=True)
+class Oddities:
+    empty: Finding | None  # texts without a word
+    wrong: Finding | None  # rounds whose true option is not their answer
+
+
+@dataclass(frozen=True)
+class PoolFacts:
+    empty: int
+    first_empty: list[int]  # one row, or none
+
+
+@shard("batchmill.kinds.visual_dialog.framing.frame_dialogs")
+def frame_dialogs(out: Output, *, dialogs: Blob, tokens: Blob, keep: Blob, pool: Blob | None, words: int) -> Oddities:
+    """One piece, as a part of the split's own table."""
+    kept = np.flatnonzero(keep.view()["keep"])
+    rows = {name: column[kept] for name, column in (dialogs.view() | tokens.view()).items()}
+    columns = {"num_rounds": rows["num_rounds"], "ans_id": rows["ans_id"]}
+    for name in TEXTS:
+        if name in rows:
+            columns |= _framed(name, rows, words, out.device)
+    out.part("rows", columns)
+    wrong = _wrong_true_options(rows, pool.view()) if pool and "ans" in rows else None
+    return Oddities(_empty_texts(rows), wrong)
+
+
+@shard("batchmill.kinds.visual_dialog.framing.frame_pool")
+def frame_pool(out: Output, *, pool: Blob, words: int) -> PoolFacts:
+    rows = pool.read()
+    out.part("pool", _framed("opt", rows, words, out.device))
+    empty = np.flatnonzero(rows["opt_len"] == 0)
+    return PoolFacts(len(empty), empty[:1].tolist())
+
+
+def _framed(name: str, rows: Columns, word_count: int, device: str) -> Columns:
+    """As in visdial-rl, the new length counts START but not END, and an empty text gets no END."""
+    # Imported here, as planning a build must not load torch.
+    import torch
+
+    from batchmill.ops.devices import find_device, to_device, to_host
+
+    texts = to_device({"tokens": rows[name].astype(np.int32), "lengths": rows[f"{name}_len"]}, find_device(device))
+    framed = torch.nn.functional.pad(texts["tokens"], (1, 1))
+    lengths = texts["lengths"].long() + 1
+    framed[..., 0] = start_id(word_count)
+    endings = torch.where(lengths > 1, end_id(word_count), 0)
+    framed.scatter_(-1, lengths[..., None], endings[..., None].int())
+    return to_host({name: framed, f"{name}_len": lengths})
+
+
+# Oddities
+
+
+def oddity_notes(pieces: Sequence[Oddities], piece_starts: Sequence[int], pools: Sequence[PoolFacts]) -> list[str]:
+    """For one split, which has one pool or none."""
+    notes = []
+    total, first = _summed([piece.wrong for piece in pieces], piece_starts)
+    if total:
+        notes.append(f"in {counted(total, 'round')} the true option is not the answer (first: {first})")
+    total, first = _summed([piece.empty for piece in pieces], piece_starts)
+    for pool in pools:
+        if pool.empty:
+            total += pool.empty
+            first = first or f"answer {pool.first_empty[0]} of the pool"
+    if total:
+        notes.append(f"{counted(total, 'text')} without a word, served as START alone (first: {first})")
+    return notes
+
+
+def _summed(findings: Sequence[Finding | None], piece_starts: Sequence[int]) -> tuple[int, str]:
+    total, first = 0, ""
+    for finding, start in zip(findings, piece_starts, strict=True):
+        if finding:
+            total += finding.total
+            first = first or f"dialog {start + finding.dialog}, {finding.place}"
+    return total, first
+
+
+def _empty_texts(rows: Columns) -> Finding | None:
+    """Padding rounds do not count. Nor does a last answer without a true option, which a test set withholds."""
+    turns = np.arange(ROUNDS)
+    round_counts = rows["num_rounds"].astype(np.int64)[:, None]
+    is_real = turns < round_counts
+    is_withheld = (turns == round_counts - 1) & (rows["ans_id"] < 0)
+    flags = [np.zeros((len(round_counts), 0), bool)]  # so that there is something to stack in a split without texts
+    places = []
+    if "cap" in rows:
+        flags.append(rows["cap_len"][:, None] == 0)
+        places.append("the caption")
+    if "ques" in rows:
+        flags.append((rows["ques_len"] == 0) & is_real)
+        places += [f"the question of round {turn}" for turn in turns]
+    if "ans" in rows:
+        flags.append((rows["ans_len"] == 0) & is_real & ~is_withheld)
+        places += [f"the answer of round {turn}" for turn in turns]
+    return _finding(np.hstack(flags), rows["number"], places)
+
+
+def _wrong_true_options(rows: Columns, pool: Columns) -> Finding | None:
+    width = min(rows["ans"].shape[-1], pool["opt"].shape[-1])
+    differs = (pool["opt"][rows["true_option"], :width] != rows["ans"][..., :width]).any(-1)
+    has_true_option = (rows["ans_id"] >= 0) & (np.arange(ROUNDS) < rows["num_rounds"][:, None])
+    return _finding(differs & has_true_option, rows["number"], [f"round {turn}" for turn in range(ROUNDS)])
+
+
+def _finding(flags: Array, dialog_numbers: Array, places: Sequence[str]) -> Finding | None:
+    """`flags` has a row for each dialog, and a column for each of `places`."""
+    flagged = np.argwhere(flags)
+    if not len(flagged):
+        return None
+    row, column = flagged[0]
+    return Finding(len(flagged), int(dialog_numbers[row]), places[column])
