@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 
-LISTED = 5
+LISTED = 5  # the items that a message shows of a longer list
 
 log = logging.getLogger("batchmill")
 
@@ -30,7 +30,9 @@ def suggest(word: str, allowed: Iterable[str]) -> str:
     """The nearest allowed word as a question, or else all of them."""
     choices = list(allowed)
     nearest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"did you mean `{nearest[0]}`?" if nearest else f"allowed: {', '.join(choices) or 'none'}"
+    if nearest:
+        return f"did you mean `{nearest[0]}`?"
+    return f"allowed: {', '.join(choices) or 'none'}"
 
 
 def quoted(value: object, most: int = 60) -> str:
@@ -40,21 +42,28 @@ def quoted(value: object, most: int = 60) -> str:
 
 
 def cause_of(error: BaseException) -> str:
-    """Never empty, as the text of a time-out often is."""
-    return str(error).strip() or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)
+    """The error's text. Where that is empty, as a time-out's often is, the sort of error stands in for it."""
+    if text := str(error).strip():
+        return text
+    return "timed out" if isinstance(error, TimeoutError) else type(error).__name__
 
 
 def bullets(lines: Sequence[str], total: int | None = None, most: int = LISTED) -> str:
     """The first few lines, indented, and how many more there are."""
     shown = list(lines[:most])
-    more = (total or len(lines)) - len(shown)
-    return "".join(f"\n  {line}" for line in [*shown, *([f"... and {more:,} more"] if more else [])])
+    total = total or len(lines)
+    left_out = total - len(shown)
+    if left_out:
+        shown.append(f"... and {left_out:,} more")
+    return "".join(f"\n  {line}" for line in shown)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Such as "1 row" or "2,000 rows"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a file's content cannot steer a terminal or spoil a page."""
+    """Spell out control characters, so that a file's content cannot steer a terminal or spoil a page."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -1,39 +1,19 @@
-"""Recipe keys that name files and folders."""
+"""Recipe keys that name files and folders.
+
+A recipe that is read from its file is validated with a context, which holds that file's folder. One that is read back
+from a manifest has no context: its paths are absolute, and need not exist any more.
+"""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationInfo
 
 from batchmill.errors import quoted
 from batchmill.storage.paths import url_fault
-
-
-def not_utf8(path: Path) -> str | None:
-    """The end of a sentence, if manifests and messages cannot hold this path."""
-    if not re.search("[\ud800-\udfff]", str(path)):
-        return None
-    return f"{printable_path(str(path))}, whose path is not UTF-8. Rename that file or folder."
-
-
-def printable_path(name: str) -> str:
-    return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def beside_recipe(value: str, info: ValidationInfo) -> Path:
-    """Resolve against the recipe's folder. A recipe read back from a manifest has none, and absolute paths."""
-    if fault := url_fault(value):
-        raise ValueError(f"is {fault}")
-    folder = info.context["folder"] if info.context else Path()
-    path = folder / os.path.expanduser(value)  # noqa: PTH111 (never raises)
-    # A link to a file keeps its own name, whose suffix may say how to read it.
-    path = Path(os.path.realpath(path.parent), path.name) if os.path.isfile(path) else Path(os.path.realpath(path))  # noqa: PTH113
-    if info.context and (fault := not_utf8(path)):
-        raise ValueError(f"names {fault}")
-    return path
 
 
 def input_path(value: object, info: ValidationInfo) -> Path:
@@ -42,20 +22,56 @@ def input_path(value: object, info: ValidationInfo) -> Path:
     return beside_recipe(value, info)
 
 
-def _folder(name: str, info: ValidationInfo) -> str:
-    if not (folder := beside_recipe(name, info)).is_dir() and info.context:
+def _existing_folder(name: str, info: ValidationInfo) -> str:
+    folder = beside_recipe(name, info)
+    if not folder.is_dir() and info.context:
         raise ValueError(f"names {folder}, which is no folder")
     return str(folder)
 
 
 InputPath = Annotated[Path, BeforeValidator(input_path)]
-Folder = Annotated[str, AfterValidator(_folder)]
+Folder = Annotated[str, AfterValidator(_existing_folder)]
 
 
-def named_files(value: object, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Path]]:
-    """Every path in a recipe, with the keys that lead to it."""
+def beside_recipe(value: str, info: ValidationInfo) -> Path:
+    """The absolute path of a name that starts at the recipe's folder."""
+    if fault := url_fault(value):
+        raise ValueError(f"is {fault}")
+    folder = info.context["folder"] if info.context else Path()
+    path = _resolved(folder / os.path.expanduser(value))  # noqa: PTH111 (never raises)
+    if info.context and (fault := not_utf8(path)):
+        raise ValueError(f"names {fault}")
+    return path
+
+
+def _resolved(path: Path) -> Path:
+    """Follow links. A link to a file keeps its own name, whose suffix may say how to read it."""
+    if os.path.isfile(path):  # noqa: PTH113 (never raises)
+        return Path(os.path.realpath(path.parent), path.name)
+    return Path(os.path.realpath(path))
+
+
+def not_utf8(path: Path) -> str | None:
+    """Words that end a sentence and refuse this path, if manifests and messages cannot hold it."""
+    if not re.search("[\ud800-\udfff]", str(path)):  # Python decodes a stray byte as a lone surrogate
+        return None
+    return f"{printable_path(str(path))}, whose path is not UTF-8. Rename that file or folder."
+
+
+def printable_path(name: str) -> str:
+    """Spell out the bytes that are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+class NamedFile(NamedTuple):
+    place: tuple[str, ...]  # the recipe's keys that lead to it
+    path: Path
+
+
+def named_files(value: object, place: tuple[str, ...] = ()) -> Iterator[NamedFile]:
+    """Every path in a recipe, or in one of its values."""
     if isinstance(value, Path):
-        yield place, value
+        yield NamedFile(place, value)
     elif isinstance(value, BaseModel | dict):
         for key, item in dict(value).items():
             yield from named_files(item, (*place, key))

@@ -9,19 +9,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from batchmill.errors import quoted
 
 MAX_SAMPLE_VALUES = 1 << 26  # in one tensor of one sample
+MAX_NAME_BYTES = 200
+
+# A name becomes a file's or a folder's, so it has no slash, backslash, control character or leading dot.
+_PLAIN_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 
 
 def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*", name) or len(name.encode()) > 200:
-        raise ValueError(f"is {quoted(name)}; it should have 1 to 200 bytes, no slash and no leading dot")
+    if not _PLAIN_NAME.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES:
+        raise ValueError(f"is {quoted(name)}; it should have 1 to {MAX_NAME_BYTES} bytes, no slash and no leading dot")
     return name
-
-
-def check_sample_size(sizes: dict[str, int], most: int = MAX_SAMPLE_VALUES) -> None:
-    """For keys that are each in range, and whose product is the size of a tensor."""
-    if (values := math.prod(sizes.values())) > most:
-        keys = " times ".join(f"`{key}`" for key in sizes)
-        raise ValueError(f"{keys} is {values:,} values in a sample, past the limit of {most:,}; lower one")
 
 
 Name = Annotated[str, AfterValidator(_plain_name)]
@@ -49,3 +46,11 @@ class Recipe(Settings):
     max_bad_rows: Share = Field(0.0, description="The share of a split that may be left out.")
     augment: Settings = Settings()
     freeze: Freeze | None = Field(None, description="Also write finished, shuffled, augmented batches.")
+
+
+def check_sample_size(sizes: dict[str, int], most: int = MAX_SAMPLE_VALUES) -> None:
+    """Refuse keys that are each in range, but whose product makes a tensor too large. `sizes` are by key."""
+    values = math.prod(sizes.values())
+    if values > most:
+        keys = " times ".join(f"`{key}`" for key in sizes)
+        raise ValueError(f"{keys} is {values:,} values in a sample, past the limit of {most:,}; lower one")

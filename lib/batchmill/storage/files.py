@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 import xxhash
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk or quota
 _CANNOT_FLUSH = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
 
 
@@ -42,7 +42,7 @@ def sync(path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Wait until its list of names is on disk. Some network file systems do not offer that."""
+    """Wait until the folder's list of names is on disk, unless the file system cannot, like some network ones."""
     try:
         sync(folder)
     except OSError as error:
@@ -92,11 +92,12 @@ def unseal(sealed: Any) -> dict[str, Any]:
 
 
 def write_note(path: Path, content: dict[str, Any]) -> None:
+    """A note is a sealed file that only saves work. It can be made again, so it need not survive a power cut."""
     write_atomically(path, seal(content), durable=False)
 
 
 def read_note(path: Path) -> dict[str, Any] | None:
-    """Read a sealed file that can be made again, so that damage is the same as absence."""
+    """None if the note is missing or damaged."""
     try:
         return unseal(orjson.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):
@@ -104,9 +105,13 @@ def read_note(path: Path) -> dict[str, Any] | None:
 
 
 def fault_of(path: Path, size: int, digest: str | None) -> str | None:
+    """How the file differs from this size and digest, in words that follow its name. None if it does not."""
     try:
-        if (found := path.stat().st_size) != size:
-            return f"has {found:,} bytes, not {size:,}"
-        return "does not match its digest" if digest and digest_file(path) != digest else None
+        actual_size = path.stat().st_size
+        if actual_size != size:
+            return f"has {actual_size:,} bytes, not {size:,}"
+        if digest and digest_file(path) != digest:
+            return "does not match its digest"
     except FileNotFoundError:
         return "is missing"
+    return None

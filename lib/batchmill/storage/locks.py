@@ -13,12 +13,13 @@ class Busy(Exception):
 
 
 def refuse_to_wait() -> NoReturn:
+    """A `when_busy` for `locked`."""
     raise Busy
 
 
 @contextmanager
 def locked(path: Path, shared: bool = False, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Waits for the lock, unless `when_busy` raises."""
+    """Hold the lock. If someone else has it, call `when_busy` and then wait, unless that call raises."""
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)

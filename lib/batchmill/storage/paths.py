@@ -10,7 +10,7 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.:_-]*):/")
 
 
 def url_fault(place: str | Path) -> str | None:
-    """The end of a sentence, if this is a URL."""
+    """If this is a URL, words that refuse it. They follow a start such as "`files` is"."""
     if not (scheme := _SCHEME.match(str(place))):
         return None
     return (

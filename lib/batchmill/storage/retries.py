@@ -4,11 +4,21 @@ import errno
 
 from batchmill.errors import BatchmillError
 
-RETRY_DELAYS = [0.5, 2.0, 8.0]
-_LASTING = {errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.ENOTDIR, errno.EPERM, errno.EROFS}
-_LASTING |= {errno.ELOOP, errno.ENAMETOOLONG}
+RETRY_DELAYS = [0.5, 2.0, 8.0]  # seconds before each further try
+_LASTING_ERRNOS = {
+    errno.EACCES,
+    errno.EDQUOT,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+    errno.ENOSPC,
+    errno.ENOTDIR,
+    errno.EPERM,
+    errno.EROFS,
+}
 
 
 def is_transient(error: BaseException) -> bool:
     """False for wrong input, a full disk and the like, which waiting does not cure."""
-    return not isinstance(error, BatchmillError) and not (isinstance(error, OSError) and error.errno in _LASTING)
+    if isinstance(error, BatchmillError):
+        return False
+    return not (isinstance(error, OSError) and error.errno in _LASTING_ERRNOS)
