@@ -8,7 +8,8 @@ from xxhash import xxh3_64_intdigest
 
 from batchmill.columns.arrays import Array
 
-LEAST, MOST = 0.25, 6  # a shard's size, in targets
+MIN_TARGETS, MAX_TARGETS = 0.25, 6  # the bounds of a shard's size, as multiples of the target
+TEXT_OVERHEAD_BYTES = 8  # what a text weighs besides its characters
 
 Item = TypeVar("Item")
 
@@ -25,37 +26,48 @@ class Cutter:
 
     def ends_shard(self, content: bytes, size: int) -> bool:
         self._filled += size
-        if self._filled < LEAST * self._target:
+        if self._filled < MIN_TARGETS * self._target:
             return False
-        if xxh3_64_intdigest(content) * self._target < size << 64 or self._filled >= MOST * self._target:
+        # This is `hash / 2**64 < size / target`, in integers.
+        if xxh3_64_intdigest(content) * self._target < size << 64 or self._filled >= MAX_TARGETS * self._target:
             self._filled = 0
             return True
         return False
 
 
 def cut_items(weighed: Iterable[tuple[Item, str, int]], target_bytes: int) -> Iterator[list[Item]]:
-    """From each item, the content that may end a shard with it, and its size."""
-    cutter, held = Cutter(target_bytes), []
+    """Group items into shards. Each comes with the text whose hash may end a shard after it, and with its size."""
+    cutter = Cutter(target_bytes)
+    shard: list[Item] = []
     for item, content, size in weighed:
-        held.append(item)
+        shard.append(item)
         if cutter.ends_shard(content.encode(), size):
-            yield held
-            held = []
-    if held:
-        yield held
+            yield shard
+            shard = []
+    if shard:
+        yield shard
 
 
 def cut_texts(texts: Iterable[str], target_bytes: int) -> Iterator[list[str]]:
-    return cut_items(((text, text, len(text) + 8) for text in texts), target_bytes)
+    weighed = ((text, text, len(text) + TEXT_OVERHEAD_BYTES) for text in texts)
+    return cut_items(weighed, target_bytes)
 
 
 def even_cuts(sizes: Array, hashes: Array, target_bytes: int) -> Iterator[slice]:
-    """The same for records whose sizes and uint32 hashes are known, with shards of 0.75 to 1.5 targets."""
-    ends, limits = sizes.cumsum(), np.ceil([0.75 * target_bytes, 1.5 * target_bytes]).astype(np.int64)
-    marks = np.append(np.flatnonzero(hashes * (target_bytes / 4 / 2**32) < sizes), len(sizes) - 1)
+    """Cut records whose sizes and uint32 hashes are all known into shards of 0.75 to 1.5 targets.
+
+    The hashes mark about four records in each target. A shard ends at the first mark past its least size, or else
+    at its greatest size.
+    """
+    size_bounds = np.ceil([0.75 * target_bytes, 1.5 * target_bytes]).astype(np.int64)
+    is_marked = hashes * (target_bytes / 4 / 2**32) < sizes
+    marks = np.append(np.flatnonzero(is_marked), len(sizes) - 1)  # the last record always ends a shard
+    ends = sizes.cumsum()
     start = 0
     while start < len(sizes):
-        least, most = ends.searchsorted(ends[start] - sizes[start] + limits)
-        stop = 1 + int(min(marks[min(marks.searchsorted(least), len(marks) - 1)], most))
+        bytes_before = ends[start] - sizes[start]
+        earliest, latest = ends.searchsorted(bytes_before + size_bounds)
+        next_mark = marks[min(marks.searchsorted(earliest), len(marks) - 1)]
+        stop = int(min(next_mark, latest)) + 1
         yield slice(start, stop)
         start = stop

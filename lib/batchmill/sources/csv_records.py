@@ -9,61 +9,79 @@ from itertools import repeat
 from batchmill.errors import BadRow
 from batchmill.sources.lines import MAX_LINE_BYTES
 
+# What stands between a cell's quotes, where a quote is doubled.
 # Without `|(?!)`, Python before 3.11.5 does not step back from a possessive repetition that fails halfway.
-_INSIDE = r'[^"]*+(?:""[^"]*+|(?!))*+'
+INSIDE_QUOTES = r'[^"]*+(?:""[^"]*+|(?!))*+'
+
+# A record's bytes, and how many lines they span. There is one for each row, and a plain tuple is the quickest to make.
+Record = tuple[bytes, int]
 
 
-def _cell(delimiter: str, group: str = "") -> str:
-    # People put spaces around quoted cells. A quote inside an unquoted cell is plain text.
-    return rf'(?: *+"({group}{_INSIDE})" *+|(?! *+")({group}[^{re.escape(delimiter)}\r\n]*+))'
-
-
-@functools.cache
-def _line_pattern(delimiter: str) -> re.Pattern[bytes]:
-    """Matches a well-formed line, which may end inside a quoted cell."""
-    cell = _cell(delimiter, group="?:")
-    return re.compile(rf'(?:{cell}{re.escape(delimiter)}|(?!))*+(?:{cell}[\r\n]*+|(?P<open> *+"{_INSIDE}))'.encode())
-
-
-@functools.cache
-def _cell_pattern(delimiter: str) -> re.Pattern[str]:
-    return re.compile(rf"{_cell(delimiter)}{re.escape(delimiter)}|(?s:(.+))")
-
-
-def records(lines: Iterable[bytes], delimiter: str | None) -> Iterator[tuple[bytes, int]]:
-    """Each record with its number of lines; without a CSV's delimiter, a record is a line.
+def records(lines: Iterable[bytes], delimiter: str | None) -> Iterator[Record]:
+    """Join the lines that a quoted cell spans. Without a CSV's delimiter, every line is a record.
 
     A quote that is never properly closed joins nothing, so it spoils only its own line.
     """
-    return _quoted_records(lines, _line_pattern(delimiter)) if delimiter else zip(lines, repeat(1))
-
-
-def _quoted_records(lines: Iterable[bytes], pattern: re.Pattern[bytes]) -> Iterator[tuple[bytes, int]]:
-    held: list[bytes] = []
-    size = 0
-    for line in lines:
-        if held:
-            size += len(line)
-            if size <= MAX_LINE_BYTES and (match := pattern.fullmatch(b'"' + line)):
-                held.append(line)
-                if not match["open"]:
-                    yield b"".join(held), len(held)
-                    held = []
-                continue
-            yield from zip(held, repeat(1))
-            held = []
-        if b'"' in line and (match := pattern.fullmatch(line.removeprefix(codecs.BOM_UTF8))) and match["open"]:
-            held, size = [line], len(line)
-        else:
-            yield line, 1
-    yield from zip(held, repeat(1))
+    if delimiter:
+        return _quoted_records(lines, _line_pattern(delimiter))
+    return _each_alone(lines)
 
 
 def csv_cells(record: str, delimiter: str) -> list[str]:
     """The cells of one record, which has no line ending."""
     if '"' not in record:
         return record.split(delimiter)
-    found = _cell_pattern(delimiter).findall(record + delimiter)
-    if found[-1][2]:
+    matches = _cell_pattern(delimiter).findall(record + delimiter)
+    _, _, malformed_rest = matches[-1]
+    if malformed_rest:
         raise BadRow("has a stray quote; a CSV cell that starts with a quote ends with one, and doubles those inside")
-    return [plain or inside.replace('""', '"') for inside, plain, _ in found]
+    return [plain or inside.replace('""', '"') for inside, plain, _ in matches]
+
+
+def _each_alone(lines: Iterable[bytes]) -> Iterator[Record]:
+    return zip(lines, repeat(1))
+
+
+def _quoted_records(lines: Iterable[bytes], line_pattern: re.Pattern[bytes]) -> Iterator[Record]:
+    held: list[bytes] = []  # the lines of a record whose quote is still open
+    held_bytes = 0
+    for line in lines:
+        if held:
+            held_bytes += len(line)
+            # The line starts inside a quoted cell, so it is matched as if it opened one.
+            if held_bytes <= MAX_LINE_BYTES and (match := line_pattern.fullmatch(b'"' + line)):
+                held.append(line)
+                if not match["open"]:
+                    yield b"".join(held), len(held)
+                    held = []
+                continue
+            yield from _each_alone(held)  # the quote was a stray one
+            held = []
+        if b'"' in line and (match := line_pattern.fullmatch(line.removeprefix(codecs.BOM_UTF8))) and match["open"]:
+            held = [line]
+            held_bytes = len(line)
+        else:
+            yield line, 1
+    yield from _each_alone(held)
+
+
+@functools.cache
+def _line_pattern(delimiter: str) -> re.Pattern[bytes]:
+    """Matches a well-formed line. The group `open` is set if the line ends inside a quoted cell."""
+    cell = _cell(delimiter, capture=False)
+    leading_cells = rf"(?:{cell}{re.escape(delimiter)}|(?!))*+"
+    last_cell = rf'(?:{cell}[\r\n]*+|(?P<open> *+"{INSIDE_QUOTES}))'
+    return re.compile((leading_cells + last_cell).encode())
+
+
+@functools.cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    """Matches a cell and its delimiter. The groups are a quoted cell, a plain cell, and a rest that is neither."""
+    return re.compile(rf"{_cell(delimiter, capture=True)}{re.escape(delimiter)}|(?s:(.+))")
+
+
+def _cell(delimiter: str, capture: bool) -> str:
+    group = "" if capture else "?:"
+    in_quotes = rf' *+"({group}{INSIDE_QUOTES})" *+'  # people put spaces around quoted cells
+    plain = rf'(?! *+")({group}[^{re.escape(delimiter)}\r\n]*+)'  # a quote inside such a cell is plain text
+    return f"(?:{in_quotes}|{plain})"

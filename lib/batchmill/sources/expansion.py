@@ -6,16 +6,17 @@ from pathlib import Path
 
 from batchmill.errors import InputError
 
-ANY_FILE_BYTES, MAX_RATIO = 1 << 30, 200
+ANY_FILE_BYTES = 1 << 30  # even the smallest file may expand to this
+MAX_RATIO = 200  # a larger one may expand to this many times its size
 USUAL_RATIO = 16  # natural text and numbers stay well below it
 
 
 def most_bytes(path: Path) -> int:
+    """What this file may expand to."""
     return max(ANY_FILE_BYTES, MAX_RATIO * path.stat().st_size)
 
 
-def the_limit(path: Path) -> str:
-    """The end of a sentence."""
+def limit_in_words(path: Path) -> str:
     return (
         f"the limit for a file of {path.stat().st_size:,} bytes is {most_bytes(path):,} "
         f"({ANY_FILE_BYTES >> 30} GiB, or {MAX_RATIO} times its size if that is more)"
@@ -29,19 +30,25 @@ class Meter:
     """
 
     def __init__(self, path: Path, all_sizes: Callable[[], Iterable[int]], advice: str) -> None:
-        self._path, self._all_sizes, self._advice = path, all_sizes, advice
-        self._expanded, self._measured = 0, False
+        """`all_sizes` reads the file anew, and gives the expanded size of each piece. `advice` ends a refusal."""
+        self._path = path
+        self._all_sizes = all_sizes
+        self._advice = advice
+        self._expanded = 0
+        self._is_measured = False
 
     def add(self, expanded: int, stored_so_far: int) -> None:
+        """Count `expanded` more bytes. All those counted came out of `stored_so_far` bytes of the file."""
         self._expanded += expanded
-        if self._measured or self._expanded <= USUAL_RATIO * stored_so_far:
+        if self._is_measured or self._expanded <= USUAL_RATIO * stored_so_far:
             return
-        self._measured, most = True, most_bytes(self._path)
+        self._is_measured = True
+        most = most_bytes(self._path)
         for total in accumulate(self._all_sizes()):
             self.check(total, most)
 
     def check(self, total: int, most: int) -> None:
         if total > most:
             raise InputError(
-                f"{self._path} expands to at least {total:,} bytes, and {the_limit(self._path)}. {self._advice}"
+                f"{self._path} expands to at least {total:,} bytes, and {limit_in_words(self._path)}. {self._advice}"
             )

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +16,8 @@ from batchmill.storage.files import digest_file, digest_json, read_note, write_n
 from batchmill.storage.retries import is_transient
 
 READERS = 8  # threads; on a network share, waiting is most of the time
-ANNOUNCED_FILES = 20_000
-QUEUED_FILES = 256  # an exit waits for those that are queued
+ANNOUNCED_FILES = 20_000  # checking more takes long enough to look like a hang
+QUEUED_FILES = 256  # few are queued at once, since an exit waits for them
 
 
 @dataclass(frozen=True)
@@ -36,70 +35,105 @@ class Scanned(NamedTuple):
 
 
 def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describer: Describer) -> list[Scanned | str]:
-    """For each name, what is known of that file, or why it cannot be read."""
-    by_folder: dict[str, list[int]] = defaultdict(list)
-    for index, name in enumerate(names):
-        by_folder[name[: name.rfind("/") + 1]].append(index)
+    """For each name under `root`, what is known of that file, or why it cannot be read."""
     if len(names) > ANNOUNCED_FILES:
         log.warning("checking %s in %s; new and changed ones are read", counted(len(names), "file"), root)
-    found: list[Scanned | str] = [""] * len(names)
+    outcomes: list[Scanned | str] = [""] * len(names)
     with ThreadPoolExecutor(READERS) as pool:
-        for folder, indices in by_folder.items():
-            own = [names[index][len(folder) :] for index in indices]
-            scanned, edited = _scan_folder(inputs, root / folder, own, describer, pool)
-            inputs.edited_in.setdefault(root, []).extend(folder + name for name in edited)
-            for index, one in zip(indices, scanned, strict=True):
-                found[index] = one
-    read = [(name, one) for name, one in zip(names, found, strict=True) if isinstance(one, Scanned)]
-    digest = digest_json([(name, one.digest) for name, one in read])
-    inputs.record_folder(InputFile(root, digest, sum(one.size for _, one in read)))
-    return found
+        for prefix, indices in _by_folder(names).items():
+            folder = _FolderScan(inputs.memory, root / prefix, describer)
+            file_names = [names[index][len(prefix) :] for index in indices]
+            for index, outcome in zip(indices, folder.scan(file_names, pool), strict=True):
+                outcomes[index] = outcome
+            inputs.edited_in.setdefault(root, []).extend(prefix + name for name in folder.edited)
+    inputs.record_folder(_as_one_input(root, names, outcomes))
+    return outcomes
 
 
-def _scan_folder(
-    inputs: Inputs, folder: Path, names: Sequence[str], describer: Describer, pool: ThreadPoolExecutor
-) -> tuple[list[Scanned | str], list[str]]:
-    """Also gives the names whose content is not as it was remembered."""
-    place = os.fsencode(folder).hex()
-    note = inputs.memory / f"{digest_json([SCAN_VERSION, describer.name, place])}.json"
-    known, learnt, started = (read_note(note) or {}).get("files", {}), {}, time.time()
+def _by_folder(names: Sequence[str]) -> dict[str, list[int]]:
+    """The indices of the names, by all that stands up to their last slash."""
+    indices: dict[str, list[int]] = defaultdict(list)
+    for index, name in enumerate(names):
+        indices[name[: name.rfind("/") + 1]].append(index)
+    return indices
 
-    def scan(name: str, may_read: bool) -> Scanned | str | None:
+
+def _as_one_input(root: Path, names: Sequence[str], outcomes: Sequence[Scanned | str]) -> InputFile:
+    readable = [(name, file) for name, file in zip(names, outcomes, strict=True) if isinstance(file, Scanned)]
+    digest = digest_json([(name, file.digest) for name, file in readable])
+    return InputFile(root, digest, sum(file.size for _, file in readable))
+
+
+class _FolderScan:
+    """The files of one folder, with its note. For each name, the note lists a stamp and then the fields of `Scanned`.
+
+    A stamp is a file's inode, size and times. While it stays the same, the file is not read again.
+    """
+
+    def __init__(self, memory: Path, folder: Path, describer: Describer) -> None:
+        self.edited: list[str] = []  # the names whose content is not as it was remembered
+        self._folder = folder
+        self._describer = describer
+        self._path_in_hex = os.fsencode(folder).hex()
+        self._note = memory / f"{digest_json([SCAN_VERSION, describer.name, self._path_in_hex])}.json"
+        self._known: dict[str, list[Any]] = (read_note(self._note) or {}).get("files", {})
+        self._learnt: dict[str, list[Any]] = {}
+        self._started = time.time()
+
+    def scan(self, names: Sequence[str], pool: ThreadPoolExecutor) -> list[Scanned | str]:
+        """Remembered files are checked in this thread, and only the others go to the pool."""
+        outcomes = {name: self._scan_file(name, may_read=False) for name in names}
+        unread = [name for name, outcome in outcomes.items() if outcome is None]
+        for start in range(0, len(unread), QUEUED_FILES):
+            queued = unread[start : start + QUEUED_FILES]
+            outcomes.update(zip(queued, pool.map(self._scan_file, queued), strict=True))
+        if self._learnt:
+            write_note(self._note, {"folder": self._path_in_hex, "files": self._known | self._learnt})
+        self.edited = [name for name in unread if name in self._known and self._differs(name, outcomes[name])]
+        return [outcomes[name] or "" for name in names]
+
+    def _scan_file(self, name: str, may_read: bool = True) -> Scanned | str | None:
+        """None if the file would have to be read, and may not be."""
         try:
-            if not stat.S_ISREG((status := os.stat(f"{folder}/{name}")).st_mode):  # noqa: PTH116 (a third of the time)
+            status = os.stat(f"{self._folder}/{name}")  # noqa: PTH116 (takes a third of the time of a Path's)
+            if not stat.S_ISREG(status.st_mode):
                 return "is not a file"
             stamp = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-            if name in known and known[name][0] == stamp:
-                return Scanned(*known[name][1:])
+            if (entry := self._known.get(name)) and entry[0] == stamp:
+                return Scanned(*entry[1:])
             if not may_read:
                 return None
-            scanned = Scanned(digest_file(folder / name), status.st_size, describer.describe(folder / name))
+            path = self._folder / name
+            scanned = Scanned(digest_file(path), status.st_size, self._describer.describe(path))
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return "is missing"
         except OSError as error:
             if is_transient(error):
                 raise
             return f"cannot be read ({error.strerror})"
-        if started - status.st_ctime > SETTLE_SECONDS:
-            learnt[name] = [stamp, *scanned]
+        if self._started - status.st_ctime > SETTLE_SECONDS:
+            self._learnt[name] = [stamp, *scanned]
         return scanned
 
-    found = {name: scan(name, False) for name in names}
-    new = [name for name, one in found.items() if one is None]
-    for start in range(0, len(new), QUEUED_FILES):
-        queued = new[start : start + QUEUED_FILES]
-        found.update(zip(queued, pool.map(scan, queued, repeat(True)), strict=True))
-    if learnt:
-        write_note(note, {"folder": place, "files": known | learnt})
-    edited = [n for n in new if n in known and isinstance(one := found[n], Scanned) and one.digest != known[n][1]]
-    return [found[name] or "" for name in names], edited
+    def _differs(self, name: str, outcome: Scanned | str | None) -> bool:
+        _, remembered_digest, *_ = self._known[name]
+        return isinstance(outcome, Scanned) and outcome.digest != remembered_digest
 
 
-def entries(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of its folders and of all else, each sorted by code point. Links are followed."""
-    with os.scandir(folder) as listing:
-        found = sorted((entry.name, entry.is_dir()) for entry in listing)
-    for name, _ in found:
+class Entries(NamedTuple):
+    """The names in a folder, each list sorted by code point."""
+
+    folders: list[str]
+    files: list[str]  # all that is no folder
+
+
+def entries(folder: Path) -> Entries:
+    """A link counts as what it leads to."""
+    with os.scandir(folder) as scanned:
+        listing = sorted((entry.name, entry.is_dir()) for entry in scanned)
+    for name, _ in listing:
         if not name.isascii() and any("\ud800" <= letter <= "\udfff" for letter in name):
             raise InputError(f"{folder} holds {name!a}, whose name is not UTF-8. Rename it.")
-    return [name for name, is_folder in found if is_folder], [name for name, is_folder in found if not is_folder]
+    folders = [name for name, is_folder in listing if is_folder]
+    files = [name for name, is_folder in listing if not is_folder]
+    return Entries(folders, files)

@@ -9,13 +9,17 @@ from typing import Any
 import h5py
 
 from batchmill.errors import InputError
-from batchmill.sources.expansion import most_bytes, the_limit
+from batchmill.sources.expansion import limit_in_words, most_bytes
 from batchmill.sources.inputs import InputFile, refuse_lfs_pointer
 
 MAX_CHUNK_BYTES = 1 << 30  # a compressed chunk is expanded whole, to read any of it
-ANY_FILE_CHUNKS, CHUNK_ENTRY_BYTES = 1 << 16, 8  # reading takes kilobytes for each chunk, even one that is not stored
+# Reading takes kilobytes for each chunk, even one that is not stored. So the file's size limits their number.
+ANY_FILE_CHUNKS = 1 << 16
+FILE_BYTES_PER_CHUNK = 8
+INTEGER_BYTES = 8  # integers are widened when they are read
+_SAVE_AGAIN = "If the data is real, save it again"
 
-Dataset = Any
+Dataset = Any  # h5py has no types
 
 
 def is_hdf5(path: Path) -> bool:
@@ -23,67 +27,83 @@ def is_hdf5(path: Path) -> bool:
     return bool(h5py.is_hdf5(path))
 
 
+@contextmanager
+def open_tables(file: InputFile) -> Iterator["Tables"]:
+    """Fails afterwards if the file has changed since its digest was taken."""
+    try:
+        with h5py.File(file.path, "r", locking=False) as opened:  # a lock needs write access on some shares
+            yield Tables(file.path, opened)
+    except (OSError, RuntimeError, KeyError) as error:
+        if getattr(error, "errno", None):  # the system's error, not the library's
+            raise
+        raise InputError(f"{file.path} is not a whole HDF5 file: {error}") from None
+    finally:
+        file.check_untouched()
+
+
 class Tables:
-    """The datasets at the top of an open file."""
+    """The datasets at the top of an open file. Each is checked when it is asked for."""
 
     def __init__(self, path: Path, file: Any) -> None:
-        self.path, self.names, self._file = path, [name for name in file if isinstance(name, str)], file
+        self.path = path
+        self.names = [name for name in file if isinstance(name, str)]
+        self._file = file
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
 
     def integers(self, name: str) -> Dataset:
-        return self._get(name, "iu", "integers")
+        return self._checked(name, dtype_kinds="iu", expected="integers")
 
     def floats(self, name: str) -> Dataset:
-        return self._get(name, "f", "floating-point numbers")
+        return self._checked(name, dtype_kinds="f", expected="floating-point numbers")
 
-    def _get(self, name: str, kinds: str, noun: str) -> Dataset:
+    def _checked(self, name: str, dtype_kinds: str, expected: str) -> Dataset:
+        table = self._stored_here(name)
+        if table.dtype.kind not in dtype_kinds:
+            raise InputError(f"{self.path}: `{name}` holds {table.dtype}, and should hold {expected}")
+        description = f"{self.path}: `{name}` has the shape {list(table.shape)}"
+        self._check_shape(table, description)
+        if table.chunks:
+            self._check_chunks(table, f"{description} in chunks of {list(table.chunks)}")
+        return table
+
+    def _stored_here(self, name: str) -> Dataset:
+        """Data in another file would escape this file's digest, and go stale unseen."""
         if name not in self:
             raise InputError(f"{self.path} lacks the table `{name}`")
-        found = self._file.get(name) if isinstance(self._file.get(name, getlink=True), h5py.HardLink) else None
-        # Data in another file would escape this file's digest, and go stale unseen.
-        if not isinstance(found, h5py.Dataset) or found.is_virtual or found.external or not found.shape:
+        link = self._file.get(name, getlink=True)
+        table = self._file.get(name) if isinstance(link, h5py.HardLink) else None
+        if not isinstance(table, h5py.Dataset) or table.is_virtual or table.external or not table.shape:
             raise InputError(f"{self.path}: `{name}` should be a table that lies in this file, not a group or a link")
-        if found.dtype.kind not in kinds:
-            raise InputError(f"{self.path}: `{name}` holds {found.dtype}, and should hold {noun}")
-        self._check_sizes(name, found)
-        return found
+        return table
 
-    def _check_sizes(self, name: str, table: Dataset) -> None:
-        """HDF5 stores nothing for what was never written, and reads it as zeros."""
-        place, again = f"{self.path}: `{name}` has the shape {list(table.shape)}", "If the data is real, save it again"
-        value_bytes = table.dtype.itemsize if table.dtype.kind == "f" else 8  # integers are widened
-        if (declared := math.prod(table.shape) * value_bytes) > most_bytes(self.path):
+    def _check_shape(self, table: Dataset, description: str) -> None:
+        """A small file can declare any shape: HDF5 stores nothing for what was never written, and reads it as zeros."""
+        value_bytes = table.dtype.itemsize if table.dtype.kind == "f" else INTEGER_BYTES
+        declared = math.prod(table.shape) * value_bytes
+        if declared > most_bytes(self.path):
             raise InputError(
-                f"{place}, which takes {declared:,} bytes, and {the_limit(self.path)}. "
-                f"{again}, uncompressed and in full."
+                f"{description}, which takes {declared:,} bytes, and {limit_in_words(self.path)}. "
+                f"{_SAVE_AGAIN}, uncompressed and in full."
             )
-        if not table.chunks:
-            return
-        place += f" in chunks of {list(table.chunks)}"
-        size = math.prod(table.chunks) * table.dtype.itemsize
-        if size > MAX_CHUNK_BYTES and table.id.get_create_plist().get_nfilters():
+
+    def _check_chunks(self, table: Dataset, description: str) -> None:
+        chunk_bytes = math.prod(table.chunks) * table.dtype.itemsize
+        if chunk_bytes > MAX_CHUNK_BYTES and _is_compressed(table):
             raise InputError(
-                f"{place}, each {size:,} bytes, past the limit of {MAX_CHUNK_BYTES >> 30} GiB for a compressed chunk. "
-                f"{again}, in smaller chunks."
+                f"{description}, each {chunk_bytes:,} bytes, past the limit of {MAX_CHUNK_BYTES >> 30} GiB "
+                f"for a compressed chunk. {_SAVE_AGAIN}, in smaller chunks."
             )
-        count = math.prod(-(-whole // own) for whole, own in zip(table.shape, table.chunks, strict=True))
-        if count > (most := max(ANY_FILE_CHUNKS, self.path.stat().st_size // CHUNK_ENTRY_BYTES)):
+        axes = zip(table.shape, table.chunks, strict=True)
+        count = math.prod((length + chunk_length - 1) // chunk_length for length, chunk_length in axes)
+        most = max(ANY_FILE_CHUNKS, self.path.stat().st_size // FILE_BYTES_PER_CHUNK)
+        if count > most:
             raise InputError(
-                f"{place}, which makes {count:,} chunks, and the limit for a file of its size is {most:,}. "
-                f"{again}, in larger chunks."
+                f"{description}, which makes {count:,} chunks, and the limit for a file of its size is {most:,}. "
+                f"{_SAVE_AGAIN}, in larger chunks."
             )
 
 
-@contextmanager
-def open_tables(file: InputFile) -> Iterator[Tables]:
-    try:
-        with h5py.File(file.path, "r", locking=False) as opened:  # a lock needs write access on some shares
-            yield Tables(file.path, opened)
-    except (OSError, RuntimeError, KeyError) as error:
-        if getattr(error, "errno", None):  # the system's, not the library's
-            raise
-        raise InputError(f"{file.path} is not a whole HDF5 file: {error}") from None
-    finally:
-        file.check_untouched()
+def _is_compressed(table: Dataset) -> bool:
+    return bool(table.id.get_create_plist().get_nfilters())

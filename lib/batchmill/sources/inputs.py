@@ -1,9 +1,13 @@
-"""Input files, known by their digests."""
+"""Input files, known by their digests.
+
+A scan reads a file once to learn its digest and size, and perhaps more, such as where to cut it. The result is kept as
+a note in the store, so a later build need not read a file that is unchanged.
+"""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
@@ -16,18 +20,18 @@ from rich import filesize
 
 from batchmill.errors import InputError, log
 from batchmill.sources.boundaries import Cutter
-from batchmill.sources.csv_records import records
+from batchmill.sources.csv_records import Record, records
 from batchmill.sources.lines import lf_lines, raw_lines
 from batchmill.storage.files import digest_bytes, digest_file, digest_json, read_note, write_note
 
-SCAN_VERSION = 1
-WHOLE = "whole"
+SCAN_VERSION = 1  # part of every note's name, so raising it has every file read again
+WHOLE = "whole"  # the scan that learns only the digest and the size
 # A file written this recently could change again within one tick of the file system's clock, unseen.
 SETTLE_SECONDS = 2
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 ANNOUNCED_BYTES = 10**10  # reading more takes long enough to look like a hang
 
-Scan = dict[str, Any]
+Scan = dict[str, Any]  # a note's JSON: `digest`, `size`, and whatever else this sort of scan learns
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class InputFile:
     path: Path
     digest: str
     size: int
-    times: Sequence[int] = ()  # of its last change, when the digest was taken
+    times: Sequence[int] = ()  # its mtime and ctime in nanoseconds, when the digest was taken
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
@@ -48,7 +52,7 @@ class InputFile:
             raise _changed(self.path)
 
     def read(self) -> bytes:
-        return _read(self.path, 0, self.size, self.digest)
+        return _read_range(self.path, 0, self.size, self.digest)
 
     def check_untouched(self) -> None:
         """For a shard that reads a slice, and cannot afford to hash the whole file again."""
@@ -67,51 +71,17 @@ class Span:
     lines_before: int
 
     def read(self) -> bytes:
-        return _read(self.path, self.start, self.size, self.digest)
-
-
-@dataclass(frozen=True)
-class _Stamp:
-    """What tells that a file is unchanged, without reading it.
-
-    A device's number differs between mounts and nodes. So the path tells apart files of two disks, which can agree
-    in all else.
-    """
-
-    place: str
-    inode: int
-    size: int
-    times: list[int]
-
-    def agrees_with(self, size: int, times: Sequence[int]) -> bool:
-        return self.size == size and self.times == list(times)
-
-
-def _read(path: Path, start: int, size: int, digest: str) -> bytes:
-    with path.open("rb") as file:
-        return read_checked(path, file, start, size, digest)
-
-
-def read_checked(path: Path, file: IO[bytes], start: int, size: int, digest: str) -> bytes:
-    file.seek(start)
-    data = file.read(size)
-    if digest_bytes(data) != digest:
-        raise _changed(path)
-    return data
-
-
-def _changed(path: Path) -> InputError:
-    return InputError(f"{path} changed during the build. Build again once it is written.")
+        return _read_range(self.path, self.start, self.size, self.digest)
 
 
 class Inputs:
-    """One build's view of its files. Each is scanned once, and not at all if its stamp is known."""
+    """One build's view of its files. Each is scanned once, and not at all if a note remembers it."""
 
     def __init__(self, memory: Path) -> None:
-        self.memory = memory
+        self.memory = memory  # the folder of the notes
         self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
         self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
-        self._scans: dict[tuple[Path, str], Scan] = {}
+        self._scans: dict[tuple[Path, str], Scan] = {}  # by file and sort of scan
         self._locks: dict[Path, threading.Lock] = {}
 
     def file(self, path: Path) -> InputFile:
@@ -127,54 +97,85 @@ class Inputs:
         only_lf: bool = False,
     ) -> list[Span]:
         """A line-based file, cut where its content says, and never inside a quoted cell of a CSV."""
-        how = target_bytes, skip_lines, csv_delimiter, only_lf
-        scan = self.scan(path, repr(how), lambda: _cut_lines(path, *how))
-        return [Span(path, *span) for span in scan["spans"]]
+        settings = (target_bytes, skip_lines, csv_delimiter, only_lf)  # their repr is part of the note's name
+        scan = self.scan(path, repr(settings), lambda: _scan_spans(path, *settings))
+        return [Span(path, *fields) for fields in scan["spans"]]
 
     def record_folder(self, folder: InputFile) -> None:
-        """Many files that stand as one input in the lineage."""
+        """Let many files stand as one input in the lineage."""
         self._scans[folder.path, "folder"] = {"digest": folder.digest, "size": folder.size}
 
     def used(self) -> list[InputFile]:
+        """Every file and folder that was scanned so far, sorted by path."""
         scans = self._scans.copy()  # other stages may be adding to it
         files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in scans.items()}
         return [files[path] for path in sorted(files)]
 
     def check_unchanged(self) -> None:
-        """A file may change after its last shard has read it. One that was only touched is hashed, and passes."""
-        now = Inputs(self.memory)
+        """Refuse a file that changed after its last shard had read it. One that was only touched passes."""
+        fresh_view = Inputs(self.memory)
         for (path, _), scan in self._scans.items():
-            if "times" not in scan or (path.exists() and _stamp(path).agrees_with(scan["size"], scan["times"])):
+            if "times" not in scan:  # a folder
                 continue
-            if not path.exists() or now.file(path).digest != scan["digest"]:
+            if not path.exists():
+                raise _changed(path)
+            is_untouched = _stamp(path).agrees_with(scan["size"], scan["times"])
+            if not is_untouched and fresh_view.file(path).digest != scan["digest"]:
                 raise _changed(path)
 
     def scan(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool] = bool) -> Scan:
-        """What `read` finds, which includes the file's `digest` and `size`. A remembered result must be sound."""
+        """What `read` learns of the file, and its `times`. `how` names this sort of scan, with its settings.
+
+        `read` is not called if a note remembers its result, and `is_sound` accepts that.
+        """
         with self._locks.setdefault(path, threading.Lock()):
             if (path, how) not in self._scans:
                 self._scans[path, how] = self._recall_or_read(path, how, read, is_sound)
             return self._scans[path, how]
 
     def _recall_or_read(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool]) -> Scan:
-        started, stamp = time.time(), _stamp(path)
-        note, whole = (self.memory / f"{digest_json([SCAN_VERSION, way, stamp])}.json" for way in (how, WHOLE))
-        if (known := read_note(note)) and is_sound(known):
-            return known | {"times": stamp.times}
+        started = time.time()
+        stamp = _stamp(path)
+        remembered = read_note(self._note_path(how, stamp))
+        if remembered and is_sound(remembered):
+            return remembered | {"times": stamp.times}
+
         refuse_lfs_pointer(path)
         if (size := path.stat().st_size) > ANNOUNCED_BYTES:
             log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
-        found = read()
+        scan = read()
         if _stamp(path) != stamp:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
-            write_note(whole, {"digest": found["digest"], "size": found["size"]})
-            write_note(note, found)
-        return found | {"times": stamp.times}
+            # Every scan learns the digest, so `file` need not read the file again.
+            write_note(self._note_path(WHOLE, stamp), {"digest": scan["digest"], "size": scan["size"]})
+            write_note(self._note_path(how, stamp), scan)
+        return scan | {"times": stamp.times}
+
+    def _note_path(self, how: str, stamp: "_Stamp") -> Path:
+        return self.memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    """What tells that a file is unchanged, without reading it. Its fields and their names are part of a note's name.
+
+    The device's number is left out, since it differs between mounts and nodes. Instead the path tells apart files of
+    two disks, which can agree in all else.
+    """
+
+    place: str  # the resolved path, in hex
+    inode: int
+    size: int
+    times: list[int]
+
+    def agrees_with(self, size: int, times: Sequence[int]) -> bool:
+        return self.size == size and self.times == list(times)
 
 
 def _stamp(path: Path) -> _Stamp:
-    status, place = path.stat(), os.fsencode(path.resolve()).hex()
+    status = path.stat()
+    place = os.fsencode(path.resolve()).hex()
     return _Stamp(place, status.st_ino, status.st_size, [status.st_mtime_ns, status.st_ctime_ns])
 
 
@@ -184,30 +185,57 @@ def refuse_lfs_pointer(path: Path) -> None:
             raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
 
 
-def _cut_lines(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None, only_lf: bool) -> Scan:
-    cutter, whole = Cutter(target_bytes), xxhash.xxh3_128()
-    spans: list[tuple[str, int, int, int]] = []
-    held: list[bytes] = []
-    start, lines_before, lines_held = 0, skip_lines, 0
+def read_checked(path: Path, file: IO[bytes], start: int, size: int, digest: str) -> bytes:
+    """A range of an open file, which must still have this digest."""
+    file.seek(start)
+    data = file.read(size)
+    if digest_bytes(data) != digest:
+        raise _changed(path)
+    return data
 
-    def close_span() -> None:
-        nonlocal start, lines_before, lines_held
-        data = b"".join(held)
-        whole.update(data)
-        spans.append((digest_bytes(data), start, len(data), lines_before))
-        start, lines_before, lines_held = start + len(data), lines_before + lines_held, 0
-        held.clear()
 
+def _read_range(path: Path, start: int, size: int, digest: str) -> bytes:
     with path.open("rb") as file:
-        lines = (lf_lines if only_lf else raw_lines)(path, file.read)
+        return read_checked(path, file, start, size, digest)
+
+
+def _changed(path: Path) -> InputError:
+    return InputError(f"{path} changed during the build. Build again once it is written.")
+
+
+def _scan_spans(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None, only_lf: bool) -> Scan:
+    """Hash the file and cut it, in one pass. Each of the `spans` lists the fields of a `Span` after its path."""
+    read_lines = lf_lines if only_lf else raw_lines
+    file_hash = xxhash.xxh3_128()
+    spans = []
+    start = 0
+    lines_before = skip_lines
+    with path.open("rb") as file:
+        lines = read_lines(path, file.read)
         for line in islice(lines, skip_lines):
-            whole.update(line)
+            file_hash.update(line)
             start += len(line)
-        for record, line_count in records(lines, csv_delimiter):
-            held.append(record)
-            lines_held += line_count
-            if cutter.ends_shard(record, len(record)):
-                close_span()
-    if held or not spans:
-        close_span()
-    return {"digest": whole.hexdigest(), "size": start, "spans": spans}
+        for data, line_count in _joined_into_spans(records(lines, csv_delimiter), target_bytes):
+            file_hash.update(data)
+            spans.append((digest_bytes(data), start, len(data), lines_before))
+            start += len(data)
+            lines_before += line_count
+    if not spans:  # a file without rows still gets a shard
+        spans.append((digest_bytes(b""), start, 0, lines_before))
+    return {"digest": file_hash.hexdigest(), "size": start, "spans": spans}
+
+
+def _joined_into_spans(file_records: Iterable[Record], target_bytes: int) -> Iterator[tuple[bytes, int]]:
+    """Each span's bytes, and its number of lines."""
+    cutter = Cutter(target_bytes)
+    held: list[bytes] = []
+    lines_held = 0
+    for record, line_count in file_records:
+        held.append(record)
+        lines_held += line_count
+        if cutter.ends_shard(record, len(record)):
+            yield b"".join(held), lines_held
+            held = []
+            lines_held = 0
+    if held:
+        yield b"".join(held), lines_held

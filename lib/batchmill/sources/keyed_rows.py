@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -18,6 +18,20 @@ from batchmill.sources.lines import lf_lines
 from batchmill.storage.files import digest_bytes, fault_of, write_atomically
 
 MAX_ID_BYTES = 1024
+DIGEST_BYTES = 16
+
+
+@dataclass(frozen=True)
+class RowList:
+    """The `id`, `line`, `start`, `size` and `digest` of each row of a file that is not blank."""
+
+    file: InputFile
+    table: InputFile  # holds those columns, and lies beside the notes that remember digests
+
+    def view(self) -> Columns:
+        if fault := _damage_of(self.table):
+            raise CacheError(f"{self.table.path} in the store {fault}. Build again, and it will be written anew.")
+        return view_part(self.table.path)
 
 
 @dataclass(frozen=True)
@@ -30,8 +44,9 @@ class Excerpt:
     digests: Array
 
     @classmethod
-    def of(cls, path: Path, rows: Columns, chosen: Any) -> "Excerpt":
-        return cls(path, *(rows[name][chosen] for name in ("start", "size", "digest")))
+    def of(cls, path: Path, rows: Columns, chosen: slice | Array | list[int]) -> "Excerpt":
+        """`rows` has the columns of the file's `RowList`."""
+        return cls(path, rows["start"][chosen], rows["size"][chosen], rows["digest"][chosen])
 
     @property
     def digest(self) -> str:
@@ -43,59 +58,68 @@ class Excerpt:
                 yield read_checked(self.path, file, start, size, digest.tobytes().hex())
 
 
-def excerpts(path: Path, rows: Columns, weights: Array, target: int) -> Iterator[tuple[slice, Excerpt]]:
+class ShardRows(NamedTuple):
+    cut: slice  # where they stand among all the rows that were cut
+    excerpt: Excerpt
+
+
+def excerpts(path: Path, rows: Columns, weights: Array, target: int) -> Iterator[ShardRows]:
     """These rows, cut by their content into shards of about the target's weight."""
-    for cut in even_cuts(weights, rows["digest"][:, :4].copy().view("<u4")[:, 0], target):
-        yield cut, Excerpt.of(path, rows, cut)
-
-
-@dataclass(frozen=True)
-class RowList:
-    """The `id`, `line`, `start`, `size` and `digest` of each row that is not blank. It lies with the known digests."""
-
-    file: InputFile
-    table: InputFile
-
-    def view(self) -> Columns:
-        if fault := fault_of(self.table.path, self.table.size, self.table.digest):
-            raise CacheError(f"{self.table.path} in the store {fault}. Build again, and it will be written anew.")
-        return view_part(self.table.path)
+    hashes = rows["digest"][:, :4].copy().view("<u4")[:, 0]  # the first four bytes of each digest
+    for cut in even_cuts(weights, hashes, target):
+        yield ShardRows(cut, Excerpt.of(path, rows, cut))
 
 
 def list_rows(inputs: Inputs, path: Path) -> RowList:
-    def table(scan: Scan) -> InputFile:
+    """Read the file, unless a note remembers it and the table that the note names is whole."""
+
+    def table_of(scan: Scan) -> InputFile:
         return InputFile(inputs.memory / f"{scan['table']}.safetensors", scan["table"], scan["table_size"])
 
     def read() -> Scan:
-        scan, columns = _read_rows(path)
+        file, columns = _read_rows(path)
         pieces, _ = serialize(columns)
-        scan |= {"table": digest_bytes(*pieces), "table_size": sum(map(len, pieces))}
-        write_atomically(table(scan).path, *pieces, durable=False)
+        scan = {
+            "digest": file.digest,
+            "size": file.size,
+            "table": digest_bytes(*pieces),
+            "table_size": sum(map(len, pieces)),
+        }
+        write_atomically(table_of(scan).path, *pieces, durable=False)
         return scan
 
-    scan = inputs.scan(
-        path, "rows", read, lambda scan: not fault_of(table(scan).path, scan["table_size"], scan["table"])
-    )
-    return RowList(InputFile(path, scan["digest"], scan["size"]), table(scan))
+    scan = inputs.scan(path, "rows", read, is_sound=lambda remembered: not _damage_of(table_of(remembered)))
+    return RowList(InputFile(path, scan["digest"], scan["size"]), table_of(scan))
 
 
-def _read_rows(path: Path) -> tuple[Scan, Columns]:
-    whole, start = xxhash.xxh3_128(), 0
-    ids, digests, numbers = bytearray(), bytearray(), array("q")  # millions of Python objects would weigh far more
+def _damage_of(table: InputFile) -> str | None:
+    return fault_of(table.path, table.size, table.digest)
+
+
+def _read_rows(path: Path) -> tuple[InputFile, Columns]:
+    """The file with its digest, and the columns of its `RowList`."""
+    file_hash = xxhash.xxh3_128()
+    start = 0
+    # These are flat buffers, since millions of Python objects would weigh far more.
+    ids = bytearray()
+    digests = bytearray()
+    numbers = array("q")  # four for each row
     with path.open("rb") as file:
         for line, row in enumerate(lf_lines(path, file.read), 1):
-            whole.update(row)
-            name = row[:MAX_ID_BYTES].partition(b"\t")[0].decode(errors="replace").lstrip("\ufeff").strip().encode()
-            if name or row.decode("utf-8-sig", "replace").strip():
-                ids += name
+            file_hash.update(row)
+            first_cell = row[:MAX_ID_BYTES].partition(b"\t")[0]
+            row_id = first_cell.decode(errors="replace").lstrip("\ufeff").strip().encode()
+            if row_id or row.decode("utf-8-sig", "replace").strip():  # not blank
+                ids += row_id
                 digests += xxhash.xxh3_128_digest(row)
-                numbers.extend((len(name), line, start, len(row)))
+                numbers.extend((len(row_id), line, start, len(row)))
             start += len(row)
-    lengths, lines, starts, sizes = np.frombuffer(numbers, np.int64).reshape(-1, 4).T
-    return {"digest": whole.hexdigest(), "size": start}, {
-        "id": as_strings(Ragged.from_lengths(np.frombuffer(ids, np.uint8), lengths)),
+    id_lengths, lines, starts, sizes = np.frombuffer(numbers, np.int64).reshape(-1, 4).T
+    columns = {
+        "id": as_strings(Ragged.from_lengths(np.frombuffer(ids, np.uint8), id_lengths)),
         "line": lines,
         "start": starts,
         "size": sizes,
-        "digest": np.frombuffer(digests, np.uint8).reshape(-1, 16),
+        "digest": np.frombuffer(digests, np.uint8).reshape(-1, DIGEST_BYTES),
     }
+    return InputFile(path, file_hash.hexdigest(), size=start), columns

@@ -14,15 +14,47 @@ import numpy as np
 from batchmill.sources.pickle_runs import Run, RunReader
 from batchmill.sources.pickle_sizes import Oversized
 
-Globals = Mapping[tuple[str, str], object]
+Globals = Mapping[tuple[str, str], object]  # by module and name: what a pickle gets in its place
 
-_STRUCT_CODES = {"b1": "?", "f2": "e", "f4": "f", "f8": "d"} | {
-    f"{kind}{struct.calcsize(code)}": code for kind, codes in (("i", "bhiq"), ("u", "BHIQ")) for code in codes
+# The dtypes that are allowed, by NumPy's code, each with its code in the `struct` module.
+_STRUCT_CODES = {
+    "b1": "?",
+    "i1": "b",
+    "i2": "h",
+    "i4": "i",
+    "i8": "q",
+    "u1": "B",
+    "u2": "H",
+    "u4": "I",
+    "u8": "Q",
+    "f2": "e",
+    "f4": "f",
+    "f8": "d",
 }
 
 
 class Refused(pickle.UnpicklingError):
-    """The pickle needs something outside the allow-list. The argument names it."""
+    """The pickle needs something outside the allow-list. Its text names that."""
+
+
+def load_allowed(file: IO[bytes], allowed: Globals, runs: RunReader | None = None) -> Any:
+    """The next pickle in a `size_checked` file. A global outside `allowed` is neither imported nor called."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if (module, name) not in allowed:
+                raise Refused(f"{module}.{name}")
+            return allowed[module, name]
+
+        def persistent_load(self, name: Any) -> Run:
+            if runs is None:
+                raise pickle.UnpicklingError("it refers to an object outside the file")
+            return runs.fetch(name)
+
+    return Unpickler(file).load()
+
+
+# The stand-ins. Each takes the arguments and the state that a pickle holds for NumPy's own.
 
 
 class _Dtype:
@@ -65,6 +97,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any)
 
 
 def _scalar(dtype: _Dtype, data: bytes | Run) -> Any:
+    """A plain Python number, or the run that `RunReader` has put in the place of many."""
     if isinstance(data, Run):
         if dtype.numpy != data.values.dtype:
             raise TypeError("the run holds another type")
@@ -79,32 +112,15 @@ def _latin1(text: str, _encoding: str) -> bytes:
 NUMPY_GLOBALS: Globals = {
     ("numpy", "ndarray"): "ndarray",  # only ever an argument of _reconstruct, so it need not be callable
     ("numpy", "dtype"): _Dtype,
+    # NumPy 1 writes `core`, and NumPy 2 `_core`.
+    ("numpy.core.multiarray", "_reconstruct"): _new_array,
+    ("numpy._core.multiarray", "_reconstruct"): _new_array,
+    ("numpy.core.multiarray", "scalar"): _scalar,
+    ("numpy._core.multiarray", "scalar"): _scalar,
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+    ("numpy._core.numeric", "_frombuffer"): _from_buffer,
     ("collections", "OrderedDict"): dict,  # keeps its order too, in half the memory
+    # Protocol 2 writes bytes as calls of these two.
     ("_codecs", "encode"): _latin1,
     ("__builtin__", "bytes"): lambda: b"",
-} | {
-    (f"{core}.{module}", name): stand_in
-    for core in ("numpy.core", "numpy._core")
-    for module, name, stand_in in (
-        ("multiarray", "_reconstruct", _new_array),
-        ("multiarray", "scalar", _scalar),
-        ("numeric", "_frombuffer", _from_buffer),
-    )
 }
-
-
-def load_allowed(file: IO[bytes], allowed: Globals, runs: RunReader | None = None) -> Any:
-    """The next pickle in a `size_checked` file. A global outside `allowed` is neither imported nor called."""
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if (module, name) not in allowed:
-                raise Refused(f"{module}.{name}")
-            return allowed[module, name]
-
-        def persistent_load(self, name: Any) -> Run:
-            if runs is None:
-                raise pickle.UnpicklingError("it refers to an object outside the file")
-            return runs.fetch(name)
-
-    return Unpickler(file).load()
