@@ -20,7 +20,7 @@ def is_empty(cell: Cell) -> bool:
 
 
 def name_key(name: str) -> str:
-    """Names that differ only in letter case or spacing are the same."""
+    """A form to compare names by: those that differ only in letter case or spacing have the same key."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
@@ -30,30 +30,33 @@ def plain_path(cell: str) -> str:
 
 
 def positions_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """Where each wanted column stands. An exact name wins over one in another letter case."""
+    """Where each wanted column stands, or None. An exact name wins over one in another letter case."""
     keys = list(map(name_key, names))
-    found: list[int | None] = []
+    positions: list[int | None] = []
     for column in wanted:
-        key = name_key(column)
-        near = [index for index, other in enumerate(keys) if other == key]
-        matches = [index for index in near if names[index].strip() == column] or near
+        column_key = name_key(column)
+        alike = [position for position, key in enumerate(keys) if key == column_key]
+        matches = [position for position in alike if names[position].strip() == column] or alike
         if len(matches) > 1:
             raise BadRow(f"has {len(matches)} columns named `{column}`; rename all but one")
-        found.append(matches[0] if matches else None)
-    return found
+        positions.append(matches[0] if matches else None)
+    return positions
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:
-    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """Column names for a message."""
+    shown = ", ".join(map(quoted, names[:most]))
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def cells_of(record: Mapping[Any, Any], wanted: Sequence[str]) -> dict[str, Cell]:
     """The wanted columns that a JSON object, or a caller's dict, has."""
     try:
         return {column: cell_of(record[column], column) for column in wanted}
-    except KeyError:
-        values, found = list(record.values()), positions_of(wanted, list(map(str, record)))
-        return {name: cell_of(values[at], name) for name, at in zip(wanted, found, strict=True) if at is not None}
+    except KeyError:  # a column is missing, or is spelled another way
+        values = list(record.values())
+        placed = zip(wanted, positions_of(wanted, list(map(str, record))), strict=True)
+        return {column: cell_of(values[position], column) for column, position in placed if position is not None}
 
 
 def without_half_characters(record: Mapping[Any, Any], columns: Collection[str]) -> Mapping[Any, Any]:
@@ -69,6 +72,7 @@ def _mended(value: Any) -> Any:
 
 
 def cell_of(value: Any, column: str) -> Cell:
+    """A value from JSON, Parquet or a caller as a cell. `column` is for messages."""
     if not isinstance(value, list | tuple | np.ndarray):
         return _text(value, column)
     items = [text for item in value if (text := _text(item, column)) is not None]
@@ -81,13 +85,17 @@ def _text(value: Any, column: str) -> str | None:
     """A number is its decimal text: 1 and 1.0 are "1"."""
     if isinstance(value, str | bytes):
         try:
-            return value.decode() if isinstance(value, bytes) else value if value.isascii() else value.encode().decode()
+            if isinstance(value, bytes):
+                return value.decode()
+            return value if value.isascii() else value.encode().decode()  # which fails on a lone surrogate
         except UnicodeError:
             raise BadRow(f"`{column}` is not valid Unicode text") from None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating):
-        return None if math.isnan(value) else np.format_float_positional(value + 0.0, trim="-")
+        if math.isnan(value):
+            return None
+        return np.format_float_positional(value + 0.0, trim="-")  # adding 0.0 turns -0.0 into 0.0
     if isinstance(value, numbers.Number):
         return str(value)
     if value is None or type(value).__name__ == "NAType":  # pandas' own null

@@ -7,14 +7,17 @@ import pyarrow
 
 
 def class_names(schema: Any, column: str) -> list[str]:
-    """By id. Empty unless the column holds the ids of a ClassLabel, alone or in lists."""
+    """The names by id, from an Arrow schema. Empty unless the column holds a ClassLabel's ids, alone or in lists."""
     try:
         feature = orjson.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        names = feature["names"] if feature["_type"] == "ClassLabel" else []
-    except (AttributeError, LookupError, TypeError, ValueError):
+        # A list of labels is described as `[label]`, or as `{"feature": label}`.
+        label = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        names = label["names"] if label["_type"] == "ClassLabel" else []
+    except (AttributeError, LookupError, TypeError, ValueError):  # no metadata, or of another shape
         return []
     # Arrow keeps the metadata when a column is replaced, so it may describe one that is gone.
-    stored = schema.field(column).type
-    holds_ids = pyarrow.types.is_integer(getattr(stored, "value_type", stored))
-    return list(map(str, names)) if holds_ids and isinstance(names, list) else []
+    column_type = schema.field(column).type
+    item_type = getattr(column_type, "value_type", column_type)
+    if pyarrow.types.is_integer(item_type) and isinstance(names, list):
+        return list(map(str, names))
+    return []

@@ -14,18 +14,19 @@ SEED = 0x686F6C64  # keeps this hash apart from the one that cuts shards
 
 @dataclass(frozen=True)
 class Holdout:
-    """The held-out splits take consecutive intervals of the hash, which end at `bounds`. The rest stays."""
+    """A row's hash is a number from 0 to 1. Each held-out split takes an interval of those, and the rest stays."""
 
-    bounds: Sequence[float]
-    positions: Sequence[int]  # of the cells that decide
-    group_by: str | None
-    are_paths: bool
+    bounds: Sequence[float]  # where the intervals end; each starts at the end of the one before
+    positions: Sequence[int]  # of the cells that are hashed
+    group_by: str | None  # the recipe's key, if it chose that cell
+    are_paths: bool  # the cells name files, so all spellings of a path hash alike
 
     def side_of(self, cells: Sequence[Cell]) -> int:
         """The number of the held-out split, or `len(bounds)` for a row that stays."""
         deciding = (cells[position] or "" for position in self.positions)
         texts = (cell if isinstance(cell, str) else " ".join(cell) for cell in deciding)
-        key = "\t".join(map(name_key, map(plain_path, texts) if self.are_paths else texts))
+        spellings = map(plain_path, texts) if self.are_paths else texts
+        key = "\t".join(map(name_key, spellings))
         if self.group_by and not key:
             raise BadRow(f"`{self.group_by}` is empty, so `group_by` cannot place it")
         return bisect_right(self.bounds, xxh3_64_intdigest(key.encode(), SEED) / 2**64)

@@ -1,9 +1,13 @@
-"""The shards of the index step: a file's rows as parts of raw cells, one for each chunk and side of the holdout."""
+"""The shards of the index step, which store a file's rows as parts of raw cells, and `read_chunk`, which reads them.
+
+A shard reads one or more chunks of rows. It writes a part for each chunk and side, where a side is one of the held-out
+splits or the rows that stay.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -20,8 +24,11 @@ from batchmill.tabular.formats import Format, Found, Row, parquet_rows, text_row
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.profiles import Profile
 
+# A cell is stored as a string, with its form beside it. The string of a list or a null is its JSON.
 _TEXT, _LIST, _NULL = range(3)
 _FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL}
+
+_NumberedRow = tuple[int, Row]  # with its number in the chunk
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class IndexFacts:
 
 @shard("batchmill.tabular.index.index_span")
 def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> IndexFacts:
+    """A span of a plain text file is one chunk."""
     found = Found()
     rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
     return _write(out, [rows], form, holdout, found)
@@ -64,12 +72,14 @@ def index_stream(
         if form.name == "parquet":
             rows = parquet_rows(file.path, stream, form, found)
         else:
-            rows = text_rows(file.path, islice(utf8_lines(file.path, stream, encoding), skip_lines, None), form, found)
+            lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
+            rows = text_rows(file.path, lines, form, found)
         return _write(out, _chunks(rows, chunk_bytes), form, holdout, found)
 
 
 def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
-    cutter, chunk = Cutter(chunk_bytes), []
+    cutter = Cutter(chunk_bytes)
+    chunk: list[Row] = []
     for row in rows:
         chunk.append(row)
         content = orjson.dumps([row.cells, row.fault])
@@ -80,56 +90,76 @@ def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
 
 
 def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Holdout | None, found: Found) -> IndexFacts:
-    described, lines_before = [], 0
+    """`found` is complete only once all the chunks have been read."""
+    chunk_facts = []
+    lines_before = 0
     profiles = dict.fromkeys(form.wanted, Profile())
     for chunk_number, rows in enumerate(chunks):
         for side, numbered in enumerate(_sides(rows, holdout)):
-            out.part(f"{chunk_number} {side}", _columns(numbered, len(form.wanted), lines_before))
+            out.part(part_name(chunk_number, side), _columns(numbered, len(form.wanted), lines_before))
         readable = [row.cells for row in rows if row.cells]
         for position, column in enumerate(form.wanted):
             profiles[column] += Profile.of([cells[position] for cells in readable])
-        described.append(ChunkFacts(lines_before, len(rows)))
-        lines_before = rows[-1].line if rows else lines_before
+        chunk_facts.append(ChunkFacts(lines_before, len(rows)))
+        if rows:
+            lines_before = rows[-1].line
     for column, names in found.class_names.items():
         profiles[column] = replace(profiles[column], class_names=names)
-    return IndexFacts(described, list(found.names), sorted(found.present), profiles, found.quoted_line)
+    return IndexFacts(chunk_facts, list(found.names), sorted(found.present), profiles, found.quoted_line)
 
 
-def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[tuple[int, Row]]]:
-    """The numbered rows of each held-out split, and last those that stay, which include the unreadable."""
+def part_name(chunk_number: int, side: int) -> str:
+    return f"{chunk_number} {side}"
+
+
+def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[_NumberedRow]]:
+    """The rows of each held-out split, and last those that stay, which include the unreadable."""
     numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault]
     if holdout is None:
         return [numbered]
-    sides: list[list[tuple[int, Row]]] = [[] for _ in range(len(holdout.bounds) + 1)]
+    sides: list[list[_NumberedRow]] = [[] for _ in range(len(holdout.bounds) + 1)]
+    staying = len(holdout.bounds)
     for number, row in numbered:
         try:
-            sides[holdout.side_of(row.cells) if row.cells else -1].append((number, row))
+            side = holdout.side_of(row.cells) if row.cells else staying
+            sides[side].append((number, row))
         except BadRow as error:
-            sides[-1].append((number, Row(row.line, fault=str(error))))
+            sides[staying].append((number, Row(row.line, fault=str(error))))
     return sides
 
 
-def _columns(numbered: Sequence[tuple[int, Row]], width: int, lines_before: int) -> Columns:
-    rows, nothing = [row for _, row in numbered], [None] * width
+def _columns(numbered: Sequence[_NumberedRow], width: int, lines_before: int) -> Columns:
+    rows = [row for _, row in numbered]
     columns: dict[str, Any] = {
         "row": np.array([number for number, _ in numbered], np.int64),
         "line": np.array([row.line for row in rows], np.int64) - lines_before,
         "fault": strings([row.fault for row in rows]),
     }
+    nulls = [None] * width  # the cells of an unreadable row
     for position in range(width):
-        cells = [(row.cells or nothing)[position] for row in rows]
+        cells = [(row.cells or nulls)[position] for row in rows]
+        texts = [cell if isinstance(cell, str) else orjson.dumps(cell).decode() for cell in cells]
         columns[f"form {position}"] = np.array([_FORM_OF_TYPE[type(cell)] for cell in cells], np.uint8)
-        columns[f"cell {position}"] = strings([c if isinstance(c, str) else orjson.dumps(c).decode() for c in cells])
+        columns[f"cell {position}"] = strings(texts)
     return columns
 
 
-def read_chunk(chunk: Blob, wanted: Sequence[str]) -> tuple[Columns, Iterator[dict[str, Cell]]]:
-    """The columns `row`, `line` and `fault`, and each row's cells by name."""
-    stored, columns = chunk.view(), []
-    for position in range(len(wanted)):
-        cells = stored[f"cell {position}"].to_pylist()
-        for index in np.flatnonzero(stored[f"form {position}"] != _TEXT).tolist():
-            cells[index] = orjson.loads(cells[index])
-        columns.append(cells)
+class ChunkRows(NamedTuple):
+    places: Columns  # `row` and `line`, both counted within the chunk, and `fault`, which is empty for a readable row
+    cells: Iterator[dict[str, Cell]]  # of each row, by column
+
+
+def read_chunk(chunk: Blob, wanted: Sequence[str]) -> ChunkRows:
+    """`wanted` are the columns that the part was written with, in their order."""
+    stored = chunk.view()
+    columns = [_stored_cells(stored, position) for position in range(len(wanted))]
     places = {"row": stored["row"], "line": stored["line"], "fault": stored["fault"].to_pylist()}
-    return places, (dict(zip(wanted, cells, strict=True)) for cells in zip(*columns, strict=True))
+    cells_by_row = (dict(zip(wanted, cells, strict=True)) for cells in zip(*columns, strict=True))
+    return ChunkRows(places, cells_by_row)
+
+
+def _stored_cells(stored: Columns, position: int) -> list[Cell]:
+    cells: list[Any] = stored[f"cell {position}"].to_pylist()
+    for index in np.flatnonzero(stored[f"form {position}"] != _TEXT).tolist():
+        cells[index] = orjson.loads(cells[index])
+    return cells

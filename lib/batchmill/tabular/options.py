@@ -15,18 +15,24 @@ from batchmill.sources.streams import UTF8
 
 
 def _files(value: object, info: ValidationInfo) -> list[Path]:
-    return [path for entry in (value if isinstance(value, list) else [value]) for path in _expanded(entry, info)]
+    entries = value if isinstance(value, list) else [value]
+    return [path for entry in entries for path in _paths_of(entry, info)]
 
 
-def _expanded(entry: object, info: ValidationInfo) -> list[Path]:
+def _paths_of(entry: object, info: ValidationInfo) -> list[Path]:
+    """The file that an entry names, or the files that match it. A file that has the pattern as its name wins."""
     path = input_path(entry, info)
-    if info.context is None or not set("*?[") & set(str(entry)) or path.exists():
+    is_pattern = any(wildcard in str(entry) for wildcard in "*?[")
+    if info.context is None or not is_pattern or path.exists():  # a manifest's recipe has no context, and no patterns
         return [path]
-    folder, pattern = info.context["folder"], str(Path(str(entry)).expanduser())
+    folder = info.context["folder"]
+    pattern = str(Path(str(entry)).expanduser())
     names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207 (takes absolute patterns too)
-    if not (paths := [path for name in names if not (path := input_path(f"{folder / name}", info)).is_dir()]):
+    matches = (input_path(str(folder / name), info) for name in names)
+    files = [match for match in matches if not match.is_dir()]
+    if not files:
         raise ValueError(f"has the pattern {quoted(entry)}, which no file matches; patterns start at {folder}")
-    return paths
+    return files
 
 
 def _delimiter(value: str) -> str:
@@ -41,7 +47,7 @@ def _encoding(value: str) -> str:
     except (LookupError, ValueError):
         raise ValueError(f'is {quoted(value)}; it should name a text encoding, such as "cp1252" or "utf-16"') from None
     name = codecs.lookup(value).name
-    return UTF8 if name == "utf-8-sig" else name
+    return UTF8 if name == "utf-8-sig" else name  # a byte-order mark is passed over anyway
 
 
 Files = Annotated[list[Path], BeforeValidator(_files), Field(min_length=1)]
@@ -58,8 +64,12 @@ class Reading(Settings):
     skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines to pass over at the start of each file.")
 
     def over(self, defaults: "Reading") -> "Reading":
-        given = {key: getattr(self, key) for key in Reading.model_fields}
-        return Reading(**{key: getattr(defaults, key) if value is None else value for key, value in given.items()})
+        """These keys, with `defaults` for those that are not set."""
+        keys = {}
+        for key in Reading.model_fields:
+            value = getattr(self, key)
+            keys[key] = getattr(defaults, key) if value is None else value
+        return Reading(**keys)
 
 
 class TableSplit(Reading):
@@ -72,17 +82,18 @@ class TableSplit(Reading):
     def _one_origin(self) -> Self:
         if (self.files is None) == (self.source is None):
             raise ValueError("needs either `files`, or `from` with `fraction`")
-        if self.source is None and (self.fraction or self.group_by):
-            raise ValueError("has `files`, so `fraction` and `group_by` do not apply; they go with `from`")
-        if self.source is not None and self.fraction is None:
+        if self.source is None:
+            if self.fraction or self.group_by:
+                raise ValueError("has `files`, so `fraction` and `group_by` do not apply; they go with `from`")
+        elif self.fraction is None:
             raise ValueError("has `from`, so it needs `fraction`, such as 0.1")
-        if self.source is not None and self.over(Reading()) != Reading():
+        elif any(getattr(self, key) is not None for key in Reading.model_fields):
             raise ValueError(f"reads no file of its own; say how to read the files in [splits.{self.source}]")
         return self
 
 
 def check_splits(splits: Mapping[str, TableSplit], defaults: Reading) -> None:
-    """For a recipe's validator, so faults are ValueErrors."""
+    """Check that the splits agree with each other. A recipe's validator calls this, so faults are ValueErrors."""
     with_files = [name for name, split in splits.items() if split.files]
     for name, split in splits.items():
         reading = split.over(defaults)
@@ -92,8 +103,9 @@ def check_splits(splits: Mapping[str, TableSplit], defaults: Reading) -> None:
             advice = suggest(split.source, with_files)
             raise ValueError(f"`from` of split `{name}` should name a split with `files`; {advice}")
     for name in with_files:
-        taking = [split for split in splits.values() if split.source == name]
-        if round(sum(split.fraction or 0 for split in taking), 9) >= 1:
+        held_out = [split for split in splits.values() if split.source == name]
+        taken_share = sum(split.fraction or 0 for split in held_out)
+        if round(taken_share, 9) >= 1:  # as floats, 0.7 + 0.2 + 0.1 is just under 1
             raise ValueError(f"the fractions taken from split `{name}` leave nothing of it")
-        if len({split.group_by for split in taking}) > 1:
+        if len({split.group_by for split in held_out}) > 1:
             raise ValueError(f"the splits taken from `{name}` should all have the same `group_by`")

@@ -16,7 +16,7 @@ _ONLY_MINUS_ONES = re.compile(r"[\[\s]*+(?:-1(?:\.0*+)?[\s,\]]*+)++")
 class Profile:
     filled: int = 0  # cells that are neither null nor empty
     printed: int = 0  # cells that hold a printed list
-    only_minus_one: bool = True  # no other value occurs, in a list either
+    only_minus_one: bool = True  # no value but -1 occurs, alone or in a list, as where labels are withheld
     class_names: Sequence[str] = ()  # of a Hugging Face ClassLabel, by id
 
     @classmethod
@@ -24,7 +24,11 @@ class Profile:
         filled = [cell for cell in cells if not is_empty(cell)]
         bracketed = [cell for cell in filled if isinstance(cell, str) and "[" in cell[:2]]
         texts = (cell if isinstance(cell, str) else " ".join(cell or ()) for cell in filled)
-        return cls(len(filled), sum(map(looks_printed, bracketed)), all(map(_ONLY_MINUS_ONES.fullmatch, texts)))
+        return cls(
+            filled=len(filled),
+            printed=len(list(filter(looks_printed, bracketed))),
+            only_minus_one=all(map(_ONLY_MINUS_ONES.fullmatch, texts)),
+        )
 
     def __add__(self, other: Profile) -> Profile:
         return Profile(

@@ -12,7 +12,7 @@ import orjson
 from pydantic import Field, model_validator
 
 from batchmill.cache.manifest import Source
-from batchmill.columns.arrays import Ragged
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, quoted
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
@@ -29,7 +29,7 @@ from batchmill.tabular.stages import GETS_NO_ROW, Needs, table_indexes
 
 SAMPLES = "samples"
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first
-DIGESTS_ONLY = Describer("_nothing", lambda _: [])
+DIGESTS_ONLY = Describer("_nothing", lambda _: [])  # stored notes go by this name
 
 
 class TableRecipe(Reading, Recipe):
@@ -43,16 +43,17 @@ class TableRecipe(Reading, Recipe):
 
 @dataclass(frozen=True)
 class Rows:
-    """`convert` is a module-level function with keyword arguments, and is called with each row's cells as a dict.
+    """How a kind turns the rows of a table into samples.
 
-    In place of the `file` column's name it gets that file's bytes. It gives each stored column a number, a
+    `convert` is a module-level function with keyword arguments, and is called with each row's cells as a dict.
+    In place of the name in the `file` column it gets that file's bytes. It gives each stored column a number, a
     string, or a NumPy array whose first dimension may vary; or it raises `BadRow`.
     """
 
     convert: partial[Mapping[str, Any]]
-    columns: Sequence[str]
-    batch_keys: Mapping[str, str]
-    info: Mapping[str, Any]
+    columns: Sequence[str]  # to read from the table
+    batch_keys: Mapping[str, str]  # each key's dtype and shape, such as "int64 [B]"
+    info: Mapping[str, Any]  # becomes the cache's `info`
     file: str | None = None  # one of `columns`; its names start at the table's folder
     version: int = 1  # raise it when `convert` would give another result
     libraries: Sequence[str] = ()  # packages whose version shapes that result
@@ -80,7 +81,9 @@ def plan_rows(recipe: TableRecipe, inputs: Inputs, rows: Rows) -> Plan:
 
 class _Planner:
     def __init__(self, recipe: TableRecipe, inputs: Inputs, rows: Rows) -> None:
-        self._recipe, self._inputs, self._rows = recipe, inputs, rows
+        self._recipe = recipe
+        self._inputs = inputs
+        self._rows = rows
         paths = [rows.file] if rows.file else []
         needs = Needs(rows.columns, optional=(), identity=paths or rows.columns, paths=paths)
         self._indexes = table_indexes(recipe.splits, recipe, needs, inputs)
@@ -102,38 +105,41 @@ class _Planner:
 
     def _shards(self, results: Results) -> Iterator[Shard]:
         self._places.clear()
-        convert, column = self._rows.convert, self._rows.file
-        files = self._scan(results, column) if column else {}
+        convert = self._rows.convert
+        file_column = self._rows.file
+        files = self._scan_files(results, file_column) if file_column else {}
         for place, rows in self._chunks(results):
-            if column:
-                rows = [_with_file(row, column, files[_folder_of(place)]) for row in rows]
-            for own in cut_items(map(_weighed, rows), SHARD_BYTES):
-                first = own[0].line
-                source = place.source.model_copy(update={"offset": place.source.offset + first})
+            if file_column:
+                rows = [_with_file(row, file_column, files[_folder_of(place)]) for row in rows]
+            for shard_rows in cut_items(map(_weighed, rows), SHARD_BYTES):
+                # Lines count from the shard's first, so that its key survives an edit further up.
+                first_line = shard_rows[0].line
+                source = place.source.model_copy(update={"offset": place.source.offset + first_line})
                 self._places.append(_Place(place.split, source))
                 yield partial(
                     convert_rows,
-                    rows=[_Row(row.line - first, row.cells, row.file, row.fault) for row in own],
+                    rows=[_Row(row.line - first_line, row.cells, row.file, row.fault) for row in shard_rows],
                     function=f"{convert.func.__module__}:{convert.func.__qualname__}",
                     settings=convert.keywords,
-                    file_column=column,
+                    file_column=file_column,
                 )
 
     def _chunks(self, results: Results) -> Iterator[tuple[_Place, list[_Row]]]:
         """The rows of every split, still without their files."""
         for split, index in self._indexes.items():
             for chunk in index.chunks(results, split):
-                found, cells = read_chunk(chunk.blob, index.wanted)
-                listed = zip(found["line"].tolist(), cells, found["fault"], strict=True)
-                yield _Place(split, chunk.source), [_Row(line, own, None, fault) for line, own, fault in listed]
+                stored = read_chunk(chunk.blob, index.wanted)
+                fields = zip(stored.places["line"].tolist(), stored.cells, stored.places["fault"], strict=True)
+                yield _Place(split, chunk.source), [_Row(line, cells, None, fault) for line, cells, fault in fields]
 
-    def _scan(self, results: Results, column: str) -> dict[Path, dict[str, InputFile | str]]:
+    def _scan_files(self, results: Results, column: str) -> dict[Path, dict[str, InputFile | str]]:
         """By a table's folder and a name in it: that file, or what is wrong with it."""
-        names: dict[Path, set[str]] = {}
+        names_by_folder: dict[Path, set[str]] = {}
         for place, rows in self._chunks(results):
             cells = [row.cells[column] for row in rows]
-            names.setdefault(_folder_of(place), set()).update(cell.strip() for cell in cells if isinstance(cell, str))
-        return {folder: _files_in(self._inputs, folder, sorted(own)) for folder, own in names.items()}
+            names = names_by_folder.setdefault(_folder_of(place), set())
+            names.update(cell.strip() for cell in cells if isinstance(cell, str))
+        return {folder: _files_in(self._inputs, folder, sorted(names)) for folder, names in names_by_folder.items()}
 
     def _located(self, results: Results, split: str, name: str) -> list[LocatedBlob]:
         located = []
@@ -151,7 +157,9 @@ class _Planner:
             self._ledger(results, split).check(self._recipe.max_bad_rows, if_empty=GETS_NO_ROW)
 
     def _draft(self, results: Results) -> CacheSpec:
-        splits, tables, notes = {}, {}, []
+        splits = {}
+        tables = {}
+        notes = []
         for split, index in self._indexes.items():
             origins = self._located(results, split, ORIGINS)
             splits[split] = self._ledger(results, split).spec(self._rows.batch_keys, origins)
@@ -166,8 +174,8 @@ def _folder_of(place: _Place) -> Path:
 
 def _files_in(inputs: Inputs, folder: Path, names: Sequence[str]) -> dict[str, InputFile | str]:
     files: dict[str, InputFile | str] = {}
-    for name, found in zip(names, scan_files(inputs, folder, names, DIGESTS_ONLY), strict=True):
-        files[name] = found if isinstance(found, str) else InputFile(folder / name, found.digest, found.size)
+    for name, scanned in zip(names, scan_files(inputs, folder, names, DIGESTS_ONLY), strict=True):
+        files[name] = scanned if isinstance(scanned, str) else InputFile(folder / name, scanned.digest, scanned.size)
     return files
 
 
@@ -175,13 +183,14 @@ def _with_file(row: _Row, column: str, files: Mapping[str, InputFile | str]) -> 
     if row.fault:
         return row
     name = row.cells[column]
-    found = files[name.strip()] if isinstance(name, str) else "is no file name"
-    if isinstance(found, str):
-        return replace(row, fault=f"{quoted(name)} {found}")
-    return replace(row, file=found)
+    file_or_fault = files[name.strip()] if isinstance(name, str) else "is no file name"
+    if isinstance(file_or_fault, str):
+        return replace(row, fault=f"{quoted(name)} {file_or_fault}")
+    return replace(row, file=file_or_fault)
 
 
 def _weighed(row: _Row) -> tuple[_Row, str, int]:
+    """The row as `cut_items` takes it. Its least weight keeps a shard to about `SHARD_ROWS` rows."""
     file_size = row.file.size if row.file else 0
     return row, orjson.dumps(row.cells).decode(), max(file_size, SHARD_BYTES // SHARD_ROWS)
 
@@ -191,7 +200,8 @@ def convert_rows(
     out: Output, *, rows: Sequence[_Row], function: str, settings: Mapping[str, Any], file_column: str | None
 ) -> None:
     convert = pkgutil.resolve_name(function)
-    ledger, samples = Ledger(), []
+    ledger = Ledger()
+    samples = []
     for row in rows:
         try:
             if row.fault:
@@ -203,10 +213,11 @@ def convert_rows(
             ledger.reject(number=row.line, cause=str(error))
     ledger.write(out)
     if samples:
-        out.part(SAMPLES, {name: _column([sample[name] for sample in samples]) for name in samples[0]})
+        out.part(SAMPLES, {name: _column(samples, name) for name in samples[0]})
 
 
-def _column(values: list[Any]) -> Any:
+def _column(samples: Sequence[Mapping[str, Any]], name: str) -> Ragged | list[str] | Array:
+    values = [sample[name] for sample in samples]
     if isinstance(values[0], np.ndarray):
         return Ragged.from_lengths(np.concatenate(values), list(map(len, values)))
     return values if isinstance(values[0], str) else np.array(values)

@@ -1,4 +1,8 @@
-"""Texts to ids, by a Hugging Face tokenizer's backend, without special tokens and in bounded memory."""
+"""Texts to ids, by a Hugging Face tokenizer's backend, without special tokens and in bounded memory.
+
+The backend is given units: a short text, a segment of a long one, or a run of words from a list. Each distinct unit
+is tokenized once, and the texts are put together from the results.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,33 +17,33 @@ from batchmill.columns.arrays import Array, Ragged, run_indices, strings
 from batchmill.tokenizing.long_texts import SEGMENT_CHARS, Segment, check_uncut, segments_of
 
 Text = str | list[str]  # a list is split into words already
-CALL_CHARS = 1 << 19  # about what the tokenizer gets at once
-SEGMENT_WORDS = 1 << 13  # of a list
-_BERT = ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
+Backend = Any  # a `tokenizers.Tokenizer`
+_Unit = str | tuple[str, ...]
 
-_Unit = str | tuple[str, ...]  # a text, or a segment of a long one
+CALL_CHARS = 1 << 19  # about what the tokenizer gets at once
+SEGMENT_WORDS = 1 << 13  # in one run of words from a list
+_BERT_STEPS = ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """Each text's ids, and what else was asked for, with a row for each id."""
-
-    ids: Ragged
-    details: Array
+    ids: Ragged  # a row for each text
+    details: Array  # what a `Detail` has read, with a row for each id
 
 
 @dataclass(frozen=True)
 class Detail:
     """Something to know of each piece besides its id. It costs extra time."""
 
-    read: Callable[[Sequence[Any]], Array]  # from encodings
-    counts_characters: bool
+    read: Callable[[Sequence[Any]], Array]  # from the backend's encodings
+    counts_characters: bool  # so a segment's values must be shifted by where it starts in its text
 
 
 def _read_word_starts(encodings: Sequence[Any]) -> Array:
     words = Ragged.of_integers([encoding.word_ids for encoding in encodings])
     starts: Array = np.diff(words.values, prepend=-1) != 0
-    starts[words.offsets[:-1][words.lengths > 0]] = True
+    first_pieces = words.offsets[:-1][words.lengths > 0]
+    starts[first_pieces] = True
     return starts
 
 
@@ -52,67 +56,106 @@ WORD_STARTS = Detail(_read_word_starts, counts_characters=False)  # whether a pi
 SPANS = Detail(_read_spans, counts_characters=True)  # its first character, and the one after its last
 
 
-def token_ids(backend: Any, texts: Sequence[Text]) -> Ragged:
+def token_ids(backend: Backend, texts: Sequence[Text]) -> Ragged:
     return pieces_of(backend, texts, None).ids
 
 
-def pieces_of(backend: Any, texts: Sequence[Text], detail: Detail | None) -> Pieces:
+def pieces_of(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
     """Raises `BadRow` for a text that `check_length` refuses."""
-    by_word = detail is not SPANS and _stops_at_spaces(backend) and all(isinstance(text, str) for text in texts)
-    if not texts or not by_word:
-        return _of_texts(backend, texts, detail)
-    # Most words of a shard repeat.
-    split = pc.split_pattern(strings(texts), " ")  # type: ignore[arg-type]
-    words = split.flatten().dictionary_encode()
-    of_words = _of_texts(backend, words.dictionary.to_pylist(), detail)
-    return _put_together(of_words, Ragged(words.indices.to_numpy(), split.offsets.to_numpy()))
+    can_go_by_word = detail is not SPANS and _stops_at_spaces(backend) and all(isinstance(text, str) for text in texts)
+    if texts and can_go_by_word:
+        return _encode_by_word(backend, texts, detail)
+    return _encode_texts(backend, texts, detail)
 
 
-def check_length(backend: Any, text: Text, detail: Detail | None) -> None:
+def check_length(backend: Backend, text: Text, detail: Detail | None) -> None:
     """Raise `BadRow` if the text cannot be tokenized in bounded memory."""
     if isinstance(text, str):
-        segments_of(text, partial(_gives_same, backend, detail))
+        _segments(backend, text, detail)
     else:
         check_uncut(max(map(len, text), default=0))
 
 
-def _of_texts(backend: Any, texts: Sequence[Text], detail: Detail | None) -> Pieces:
-    """Each distinct text, or segment of a long one, is tokenized once."""
-    adds_spaces = any(isinstance(text, list) for text in texts) and _glues_words(backend)
-    units: list[_Unit] = []
-    unit_starts: dict[int, int] = {}  # where the segments of long texts start, by their place in `units`
-    offsets = [0]
-    for text in texts:
-        if isinstance(text, list):
-            check_length(backend, text, detail)
-            units += _word_runs(_spaced(text) if adds_spaces else text)
-        elif len(text) <= SEGMENT_CHARS:
-            units.append(text)
-        else:
-            for segment in segments_of(text, partial(_gives_same, backend, detail)):
-                unit_starts[len(units)] = segment.start
-                units.append(segment.text)
-        offsets.append(len(units))
+def _encode_by_word(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
+    """Tokenize each distinct word once, which is quicker since most words of a shard repeat."""
+    words_by_text = pc.split_pattern(strings(texts), " ")  # type: ignore[arg-type]
+    words = words_by_text.flatten().dictionary_encode()
+    word_pieces = _encode_texts(backend, words.dictionary.to_pylist(), detail)
+    return _put_together(word_pieces, Ragged(words.indices.to_numpy(), words_by_text.offsets.to_numpy()))
 
-    numbers = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
-    distinct = _of_units(backend, list(numbers), detail)
-    used = np.fromiter(map(numbers.__getitem__, units), np.int64)
-    pieces = _put_together(distinct, Ragged(used, np.array(offsets)))
+
+def _encode_texts(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
+    cut = _cut_into_units(backend, texts, detail)
+    numbers = {unit: number for number, unit in enumerate(dict.fromkeys(cut.units))}
+    distinct_pieces = _encode_units(backend, list(numbers), detail)
+    unit_numbers = np.fromiter(map(numbers.__getitem__, cut.units), np.int64)
+    pieces = _put_together(distinct_pieces, Ragged(unit_numbers, np.array(cut.offsets)))
     if detail and detail.counts_characters:
-        shifts = np.zeros(len(units), np.int64)
-        shifts[list(unit_starts)] = list(unit_starts.values())
-        return Pieces(pieces.ids, pieces.details + shifts.repeat(distinct.ids.lengths[used])[:, None])
+        shifts = np.zeros(len(cut.units), np.int64)
+        shifts[list(cut.segment_starts)] = list(cut.segment_starts.values())
+        piece_counts = distinct_pieces.ids.lengths[unit_numbers]
+        return Pieces(pieces.ids, pieces.details + shifts.repeat(piece_counts)[:, None])
     return pieces
 
 
-def _of_units(backend: Any, units: Sequence[_Unit], detail: Detail | None) -> Pieces:
+@dataclass(frozen=True)
+class _CutTexts:
+    units: list[_Unit]  # of all texts, in order
+    offsets: list[int]  # where each text's units start, and where the last text's end
+    segment_starts: dict[int, int]  # by a segment's index in `units`: the character at which it starts in its text
+
+
+def _cut_into_units(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> _CutTexts:
+    needs_spaces = any(isinstance(text, list) for text in texts) and _glues_words(backend)
+    units: list[_Unit] = []
+    offsets = [0]
+    segment_starts: dict[int, int] = {}
+    for text in texts:
+        if isinstance(text, list):
+            check_length(backend, text, detail)
+            units += _word_runs(_with_leading_spaces(text) if needs_spaces else text)
+        elif len(text) <= SEGMENT_CHARS:
+            units.append(text)
+        else:
+            for segment in _segments(backend, text, detail):
+                segment_starts[len(units)] = segment.start
+                units.append(segment.text)
+        offsets.append(len(units))
+    return _CutTexts(units, offsets, segment_starts)
+
+
+def _word_runs(words: list[str]) -> list[tuple[str, ...]]:
+    return [tuple(words[start : start + SEGMENT_WORDS]) for start in range(0, len(words), SEGMENT_WORDS)]
+
+
+def _with_leading_spaces(words: list[str]) -> list[str]:
+    return [word if word.startswith(" ") else " " + word for word in words]
+
+
+def _segments(backend: Backend, text: str, detail: Detail | None) -> list[Segment]:
+    return segments_of(text, partial(_gives_same, backend, detail))
+
+
+def _gives_same(backend: Backend, detail: Detail | None, text: str, segments: list[Segment]) -> bool:
+    whole = _encode_units(backend, [text], detail)
+    parts = _encode_units(backend, [segment.text for segment in segments], detail)
+    details = parts.details
+    if detail and detail.counts_characters:
+        starts = [segment.start for segment in segments]
+        details = details + np.repeat(starts, parts.ids.lengths)[:, None]
+    return np.array_equal(whole.ids.values, parts.ids.values) and np.array_equal(whole.details, details)
+
+
+def _encode_units(backend: Backend, units: Sequence[_Unit], detail: Detail | None) -> Pieces:
     encode = backend.encode_batch if detail else backend.encode_batch_fast
-    read = detail.read if detail else _read_nothing
-    ids, details = [Ragged.of_integers([])], [read([])]
+    read_details = detail.read if detail else _read_nothing
+    # Both lists start with an empty array, so that there is something to join even without units.
+    ids = [Ragged.of_integers([])]
+    details = [read_details([])]
     for call in _calls(units):
-        encodings = encode(call, isinstance(call[0], tuple), add_special_tokens=False)
+        encodings = encode(call, is_pretokenized=isinstance(call[0], tuple), add_special_tokens=False)
         ids.append(Ragged.of_integers([encoding.ids for encoding in encodings]))
-        details.append(read(encodings))
+        details.append(read_details(encodings))
     return Pieces(Ragged.join(ids), np.concatenate(details))
 
 
@@ -121,37 +164,29 @@ def _read_nothing(encodings: Sequence[Any]) -> Array:
 
 
 def _calls(units: Sequence[_Unit]) -> Iterator[list[_Unit]]:
-    """Runs of bounded size that are all text or all words."""
+    """The units of each call of the backend. A call is bounded in size, and holds only text or only runs of words."""
     for _, alike in groupby(units, type):
         call: list[_Unit] = []
         size = 0
         for unit in alike:
             if size > CALL_CHARS:
                 yield call
-                call, size = [], 0
+                call = []
+                size = 0
             call.append(unit)
             size += len(unit) if isinstance(unit, str) else sum(map(len, unit))
         yield call
 
 
-def _gives_same(backend: Any, detail: Detail | None, text: str, segments: list[Segment]) -> bool:
-    whole = _of_units(backend, [text], detail)
-    parts = _of_units(backend, [segment.text for segment in segments], detail)
-    details = parts.details
-    if detail and detail.counts_characters:
-        details = details + np.repeat([segment.start for segment in segments], parts.ids.lengths)[:, None]
-    return np.array_equal(whole.ids.values, parts.ids.values) and np.array_equal(whole.details, details)
+def _put_together(unit_pieces: Pieces, units_by_text: Ragged) -> Pieces:
+    """Join the pieces of each text's units. `units_by_text` lists those as rows of `unit_pieces`."""
+    lengths = unit_pieces.ids.lengths[units_by_text.values]
+    places = run_indices(unit_pieces.ids.offsets[units_by_text.values], lengths)
+    offsets = np.append(0, lengths.cumsum())[units_by_text.offsets]
+    return Pieces(Ragged(unit_pieces.ids.values[places], offsets), unit_pieces.details[places])
 
 
-def _word_runs(words: list[str]) -> list[tuple[str, ...]]:
-    return [tuple(words[start : start + SEGMENT_WORDS]) for start in range(0, len(words), SEGMENT_WORDS)]
-
-
-def _spaced(words: list[str]) -> list[str]:
-    return [word if word.startswith(" ") else " " + word for word in words]
-
-
-def _glues_words(backend: Any) -> bool:
+def _glues_words(backend: Backend) -> bool:
     """Whether a space is part of the next word's token, and the tokenizer does not put it there by itself."""
 
     def spelled(text: str) -> str:
@@ -164,18 +199,10 @@ def _glues_words(backend: Any) -> bool:
     return spelled("a") + spelled("b") != spelled("a b")
 
 
-def _stops_at_spaces(backend: Any) -> bool:
+def _stops_at_spaces(backend: Backend) -> bool:
     """BERT's tokenizer treats what stands between two spaces on its own, unless an added token reaches across."""
     steps = [type(step).__name__ for step in (backend.normalizer, backend.pre_tokenizer, backend.model)]
-    return steps == _BERT and all(
-        token.content.isascii() and token.content.isprintable() and " " not in token.content
-        for token in backend.get_added_tokens_decoder().values()
-    )
-
-
-def _put_together(of_unit: Pieces, of_text: Ragged) -> Pieces:
-    """`of_text` lists each text's units."""
-    lengths = of_unit.ids.lengths[of_text.values]
-    places = run_indices(of_unit.ids.offsets[of_text.values], lengths)
-    offsets = np.append(0, lengths.cumsum())[of_text.offsets]
-    return Pieces(Ragged(of_unit.ids.values[places], offsets), of_unit.details[places])
+    if steps != _BERT_STEPS:
+        return False
+    added = (token.content for token in backend.get_added_tokens_decoder().values())
+    return all(token.isascii() and token.isprintable() and " " not in token for token in added)

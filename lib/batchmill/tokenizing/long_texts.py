@@ -1,4 +1,7 @@
-"""Cutting a long text into segments that give the same tokens. A tokenizer takes about 170 bytes a character."""
+"""Cutting a long text into segments that give the same tokens.
+
+That bounds the memory, since a tokenizer takes about 170 bytes for each character that it is given at once.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,14 +13,15 @@ from batchmill.errors import BadRow
 SEGMENT_CHARS = 1 << 16
 MAX_UNCUT_CHARS = 1_000_000
 CONTEXT_CHARS = 512  # on each side of a cut, for the check
-TRIES = 4  # of each sort of place, for one segment
+TRIES = 4  # for each pattern below, at each cut
+# Where to try a cut: before a space, and failing that, before a mark.
 _WORD_ENDS = (re.compile(r"(?<=\S)\s"), re.compile(r"(?<=\w)\W"))
 
 
 @dataclass(frozen=True)
 class Segment:
     text: str
-    start: int
+    start: int  # in the whole text
 
 
 # Whether these segments give the tokens of the text that they are cut from.
@@ -27,12 +31,13 @@ GivesSame = Callable[[str, list[Segment]], bool]
 @dataclass(frozen=True)
 class _Cut:
     end: int
-    next_start: int  # after the space, for a tokenizer that puts one before every text
+    next_start: int  # `end`, or past the space there, for a tokenizer that puts one before every text
 
 
 def segments_of(text: str, gives_same: GivesSame) -> list[Segment]:
     """Tokenizers differ in where a text may be cut, so each cut is tried on the text around it."""
-    segments, start = [], 0
+    segments = []
+    start = 0
     for position in range(SEGMENT_CHARS, len(text) - SEGMENT_CHARS, SEGMENT_CHARS):
         if cut := _first_safe_cut(text, position, gives_same):
             check_uncut(cut.end - start)
@@ -43,6 +48,7 @@ def segments_of(text: str, gives_same: GivesSame) -> list[Segment]:
 
 
 def check_uncut(length: int) -> None:
+    """Refuse a stretch of this many characters if it is too long to tokenize at once."""
     if length > MAX_UNCUT_CHARS:
         raise BadRow(
             f"has {length:,} characters without a space or mark at which the tokenizer can pause, "
@@ -52,16 +58,19 @@ def check_uncut(length: int) -> None:
 
 def _first_safe_cut(text: str, position: int, gives_same: GivesSame) -> _Cut | None:
     for cut in _candidates(text, position):
-        first, stop = cut.end - CONTEXT_CHARS, cut.end + CONTEXT_CHARS
-        halves = [Segment(text[first : cut.end], 0), Segment(text[cut.next_start : stop], cut.next_start - first)]
-        if gives_same(text[first:stop], halves):
+        start = cut.end - CONTEXT_CHARS
+        stop = cut.end + CONTEXT_CHARS
+        before = Segment(text[start : cut.end], 0)
+        after = Segment(text[cut.next_start : stop], cut.next_start - start)
+        if gives_same(text[start:stop], [before, after]):
             return cut
     return None
 
 
 def _candidates(text: str, position: int) -> Iterator[_Cut]:
+    stop = position + SEGMENT_CHARS - CONTEXT_CHARS
     for pattern in _WORD_ENDS:
-        for match in islice(pattern.finditer(text, position, position + SEGMENT_CHARS - CONTEXT_CHARS), TRIES):
+        for match in islice(pattern.finditer(text, position, stop), TRIES):
             yield _Cut(match.start(), match.start())
             if match[0].isspace():
                 yield _Cut(match.start(), match.end())

@@ -17,7 +17,7 @@ class PieceTokenizer:
     bos_token_id, pad_token_id, eos_token_id, unk_token_id = range(4)
 
     def __init__(self, model: bytes) -> None:
-        """Raises ValueError unless that is a model whose own special ids are the usual ones."""
+        """Raises ValueError unless these bytes are a model whose own special ids are the usual ones."""
         import sentencepiece
 
         self._model = sentencepiece.SentencePieceProcessor()
@@ -31,14 +31,16 @@ class PieceTokenizer:
         self.vocab_size = len(self._model) + 2
 
     def token_ids(self, texts: Sequence[str]) -> Ragged:
-        """Without special tokens."""
+        """Each text's ids, without BOS and EOS."""
         pieces = {text: self._model.encode(text) for text in dict.fromkeys(texts)}
         ids = Ragged.of_integers([pieces[text] for text in texts])
-        return Ragged(np.where(ids.values == 0, self.unk_token_id, ids.values + 1), ids.offsets)
+        is_unknown = ids.values == 0
+        return Ragged(np.where(is_unknown, self.unk_token_id, ids.values + 1), ids.offsets)
 
     def encode(self, text: str) -> list[int]:
         return [self.bos_token_id, *self.token_ids([text]).values.tolist(), self.eos_token_id]
 
     def decode(self, ids: Iterable[Any], skip_special_tokens: bool = True) -> str:
         """Special tokens are always left out; the argument is there for callers that pass it."""
-        return str(self._model.decode([int(i) - 1 for i in ids if self.unk_token_id < i < self.mask_token_id]))
+        piece_ids = [int(token) - 1 for token in ids if self.unk_token_id < token < self.mask_token_id]
+        return str(self._model.decode(piece_ids))

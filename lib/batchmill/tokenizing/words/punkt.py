@@ -6,13 +6,14 @@ from typing import Any
 
 from batchmill.errors import InputError
 
-PunktData = Mapping[str, Any]
+PunktData = Mapping[str, Any]  # with the keys of `UNTRAINED`
 
 ABBREVIATIONS = (
     *("mr", "mrs", "ms", "dr", "prof", "st", "jr", "sr", "gen", "gov", "sen", "rep", "lt", "col"),
     *("inc", "corp", "co", "ltd", "vs", "u.s", "u.k", "u.n", "a.m", "p.m"),
     *("jan", "feb", "aug", "sept", "oct", "nov", "dec"),
 )
+# For the tokenizer `words`, which needs no data from NLTK.
 UNTRAINED: PunktData = {"abbreviations": sorted(ABBREVIATIONS), "collocations": [], "starters": [], "cases": {}}
 
 
@@ -22,26 +23,26 @@ def installed() -> PunktData:
     from nltk.tokenize.punkt import load_punkt_params
 
     try:
-        known = load_punkt_params(nltk.data.find("tokenizers/punkt_tab/english/"))
+        parameters = load_punkt_params(nltk.data.find("tokenizers/punkt_tab/english/"))
     except (LookupError, OSError, ValueError):
         raise InputError(
             "the tokenizer `nltk` needs NLTK's punkt_tab data. Run `python -m nltk.downloader punkt_tab`, "
             'or set `tokenizer = "words"`, which needs no data.'
         ) from None
     return {
-        "abbreviations": sorted(known.abbrev_types),
-        "collocations": sorted(map(list, known.collocations)),
-        "starters": sorted(known.sent_starters),
-        "cases": dict(sorted(known.ortho_context.items())),
+        "abbreviations": sorted(parameters.abbrev_types),
+        "collocations": sorted(map(list, parameters.collocations)),
+        "starters": sorted(parameters.sent_starters),
+        "cases": dict(sorted(parameters.ortho_context.items())),
     }
 
 
 def sentence_splitter(data: PunktData) -> Any:
     from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
-    known = PunktParameters()
-    known.abbrev_types = set(data["abbreviations"])
-    known.collocations = set(map(tuple, data["collocations"]))
-    known.sent_starters = set(data["starters"])
-    known.ortho_context = defaultdict(int, data["cases"])
-    return PunktSentenceTokenizer(known)
+    parameters = PunktParameters()
+    parameters.abbrev_types = set(data["abbreviations"])
+    parameters.collocations = set(map(tuple, data["collocations"]))
+    parameters.sent_starters = set(data["starters"])
+    parameters.ortho_context = defaultdict(int, data["cases"])
+    return PunktSentenceTokenizer(parameters)

@@ -15,21 +15,32 @@ LIBRARIES = {"words": ["nltk"], "nltk": ["nltk"], "jieba": ["jieba"], "space": [
 
 def data_for(name: str) -> PunktData | None:
     """What this tokenizer needs besides its library. Fails if either is not installed."""
-    if name == "jieba" and not importlib.util.find_spec("jieba"):
-        raise InputError("the tokenizer `jieba` is an extra. Run `pip install jieba`.")
-    return punkt.installed() if name == "nltk" else punkt.UNTRAINED if name == "words" else None
+    if name == "jieba":
+        _require_jieba()
+    if name == "nltk":
+        return punkt.installed()
+    if name == "words":
+        return punkt.UNTRAINED
+    return None
 
 
 def splitter(name: str, data: PunktData | None) -> Splitter:
+    """`data` is what `data_for` gave for this name."""
     if data is not None:
         from batchmill.tokenizing.words.treebank import TreebankSplitter
 
         return TreebankSplitter(data)
-    return _jieba() if name == "jieba" else lambda texts: Tokens.of([text.split(" ") for text in texts])
+    if name == "jieba":
+        return _jieba_splitter()
+    return _split_at_spaces
 
 
-def _jieba() -> Splitter:
-    data_for("jieba")
+def _split_at_spaces(texts: Sequence[str]) -> Tokens:
+    return Tokens.of([text.split(" ") for text in texts])
+
+
+def _jieba_splitter() -> Splitter:
+    _require_jieba()
     import jieba
 
     # Left to itself, jieba unmarshals its dictionary from the shared temporary folder, and logs as it does.
@@ -44,14 +55,22 @@ def _jieba() -> Splitter:
     return split
 
 
+def _require_jieba() -> None:
+    if not importlib.util.find_spec("jieba"):
+        raise InputError("the tokenizer `jieba` is an extra. Run `pip install jieba`.")
+
+
 def spans_of(name: str, text: str, tokens: Sequence[str]) -> list[tuple[int, int]]:
-    """Where each token starts and ends. NLTK drops all white space, and spells a double quote with two marks."""
-    by_nltk, gap = "nltk" in LIBRARIES[name], int(name == "space")
-    spans, at = [], 0
+    """Where each token starts and ends in the text."""
+    by_nltk = "nltk" in LIBRARIES[name]
+    gap = 1 if name == "space" else 0  # the characters between two tokens
+    spans = []
+    start = 0
     for token in tokens:
-        while by_nltk and text[at].isspace():
-            at += 1
-        end = at + (1 if by_nltk and text[at] == '"' else len(token))
-        spans.append((at, end))
-        at = end + gap
+        while by_nltk and text[start].isspace():  # NLTK drops all white space
+            start += 1
+        length = 1 if by_nltk and text[start] == '"' else len(token)  # NLTK spells a double quote with two marks
+        end = start + length
+        spans.append((start, end))
+        start = end + gap
     return spans

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -11,30 +11,30 @@ from batchmill.columns.arrays import Array, Ragged, Strings, strings
 
 @dataclass(frozen=True)
 class Tokens:
-    ids: Ragged
+    ids: Ragged  # a row for each sequence, of indices into `spellings`
     spellings: Strings
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[str]]) -> "Tokens":
-        return cls.of_flat(strings(list(chain.from_iterable(rows))), np.fromiter(map(len, rows), np.int64))
+        tokens = strings(list(chain.from_iterable(rows)))
+        return cls.of_flat(tokens, np.fromiter(map(len, rows), np.int64))
 
     @classmethod
     def of_flat(cls, tokens: Strings, lengths: Array) -> "Tokens":
+        """From the tokens of all rows, one row after another, and each row's length."""
         coded = tokens.dictionary_encode()
         return cls(Ragged.from_lengths(coded.indices.to_numpy(), lengths), coded.dictionary)
 
     def rows(self) -> list[list[str]]:
         flat = np.array(self.spellings.to_pylist(), object)[self.ids.values].tolist()
-        return [
-            flat[start:stop]
-            for start, stop in zip(self.ids.offsets.tolist(), self.ids.offsets[1:].tolist(), strict=False)
-        ]
+        return [flat[start:stop] for start, stop in pairwise(self.ids.offsets.tolist())]
 
     def looked_up(self, ids: Ragged) -> "Tokens":
-        """With this as a table: each of the ids gives way to the tokens of that row."""
+        """Use these rows as a table: replace each of `ids` by all the tokens of the row that it names."""
         rows = self.ids.take(ids.values)
         return Tokens(Ragged(rows.values, rows.offsets[ids.offsets]), self.spellings)
 
     def rewritten(self, rewrite: Callable[[str], Sequence[str]]) -> "Tokens":
-        """Each token gives way to none, one or several."""
-        return Tokens.of(list(map(rewrite, self.spellings.to_pylist()))).looked_up(self.ids)
+        """Replace each token by none, one or several. `rewrite` is called once for each spelling."""
+        replacements = Tokens.of(list(map(rewrite, self.spellings.to_pylist())))
+        return replacements.looked_up(self.ids)
