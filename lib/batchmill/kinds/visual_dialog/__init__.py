@@ -1,7 +1,9 @@
 """Dialogs about images, with candidate answers (options): VisDial. See docs/visual_dialog.md.
 
-`plan` declares the build, whose shards are in `raw_file`, `indexing`, `tokenizing`, `images` and `batching`.
-`collation`, `inspection`, `export` and `upstream` read a finished cache, and `tables` is what both sides share.
+`plan` declares the build, whose shards are in `raw_file`, `indexing`, `tokenizing`, `images`, `features` and
+`batching`. `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache, and `tables` is what
+both sides share.
+
 The kind may use the layers below `kinds`, and no other kind. Nothing that `plan` imports may load torch.
 """
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import counted
-from batchmill.kinds.visual_dialog.images import FeatureFile
+from batchmill.kinds.visual_dialog.features import FeatureFile
 from batchmill.kinds.visual_dialog.indexing import image_label
 from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, end_id, start_id
 from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins

@@ -33,9 +33,9 @@ class VisualDialog(Kind):
         return collation.collate(request)
 
     def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
-        from batchmill.kinds.visual_dialog import inspection
+        from batchmill.kinds.visual_dialog import prediction
 
-        return inspection.decode(contents, output)
+        return prediction.decode(contents, output)
 
     def export(self, contents: KindContents) -> Exported:
         from batchmill.kinds.visual_dialog import export

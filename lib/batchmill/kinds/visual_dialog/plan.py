@@ -13,6 +13,12 @@ from pathlib import Path
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.errors import InputError
 from batchmill.kinds.visual_dialog import batching, images, indexing, raw_file, tokenizing
+from batchmill.kinds.visual_dialog.features import (
+    FeatureFacts,
+    FeatureFile,
+    describe_features,
+    feature_shard,
+)
 from batchmill.kinds.visual_dialog.indexing import PieceFacts, TextFacts
 from batchmill.kinds.visual_dialog.recipe import COUNTING_KEYS, RAW_KEYS, Split, VisualDialogRecipe
 from batchmill.kinds.visual_dialog.tables import batch_keys, cache_info, side_table
@@ -344,10 +350,10 @@ class _SplitStages:
         return [f"split `{self.name}` of {self._split.dialogs}: {note}" for note in notes]
 
     @cached_property
-    def _feature_file(self) -> images.FeatureFile | None:
+    def _feature_file(self) -> FeatureFile | None:
         if not self._split.features:
             return None
-        return images.describe_features(self._inputs.file(self._split.features), self.name, self._recipe.img_norm)
+        return describe_features(self._inputs.file(self._split.features), self.name, self._recipe.img_norm)
 
     def _image_stages(self) -> list[Stage]:
         return [stage for stage in (self._images, self._dense, self._features) if stage]
@@ -380,11 +386,11 @@ class _SplitStages:
             images=self._images.only_blob("images"),
         )
 
-    def _features_stage(self) -> Handle[images.FeatureFacts]:
+    def _features_stage(self) -> Handle[FeatureFacts]:
         def shards(results: Results) -> Iterator[Shard]:
             features = self._feature_file
             assert features
-            read = partial(images.feature_shard, file=features.file, table=features.table)
+            read = partial(feature_shard, file=features.file, table=features.table)
             for rows in features.blocks(self._images.blob(results, "used")):
                 yield partial(read, rows=rows, normalise=self._recipe.img_norm)
 
@@ -396,7 +402,7 @@ class _SplitStages:
             f"features {self.name}",
             "features",
             shards,
-            facts=images.FeatureFacts,
+            facts=FeatureFacts,
             needs=[self._dialogs.index, self._images],
             expected_bytes=expected_bytes,
         )
