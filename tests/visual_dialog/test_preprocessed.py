@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import batchmill
-from batchmill.kinds.visual_dialog import images, upstream
+from batchmill.kinds.visual_dialog import upstream
 from batchmill.sources.hdf5 import open_tables
 from batchmill.sources.inputs import Inputs
 from tests.visual_dialog import data
@@ -95,7 +95,7 @@ def test_region_features_are_served_as_they_are(tmp_path, files):
 @pytest.mark.parametrize(("rows", "ids"), [([2, 2], [13, 13]), ([1, 0], [12, 11]), ([2, 0], [13, 11])])
 @pytest.mark.parametrize("part_rows", [1, 100])
 def test_img_pos_picks_the_feature_row_and_the_image(tmp_path, files, monkeypatch, rows, ids, part_rows):
-    monkeypatch.setattr(images, "PART_ROWS", part_rows)
+    monkeypatch.setattr("batchmill.kinds.visual_dialog.features.PART_ROWS", part_rows)
     files |= {"img.h5": THREE_ROWS, "params.json": data.params(unique_img_train=[11, "12", 13])}
     files["data.h5"]["img_pos_train"] = rows
     cache, normalised = data.build(tmp_path, files), [*PLAIN["img_feat"], [1, 0]]

@@ -51,7 +51,8 @@ class Ledger:
 
     def write_rejects(self, out: Output, name: str = REJECTS) -> None:
         """For a shard whose kept rows get their origins elsewhere."""
-        sources, numbers = np.array(self._bad_sources, np.int64), np.array(self._bad_numbers, np.int64)
+        sources = np.array(self._bad_sources, np.int64)
+        numbers = np.array(self._bad_numbers, np.int64)
         out.part(name, {"source": sources, "number": numbers, "id": self._bad_ids, "cause": self._causes})
 
 
