@@ -50,7 +50,7 @@ def test_glove_words_may_hold_spaces(tmp_path):
     ids=["word2vec, first wins", "GloVe, last wins", "binary", "packed binary without newlines"],
 )
 def test_all_words_follow_in_file_order_and_builds_repeat(tmp_path, monkeypatch, name, vectors):
-    monkeypatch.setattr("batchmill.kinds.text.vectors.PART_BYTES", 24)
+    monkeypatch.setattr("batchmill.kinds.text.vocab.VECTOR_PART_BYTES", 24)
     monkeypatch.setattr("batchmill.tokenizing.embeddings.BLOCK_BYTES", 24)
     caches = [
         build(tmp_path / run, files(vectors, name=name), embeddings=name, all_embedding_words=True, max_vocab=2)

@@ -1,4 +1,15 @@
-"""Tables of labelled text, and text for language models. See docs/text.md."""
+"""Tables of labelled text, and text for language models. See docs/text.md.
+
+`plan` declares the stages of a build. A row of a table passes through these modules:
+
+1. `samples` checks and cleans its cells.
+2. `tokenizing` turns its texts into ids, with the word tokenizer or Hugging Face tokenizer that `tokenizer` saved.
+3. `vocab` numbers the words, characters, features and labels of all rows.
+4. `batching` and `framing` give it the final ids, and cut, pad and wrap it as the cache stores it (see `tables`).
+5. `collation` makes batches of stored rows, at training time.
+
+It may use `kind` and the layers below it, but no other kind. Only `framing`, `collation` and `prediction` import torch.
+"""
 
 from batchmill.kinds.text import upstream
 

@@ -1,29 +1,86 @@
-"""Stored rows to a batch, on whichever device they are. Only the cache's `info` says how."""
+"""Stored rows to a batch, on whichever device they are. Only the cache's `info` says how.
+
+A ragged column `x` arrives as a matrix that is padded with zeros, together with `x.lengths`.
+"""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.kinds.text.description import target_keys
-from batchmill.kinds.text.framing import STARTS_WORD
+from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
+from batchmill.columns.padding import Padded, in_batches, ones_then_zeros
+from batchmill.columns.table import Table
 from batchmill.kinds.text.recipe import Masking
+from batchmill.kinds.text.tables import PAD, STARTS_WORD, Info, target_keys
 from batchmill.loading.request import Batch, Request
+from batchmill.loading.served import BatchJobs
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
-from batchmill.ops.masking import IGNORED, choose_each, hide
+from batchmill.ops.masking import IGNORED, choose_each, choose_in_runs, hidden_at, hide
 from batchmill.ops.numpy_paths import as_tensor, before, numpy_if_cpu
 
 Rows = Mapping[str, Any]
 
 
 def collate(request: Request) -> Batch:
+    if "ids" in request.rows:
+        return _hub_batch(request)
+    return _word_batch(request.rows, request.contents.manifest.info)
+
+
+def lengths(contents: Contents, split: str, positions: Array) -> Array | None:
+    """What to bucket by. With several inputs, it is the sum of their lengths."""
+    table = contents.table(split)
+    if contents.manifest.info.get("fixed_length"):
+        return None
+    names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
+    total: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
+    return total
+
+
+# With a word tokenizer.
+
+
+def _word_batch(rows: Rows, info: Info) -> Batch:
+    batch, widths = {}, {}
+    for index, name in enumerate(info["inputs"]):
+        words = rows[f"word {index}"].long()
+        widths[name] = words.shape[1]
+        batch[f"{name}.{info['unit']}"] = words
+        batch[f"{name}.length"] = rows[f"word {index}.lengths"]
+        if f"char {index}" in rows:
+            char_widths = rows[f"char_widths {index}"].long()
+            batch[f"{name}.char"] = _chars(rows[f"char {index}"], char_widths, info["word_length"])
+        for number, feature in enumerate(info["features"]):
+            if (column := f"feature {number} {index}") in rows:
+                batch[f"{name}.{feature}"] = _column(rows, column, widths[name])
+    return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(rows, widths.get("passage", 0))
+
+
+def _chars(chars: Tensor, widths: Tensor, word_length: int | None) -> Tensor:
+    """[B, L, W] from each row's characters, one token's after another, and the [B, L] characters in each token."""
+    if not word_length:
+        word_length = int(widths.max()) if widths.numel() else 0
+    after_a_pad = torch.nn.functional.pad(chars.long(), (1, 0))
+    steps = torch.arange(word_length, device=widths.device)
+    places = (widths.cumsum(1) - widths + 1)[..., None] + steps
+    places.masked_fill_(steps >= widths[..., None], 0)  # past a token's end, take the pad
+    return after_a_pad.gather(1, places.flatten(1)).view_as(places)
+
+
+# With a Hugging Face tokenizer.
+
+
+def _hub_batch(request: Request) -> Batch:
     rows, info = request.rows, request.contents.manifest.info
-    if "ids" not in rows:
-        return _word_batch(rows, info)
     width = info["max_length"] if info["fixed_length"] else rows["ids"].shape[1]
-    batch = _hub_batch(rows, info, width, gives_types(request))
+    batch = _hub_inputs(rows, info, width, _gives_types(request))
     if info["objective"] == "masked":
         batch |= _masked(batch["input_ids"], request)
     batch |= _targets(rows, info, width) | _passage(rows, width)
@@ -32,52 +89,76 @@ def collate(request: Request) -> Batch:
     return _padded_left(batch, width - rows["ids.lengths"]) if info["pad_left"] else batch
 
 
-def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:
-    values = _padded_to(rows[name], width).long()
-    if fill:
-        values.masked_fill_(~before(rows[f"{name}.lengths"], width), fill)
-    return values
+def _hub_inputs(rows: Rows, info: Info, width: int, gives_types: bool) -> Batch:
+    """For the causal objective, with the labels."""
+    ids = _column(rows, "ids", width, info["pad_token_id"])
+    real = before(rows["ids.lengths"], width)
+    if info["pack"]:
+        positions = _position_ids(rows["documents"].long(), width)
+        labels = torch.where(real & (positions > 0), ids, IGNORED)
+        return {"input_ids": ids, "position_ids": positions, "labels": labels}
+    batch = {"input_ids": ids, "attention_mask": real.long()}
+    pad_type = info["pad_token_type_id"]
+    if "types" in rows:
+        batch["token_type_ids"] = _column(rows, "types", width, pad_type)
+    elif gives_types:  # real tokens have type 0, so the mask times the pad's type says it all
+        batch["token_type_ids"] = ~real * pad_type if pad_type else torch.zeros_like(ids)
+    if info["objective"] == "causal":
+        batch["labels"] = torch.where(real, ids, IGNORED)
+    return batch
 
 
-def _padded_to(values: Tensor, width: int) -> Tensor:
-    return torch.nn.functional.pad(values, (0, width - values.shape[1])) if values.shape[1] < width else values
+def _position_ids(documents: Tensor, width: int) -> Tensor:
+    """[B, width] from the [B, D] lengths of each row's documents. A row's padding counts as one more."""
+    ends = documents.cumsum(1)
+    # A document starts where the one before it ends. Mark those places, and carry each mark to the right.
+    marks = ends.new_zeros(len(ends), width + 1).scatter_(1, ends, ends)[:, :width]
+    return torch.arange(width, device=ends.device) - marks.cummax(1).values
 
 
-def _word_batch(rows: Rows, info: Rows) -> Batch:
-    batch, widths = {}, {}
-    for index, name in enumerate(info["inputs"]):
-        words = batch[f"{name}.{info['unit']}"] = rows[f"word {index}"].long()
-        width = widths[name] = words.shape[1]
-        batch[f"{name}.length"] = rows[f"word {index}.lengths"]
-        if f"char {index}" in rows:
-            batch[f"{name}.char"] = _chars(
-                rows[f"char {index}"], rows[f"char_widths {index}"].long(), info["word_length"]
-            )
-        for number, feature in enumerate(info["features"]):
-            if (column := f"feature {number} {index}") in rows:
-                batch[f"{name}.{feature}"] = _column(rows, column, width)
-    return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(rows, widths.get("passage", 0))
+def _gives_types(request: Request) -> bool:
+    any_split = next(iter(request.contents.manifest.splits.values()))
+    return "token_type_ids" in any_split.batch_keys
 
 
-def _chars(chars: Tensor, widths: Tensor, word_length: int | None) -> Tensor:
-    """[B, L, W] from each row's characters, one token's after another, and the [B, L] characters in each token."""
-    steps = torch.arange(word_length or (int(widths.max()) if widths.numel() else 0), device=widths.device)
-    places = (widths.cumsum(1) - widths + 1)[..., None] + steps
-    places.masked_fill_(steps >= widths[..., None], 0)  # place 0 holds the pad
-    return torch.nn.functional.pad(chars.long(), (1, 0)).gather(1, places.flatten(1)).view_as(places)
+def _gives_word_starts(request: Request) -> bool:
+    """Whether the labels alone may fail to show where the words start."""
+    if split := request.contents.manifest.splits.get(request.split):
+        return "word_starts" in split.batch_keys
+    rows = request.rows  # new ones, which belong to no split
+    if "labels 0" not in rows:
+        return True
+    tags_of_words = rows["labels 0"][rows["word_flags"] == STARTS_WORD]
+    return bool((tags_of_words == IGNORED).any())
 
 
-def _targets(rows: Rows, info: Rows, width: int) -> Batch:
-    task, keys = info["task"], target_keys(info)
-    if task == "mrc":
-        found = {key: rows[name] for key, name in zip(keys, ("first", "last", "answer"), strict=False) if name in rows}
-        return {key: value if isinstance(value, list) else value.long() for key, value in found.items()}
+def _padded_left(batch: Batch, padding: Tensor) -> Batch:
+    """Rotate each row, so that its padding comes first."""
+    width = batch["input_ids"].shape[1]
+    source = (torch.arange(width, device=padding.device) - padding[:, None]) % max(width, 1)
+    for key, value in batch.items():
+        if isinstance(value, Tensor) and value.ndim > 1:
+            batch[key] = value[torch.arange(len(value), device=value.device)[:, None], source]
+        elif key in ("start_positions", "end_positions"):
+            batch[key] = torch.where(value == IGNORED, IGNORED, value + padding)
+    return batch
+
+
+# With either.
+
+
+def _targets(rows: Rows, info: Info, width: int) -> Batch:
+    keys = target_keys(info)
+    if info["task"] == "mrc":
+        columns = zip(keys, ("first", "last", "answer"), strict=False)
+        stored = {key: rows[name] for key, name in columns if name in rows}
+        return {key: value if isinstance(value, list) else value.long() for key, value in stored.items()}
     if "number 0" in rows:
         return {key: rows[f"number {target}"] for target, key in enumerate(keys)}
     if "labels 0" not in rows:
         return {}
-    if task == "tagging":
-        fill = IGNORED if "ids" in rows else 0
+    if info["task"] == "tagging":
+        fill = IGNORED if "ids" in rows else PAD
         return {key: _column(rows, f"labels {target}", width, fill) for target, key in enumerate(keys)}
     return {key: rows[f"labels {target}"].long() for target, key in enumerate(keys)}
 
@@ -89,71 +170,116 @@ def _passage(rows: Rows, width: int) -> Batch:
     return {"passage.text": rows["passage"], "passage.offsets": offsets}
 
 
-def _hub_batch(rows: Rows, info: Rows, width: int, has_types: bool) -> Batch:
-    ids, lengths = _column(rows, "ids", width, info["pad_token_id"]), rows["ids.lengths"]
-    real = before(lengths, width)
-    if info["pack"]:
-        positions = _position_ids(rows["documents"].long(), width)
-        return {
-            "input_ids": ids,
-            "position_ids": positions,
-            "labels": torch.where(real & (positions > 0), ids, IGNORED),
-        }
-    batch = {"input_ids": ids, "attention_mask": real.long()}
-    if "types" in rows:
-        batch["token_type_ids"] = _column(rows, "types", width, info["pad_token_type_id"])
-    elif has_types:
-        batch["token_type_ids"] = ~real * pad_type if (pad_type := info["pad_token_type_id"]) else torch.zeros_like(ids)
-    return batch | ({"labels": torch.where(real, ids, IGNORED)} if info["objective"] == "causal" else {})
+def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:
+    """[B, width] as int64, padded with `fill`."""
+    values = _padded_to(rows[name], width).long()
+    if fill:
+        values.masked_fill_(~before(rows[f"{name}.lengths"], width), fill)
+    return values
 
 
-def _position_ids(documents: Tensor, width: int) -> Tensor:
-    """[B, width] from the [B, D] lengths of each row's documents. A row's padding counts as one more."""
-    ends = documents.cumsum(1)
-    starts = ends.new_zeros(len(ends), width + 1).scatter_(1, ends, ends)[:, :width].cummax(1).values
-    return torch.arange(width, device=ends.device) - starts
+def _padded_to(values: Tensor, width: int) -> Tensor:
+    return torch.nn.functional.pad(values, (0, width - values.shape[1])) if values.shape[1] < width else values
 
 
-def gives_types(request: Request) -> bool:
-    return "token_type_ids" in next(iter(request.contents.manifest.splits.values())).batch_keys
-
-
-def _gives_word_starts(request: Request) -> bool:
-    """Whether the labels alone may fail to show where the words start."""
-    rows, split = request.rows, request.contents.manifest.splits.get(request.split)
-    if split:
-        return "word_starts" in split.batch_keys
-    # New rows belong to no split.
-    return "labels 0" not in rows or bool((rows["labels 0"][rows["word_flags"] == STARTS_WORD] == IGNORED).any())
-
-
-def masking_of(request: Request) -> tuple[Masking, Draws]:
-    """Without augmentation there are masks too, the same for every seed and epoch."""
-    masking = request.augment or request.default_augment
-    assert isinstance(masking, Masking)
-    if request.augment:
-        return masking, request.draws()
-    return masking, Draws.for_samples(0, 0, send(request.positions, request.device)).of("fixed masks")
+# The masked objective.
 
 
 def _masked(ids: Tensor, request: Request) -> Batch:
-    info, (masking, draws) = request.contents.manifest.info, masking_of(request)
+    info = request.contents.manifest.info
+    masking = _masking_of(request)
+    draws = _mask_draws(request)
     flags = _padded_to(request.rows["word_flags"], ids.shape[1])
     in_text = as_tensor(numpy_if_cpu(flags) > 0)
-    # Where the start of a text was cut off, its first piece begins a word too.
-    starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1)) if masking.whole_word else None
+    word_starts = None
+    if masking.whole_word:  # where the start of a text was cut off, its first piece begins a word too
+        word_starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1))
     is_special = torch.isin(ids, send(request.contents.special_ids, request.device))
-    chosen = choose_each(in_text & ~is_special, starts, masking.mask_prob, draws)
+    chosen = choose_each(in_text & ~is_special, word_starts, masking.mask_prob, draws)
     inputs, labels = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
     return {"input_ids": inputs, "labels": labels}
 
 
-def _padded_left(batch: Batch, padding: Tensor) -> Batch:
-    width = batch["input_ids"].shape[1]
-    source = (torch.arange(width, device=padding.device) - padding[:, None]) % max(width, 1)
-    for key, value in batch.items():
-        if isinstance(value, Tensor) and value.ndim > 1:
-            batch[key] = value[torch.arange(len(value), device=value.device)[:, None], source]
-        elif key in ("start_positions", "end_positions"):
-            batch[key] = torch.where(value == IGNORED, IGNORED, value + padding)
-    return batch
+def _masking_of(request: Request) -> Masking:
+    masking = request.augment or request.default_augment
+    assert isinstance(masking, Masking)
+    return masking
+
+
+def _mask_draws(request: Request) -> Draws:
+    """Without augmentation there are masks too, the same for every seed and epoch."""
+    if request.augment:
+        return request.draws()
+    return Draws.for_samples(0, 0, send(request.positions, request.device)).of("fixed masks")
+
+
+def masked_jobs(request: Request, batch_size: int) -> BatchJobs | None:
+    """A CPU's shortcut to masked batches, equal to `collate`'s. It draws for many at once, and never for padding."""
+    table = request.contents.table(request.split)
+    if not _can_mask_in_bulk(request, table):
+        return None
+    columns = table.take(request.positions, padded=True, only="ids")
+    ids = columns["ids"]
+    if not isinstance(ids, Padded):
+        return None
+
+    info = request.contents.manifest.info
+    draws = _mask_draws(request)
+    opening, closing = _specials_around_text(table)
+    mask_prob = _masking_of(request).mask_prob
+    rows, places = choose_in_runs(
+        ids.values, opening, ids.lengths - closing, request.contents.special_ids, mask_prob, draws
+    )
+    originals = ids.values[rows, places].astype(np.int64)
+    hidden = hidden_at(originals, rows, places, info["mask_token_id"], info["vocab_size"], draws)
+
+    # The chosen tokens are sorted by row, so each batch has one stretch of them.
+    samples = len(ids.lengths)
+    stretches = pairwise(rows.searchsorted(np.arange(0, samples + batch_size, batch_size)).tolist())
+    rows_in_batch = rows % batch_size
+    batches = in_batches(columns, samples, batch_size, True)
+    make = partial(_masked_batch, info["pad_token_id"], _gives_types(request))
+    return (
+        partial(
+            make, batch["ids"], rows_in_batch[start:stop], places[start:stop], originals[start:stop], hidden[start:stop]
+        )
+        for batch, (start, stop) in zip(batches, stretches, strict=True)
+    )
+
+
+def _can_mask_in_bulk(request: Request, table: Table) -> bool:
+    """Whether single tokens are masked, in rows that each hold one text and are padded on the right."""
+    info = request.contents.manifest.info
+    if "word_flags" not in table.ragged or "types" in table.ragged:
+        return False
+    if len(info["inputs"]) > 1 or info["objective"] != "masked" or _masking_of(request).whole_word:
+        return False
+    return not any(info[key] for key in ("pack", "pad_left", "fixed_length", "pad_token_type_id"))
+
+
+def _specials_around_text(table: Table) -> tuple[int, int]:
+    """How many special tokens stand before the text, and how many after it. Every row has the same as the first."""
+    first_row_length = table.mapped("word_flags.offsets")[0][1]
+    flags = table.mapped("word_flags.values")[0][:first_row_length]
+    first, last = np.flatnonzero(flags)[[0, -1]].tolist()
+    return first, len(flags) - 1 - last
+
+
+def _masked_batch(
+    pad_id: int, gives_types: bool, ids: Padded, rows: Array, places: Array, originals: Array, hidden: Array
+) -> Batch:
+    """The last four arguments have an item for each chosen token."""
+    inputs = ids.values.astype(np.int64)
+    width = inputs.shape[1]
+    real = ones_then_zeros(ids.lengths, width, np.int64)
+    if pad_id:
+        inputs += (1 - real) * pad_id  # the padding holds zeros so far, so adding is enough
+    chosen = rows * width + places
+    labels = np.full(inputs.shape, IGNORED)
+    labels.put(chosen, originals)
+    inputs.put(chosen, hidden)
+    batch = {"input_ids": inputs, "attention_mask": real}
+    if gives_types:
+        batch["token_type_ids"] = np.zeros(inputs.shape, np.int64)
+    batch["labels"] = labels
+    return {key: torch.from_numpy(values) for key, values in batch.items()}

@@ -1,21 +1,37 @@
-"""Tokenized samples to the rows that a cache stores: final ids, cut and framed. Exact on any device.
+"""The torch half of the batch step: tokenized samples get their final ids, and are cut, padded, wrapped and packed.
 
-Columns keep the names of `Tokenized` and the form of `to_device`. New ones are `char i` with `char_widths i`, and for
-a Hugging Face tokenizer `ids`, `types` and `word_flags`.
+The result is the same on any device. `tables` lists the columns. Here they have the form that `to_device` gives them:
+a ragged column `x` is its flat values and `x.lengths`.
 """
 
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow
 import torch
 from torch import Tensor
 
-from batchmill.columns.arrays import Array, Ragged, strings
-from batchmill.kinds.text.counting import EOS, LABELS, OUTSIDE_TAG, PAD, START, UNK, Vocab
-from batchmill.kinds.text.frames import Framing, HubFrame, WordFrame
-from batchmill.kinds.text.labels import NOT_LISTED, label_ids
-from batchmill.kinds.text.tokenized import Tokenized, vocabulary_of
+from batchmill.columns.arrays import Array, Ragged, run_indices, strings
+from batchmill.kinds.text.tables import (
+    EOS,
+    IN_WORD,
+    LABELS,
+    OUTSIDE_TAG,
+    PAD,
+    START,
+    UNK,
+    Framing,
+    Tokenized,
+    Vocab,
+    position_of,
+    vocabulary_of,
+)
+from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
+from batchmill.kinds.text.vocab import NOT_LISTED, label_ids
 from batchmill.ops.devices import to_device
 from batchmill.ops.masking import IGNORED
 from batchmill.ops.numpy_paths import spread
@@ -25,168 +41,296 @@ from batchmill.tokenizing import vocabulary
 from batchmill.tokenizing.words.tokens import Tokens
 
 Rows = dict[str, Any]
-Counts = dict[str, int]
-
-IN_WORD, STARTS_WORD = 1, 2  # the values of `word_flags`; a special token has 0
-
-
-class UnknownLabel(Exception):
-    """The arguments are the sample's index, its target's number and its label."""
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where the kept tokens of one input go in the framed rows."""
+class Framed:
+    rows: Rows
+    cut: int  # samples that lost tokens
+    lost_answers: int  # samples whose mrc answer is cut
 
-    given: Tensor  # each row's tokens before cutting
+
+class LabelNotListed(Exception):
+    def __init__(self, sample: int, target: int, label: str) -> None:
+        super().__init__(sample, target, label)
+        self.sample = sample
+        self.target = target
+        self.label = label
+
+
+@dataclass(frozen=True)
+class _Placement:
+    """Where the tokens of one input go in the framed rows. Each field has a number for each row."""
+
+    given: Tensor  # tokens before cutting
     skipped: Tensor  # those cut from the start
     kept: Tensor
-    before: Tensor  # framed tokens before them
+    before: Tensor  # framed tokens before the kept ones
     lengths: Tensor  # of the framed rows
 
-    def put(self, values: Tensor, into: Tensor) -> Tensor:
+    def put(self, values: Tensor, into: Tensor) -> None:
+        """Copy the kept values to their places in the flat framed rows."""
         total = int(self.kept.sum())
         source = runs(offsets_of(self.given)[:-1] + self.skipped, self.kept, total)
-        into[runs(offsets_of(self.lengths)[:-1] + self.before, self.kept, total)] = values[source].long()
-        return into
+        destination = runs(offsets_of(self.lengths)[:-1] + self.before, self.kept, total)
+        into[destination] = values[source].long()
 
     def framed(self, values: Tensor, fill: int = 0, ends: tuple[int, int] | None = None) -> Tensor:
         """Flat rows that hold the kept values, with `ends` first and last in each, and `fill` elsewhere."""
         offsets = offsets_of(self.lengths)
-        into = offsets.new_full((int(offsets[-1]),), fill)
+        rows = offsets.new_full((int(offsets[-1]),), fill)
         if ends:
-            into[offsets[:-1]], into[offsets[1:] - 1] = ends
-        return self.put(values, into)
+            rows[offsets[:-1]] = ends[0]
+            rows[offsets[1:] - 1] = ends[1]
+        self.put(values, rows)
+        return rows
 
 
-def frame(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.device) -> tuple[Rows, Counts]:
-    """The rows, and counts of what was lost."""
-    plain = {k: v.to_pylist() if isinstance(v, pyarrow.Array) else v for k, v in tokenized.columns.items()}
-    given = to_device(plain, device)
-    final = {
-        name: vocabulary.ids_in(strings(vocab[framing.names[name]]), spellings, UNK)
-        for name, spellings in tokenized.spellings.items()
-        if name != LABELS
-    }
-    if LABELS in tokenized.spellings:
-        final[LABELS] = label_ids(vocab[LABELS], tokenized.spellings[LABELS].to_pylist())
-        _check_labels(tokenized, final[LABELS])
-    for name in filter(tokenized.uses_spellings, tokenized.columns):
-        given[f"local {name}"] = given[name].long()
-        given[name] = torch.from_numpy(final[vocabulary_of(name)]).to(device)[given[f"local {name}"]]
-
+def frame_samples(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.device) -> Framed:
+    """Raises `LabelNotListed` for the first label that the vocabulary lacks."""
+    given = _with_final_ids(tokenized, framing, vocab, device)
     if isinstance(framing.frame, WordFrame):
-        rows, places = _word_rows(tokenized, given, framing.frame, vocab)
+        placements = _word_placements(given, framing.frame)
+        rows = _word_rows(tokenized, given, placements, framing.frame, vocab)
     else:
-        rows, places = _hub_rows(given, framing.frame, framing.passage)
-    counts = {"cut": int(torch.stack([place.kept < place.given for place in places]).any(0).sum())}
+        rows, placements = _hub_rows(given, framing.frame, framing.passage)
     rows |= {name: given[name] for name in tokenized.columns if name.startswith(("number", "passage", "answer"))}
-    for name in (name for name in tokenized.columns if vocabulary_of(name) == LABELS):
-        rows |= _labels(given, name, places[0], framing, vocab)
+    for name in tokenized.columns:
+        if vocabulary_of(name) == LABELS:
+            rows |= _labels(given, name, placements[0], framing, vocab)
     if framing.passage is not None:
-        rows |= _passage(given, places[framing.passage])
-        counts["lost_answers"] = int((rows["first"] == IGNORED).sum()) if "first" in rows else 0
-    return rows, counts
+        rows |= _passage(given, placements[framing.passage])
+
+    is_cut = torch.stack([placement.kept < placement.given for placement in placements]).any(0)
+    lost_answers = int((rows["first"] == IGNORED).sum()) if "first" in rows else 0
+    return Framed(rows, int(is_cut.sum()), lost_answers)
 
 
-def _check_labels(tokenized: Tokenized, ids: Array) -> None:
-    unknown = []
+def _with_final_ids(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.device) -> Rows:
+    """The columns on the device. A column `x` that had local ids keeps them as `local x`."""
+    with_lists = {
+        name: column.to_pylist() if isinstance(column, pyarrow.Array) else column
+        for name, column in tokenized.columns.items()
+    }
+    given = to_device(with_lists, device)
+    final_ids = {}  # for each vocabulary, by local id
+    for name, spellings in tokenized.spellings.items():
+        if name == LABELS:
+            final_ids[name] = label_ids(vocab[LABELS], spellings.to_pylist())
+            _check_labels(tokenized, final_ids[name])
+        else:
+            final_ids[name] = vocabulary.ids_in(strings(vocab[framing.names[name]]), spellings, UNK)
+    for name in filter(tokenized.uses_spellings, tokenized.columns):
+        local_ids = given[name].long()
+        given[f"local {name}"] = local_ids
+        given[name] = torch.from_numpy(final_ids[vocabulary_of(name)]).to(device)[local_ids]
+    return given
+
+
+def _check_labels(tokenized: Tokenized, final_ids: Array) -> None:
+    unlisted = []  # the first of each target
     for name, column in tokenized.columns.items():
-        if vocabulary_of(name) == LABELS and (flags := ids[column.values] == NOT_LISTED).any():
-            at = flags.argmax()
-            sample, target = int(column.offsets.searchsorted(at, side="right")) - 1, int(name.rpartition(" ")[2])
-            unknown.append((sample, target, tokenized.spellings[LABELS][int(column.values[at])].as_py()))
-    if unknown:
-        raise UnknownLabel(*min(unknown))
+        if vocabulary_of(name) != LABELS:
+            continue
+        is_unlisted = final_ids[column.values] == NOT_LISTED
+        if is_unlisted.any():
+            place = is_unlisted.argmax()
+            sample = int(column.offsets.searchsorted(place, side="right")) - 1
+            label = tokenized.spellings[LABELS][int(column.values[place])].as_py()
+            unlisted.append(LabelNotListed(sample, position_of(name), label))
+    if unlisted:
+        raise min(unlisted, key=lambda error: (error.sample, error.target))
 
 
 def _ragged(name: str, values: Tensor, lengths: Tensor) -> Rows:
     return {name: values, f"{name}.lengths": lengths}
 
 
-def _word_rows(tokenized: Tokenized, given: Rows, frame: WordFrame, vocab: Vocab) -> tuple[Rows, list[_Place]]:
-    rows: Rows = {}
-    places, ends = [], (START, EOS) if frame.wraps else None
+# With a word tokenizer, each input has rows of its own.
+
+
+def _word_placements(given: Rows, frame: WordFrame) -> list[_Placement]:
+    at_each_end = 1 if frame.wraps else 0
+    placements = []
     for index, (longest, shortest) in enumerate(zip(frame.longest, frame.shortest, strict=True)):
-        lengths = given[f"word {index}.lengths"]
-        kept, none = lengths.clamp(max=longest) if longest else lengths, torch.zeros_like(lengths)
-        places.append(_Place(lengths, none, kept, none + frame.wraps, kept.clamp(min=shortest) + 2 * frame.wraps))
+        sizes = given[f"word {index}.lengths"]
+        kept = sizes.clamp(max=longest) if longest else sizes
+        placement = _Placement(
+            given=sizes,
+            skipped=torch.zeros_like(sizes),
+            kept=kept,
+            before=torch.full_like(sizes, at_each_end),
+            lengths=kept.clamp(min=shortest) + 2 * at_each_end,
+        )
+        placements.append(placement)
+    return placements
+
+
+def _word_rows(
+    tokenized: Tokenized, given: Rows, placements: Sequence[_Placement], frame: WordFrame, vocab: Vocab
+) -> Rows:
+    """The words, features and characters."""
+    rows: Rows = {}
+    ends = (START, EOS) if frame.wraps else None
     for name in tokenized.columns:
         if tokenized.uses_spellings(name) and vocabulary_of(name) != LABELS:
-            place = places[int(name.rpartition(" ")[2])]
-            rows |= _ragged(name, place.framed(given[name], PAD, ends), place.lengths)
+            placement = placements[position_of(name)]
+            rows |= _ragged(name, placement.framed(given[name], PAD, ends), placement.lengths)
     if frame.char_inputs:
-        table = to_device({"chars": _char_table(tokenized, frame, vocab)}, places[0].lengths.device)
+        table = to_device({"chars": _char_table(tokenized, frame, vocab)}, placements[0].lengths.device)
         for index in frame.char_inputs:
-            tokens = places[index].framed(given[f"local word {index}"] + UNK, PAD, ends)
-            widths = table["chars.lengths"][tokens]
-            chars = table["chars"][runs(offsets_of(table["chars.lengths"])[tokens], widths, int(widths.sum()))]
-            rows |= _ragged(f"char {index}", chars, row_sums(widths, places[index].lengths))
-            rows |= _ragged(f"char_widths {index}", widths, places[index].lengths)
-    return rows, places
+            placement = placements[index]
+            table_rows = placement.framed(given[f"local word {index}"] + UNK, PAD, ends)
+            widths = table["chars.lengths"][table_rows]
+            starts = offsets_of(table["chars.lengths"])[table_rows]
+            chars = table["chars"][runs(starts, widths, int(widths.sum()))]
+            rows |= _ragged(f"char {index}", chars, row_sums(widths, placement.lengths))
+            rows |= _ragged(f"char_widths {index}", widths, placement.lengths)
+    return rows
 
 
 def _char_table(tokenized: Tokenized, frame: WordFrame, vocab: Vocab) -> Ragged:
-    """The character ids of <pad>, <start> and <eos>, which are their own, and then of each spelling."""
+    """Each token's character ids: one each for <pad>, <start> and <eos>, and from row `UNK` on those of the words."""
     letters = Tokens.of([word[: frame.word_length] for word in tokenized.spellings["word"].to_pylist()])
     ids = vocabulary.ids_in(strings(vocab["char"]), letters.spellings, UNK)[letters.ids.values]
     return Ragged.join([Ragged.from_rows([[PAD], [START], [EOS]], ids.dtype), Ragged(ids, letters.ids.offsets)])
 
 
-def _kept_by_hub(given: list[Tensor], frame: HubFrame, passage: int | None) -> list[Tensor]:
-    if frame.pack:
-        return given
-    if len(given) == 1:
-        return [given[0].clamp(max=frame.room)]
-    if passage is None:
-        return list(cut_longest_first(given[0], given[1], frame.room))
-    return [torch.minimum(own, frame.room - given[1 - i]) if i == passage else own for i, own in enumerate(given)]
+# With a Hugging Face tokenizer, the inputs share one row, which follows the tokenizer's template.
 
 
-def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, list[_Place]]:
-    sizes = [given[f"piece {index}.lengths"] for index, _, _ in frame.template if index is not None]
+def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, list[_Placement]]:
+    sizes = [given[f"piece {slot.input}.lengths"] for slot in frame.template if slot.input is not None]
     kept = _kept_by_hub(sizes, frame, passage)
     lengths = torch.stack(kept).sum(0) + frame.specials
     offsets = offsets_of(lengths)
     ids, types = offsets.new_zeros(2, int(offsets[-1]))
-    places, before = [], torch.zeros_like(lengths)
-    has_types = frame.gives_types and any(type_id for _, _, type_id in frame.template)  # else they are all 0
-    for index, special, type_id in frame.template:
+    stores_types = frame.gives_types and any(slot.type_id for slot in frame.template)
+    placements = []
+    before = torch.zeros_like(lengths)  # the tokens that each row has so far
+    for index, special_id, type_id in frame.template:
         if index is None:
-            ids[offsets[:-1] + before], types[offsets[:-1] + before] = special, type_id
+            places = offsets[:-1] + before
+            ids[places] = special_id
+            types[places] = type_id
+            before = before + 1
         else:
-            skipped = (sizes[index] - kept[index]) * frame.cut_left
-            places.append(_Place(sizes[index], skipped, kept[index], before, lengths))
-            places[-1].put(pieces := given[f"piece {index}"], ids)
-            if has_types:
-                places[-1].put(torch.full_like(pieces, type_id, dtype=torch.int64), types)
-        before = before + (1 if index is None else kept[index])
-    rows = _ragged("ids", ids, lengths) | (_ragged("types", types, lengths) if has_types else {})
+            skipped = sizes[index] - kept[index] if frame.cut_left else torch.zeros_like(lengths)
+            placement = _Placement(sizes[index], skipped, kept[index], before, lengths)
+            pieces = given[f"piece {index}"]
+            placement.put(pieces, ids)
+            if stores_types:
+                placement.put(torch.full_like(pieces, type_id, dtype=torch.int64), types)
+            placements.append(placement)
+            before = before + kept[index]
+
+    rows = _ragged("ids", ids, lengths)
+    if stores_types:
+        rows |= _ragged("types", types, lengths)
     if "word_number" in given:
-        flags = IN_WORD + (given["word_number"] >= 0).long()
-        rows |= _ragged("word_flags", places[0].framed(flags), lengths)
-    return rows, places
+        flags = IN_WORD + (given["word_number"] >= 0).long()  # one more makes STARTS_WORD
+        rows |= _ragged("word_flags", placements[0].framed(flags), lengths)
+    return rows, placements
 
 
-def _labels(given: Rows, name: str, place: _Place, framing: Framing, vocab: Vocab) -> Rows:
+def _kept_by_hub(sizes: list[Tensor], frame: HubFrame, passage: int | None) -> list[Tensor]:
+    """How many tokens each input keeps. Packing splits long documents itself, and mrc cuts only the passage."""
+    if frame.pack:
+        return sizes
+    if len(sizes) == 1:
+        return [sizes[0].clamp(max=frame.room)]
+    if passage is None:
+        return list(cut_longest_first(sizes[0], sizes[1], frame.room))
+    question = 1 - passage
+    kept = list(sizes)
+    kept[passage] = torch.minimum(sizes[passage], frame.room - sizes[question])
+    return kept
+
+
+# Targets, with either.
+
+
+def _labels(given: Rows, name: str, placement: _Placement, framing: Framing, vocab: Vocab) -> Rows:
+    """One target's labels. Tags are framed like the first input."""
     if framing.task != "tagging":
         return {name: given[name]}
-    if isinstance(framing.frame, WordFrame):
-        outside = vocab[LABELS].index(OUTSIDE_TAG) if framing.frame.wraps else None
-        return _ragged(name, place.framed(given[name], PAD, None if outside is None else (outside,) * 2), place.lengths)
+    if isinstance(framing.frame, HubFrame):
+        tags = placement.framed(_tags_of_pieces(given, name, placement.given), IGNORED)
+    elif framing.frame.wraps:
+        outside = vocab[LABELS].index(OUTSIDE_TAG)
+        tags = placement.framed(given[name], PAD, ends=(outside, outside))
+    else:
+        tags = placement.framed(given[name], PAD)
+    return _ragged(name, tags, placement.lengths)
+
+
+def _tags_of_pieces(given: Rows, name: str, pieces_in_row: Tensor) -> Tensor:
+    """A word's first piece carries its tag, and its other pieces are ignored."""
     words = given["word_number"].long()
-    first_tags = spread(offsets_of(given[f"{name}.lengths"])[:-1], place.given, len(words))
-    tags = torch.where(words >= 0, given[name][first_tags + words.clamp(min=0)], IGNORED)
-    return _ragged(name, place.framed(tags, IGNORED), place.lengths)
+    first_tag_of_row = spread(offsets_of(given[f"{name}.lengths"])[:-1], pieces_in_row, len(words))
+    return torch.where(words >= 0, given[name][first_tag_of_row + words.clamp(min=0)], IGNORED)
 
 
-def _passage(given: Rows, place: _Place) -> Rows:
+def _passage(given: Rows, placement: _Placement) -> Rows:
+    """The spans of the passage's tokens, and the answer's positions in the framed row if all of it was kept."""
     rows: Rows = {}
     for name in ("begins", "ends"):
-        rows |= _ragged(name, place.framed(given[name]), place.lengths)
+        rows |= _ragged(name, placement.framed(given[name]), placement.lengths)
     if "first" in given:
-        first, last = (given[name].long() - place.skipped for name in ("first", "last"))
-        whole = (first >= 0) & (last < place.kept)
-        rows |= {"first": torch.where(whole, first + place.before, IGNORED)}
-        rows |= {"last": torch.where(whole, last + place.before, IGNORED)}
+        first = given["first"].long() - placement.skipped
+        last = given["last"].long() - placement.skipped
+        is_whole = (first >= 0) & (last < placement.kept)
+        rows["first"] = torch.where(is_whole, first + placement.before, IGNORED)
+        rows["last"] = torch.where(is_whole, last + placement.before, IGNORED)
     return rows
+
+
+# Packing, for causal language models.
+
+
+class Packed(NamedTuple):
+    rows: Rows
+    samples: Ragged  # those that each row holds
+
+
+def pack(rows: Rows, max_length: int) -> Packed:
+    """Fill rows with whole documents. Only one that is longer than a row is split, into several documents."""
+    lengths = rows["ids.lengths"].cpu().numpy()
+    documents_in_sample = -(-lengths // max_length)  # rounded up
+    sample_of_document = np.arange(len(lengths)).repeat(documents_in_sample)
+    starts_in_sample = run_indices(np.zeros_like(documents_in_sample), documents_in_sample) * max_length
+    sizes = np.minimum(lengths[sample_of_document] - starts_in_sample, max_length)
+    order = Ragged.from_rows(_best_fit(sizes.tolist(), max_length), np.int64)
+
+    on_device = to_device({"sizes": sizes, "order": order}, rows["ids"].device)
+    documents_in_row = on_device["order.lengths"]
+    ordered_sizes = on_device["sizes"][on_device["order"]]
+    ordered_starts = offsets_of(on_device["sizes"])[on_device["order"]]
+    ids = rows["ids"][runs(ordered_starts, ordered_sizes, len(rows["ids"]))]
+    packed = _ragged("ids", ids, row_sums(ordered_sizes, documents_in_row))
+    packed |= _ragged("documents", ordered_sizes, documents_in_row)
+    return Packed(packed, Ragged(sample_of_document[order.values], order.offsets))
+
+
+def _best_fit(sizes: Sequence[int], room: int) -> list[list[int]]:
+    """Longest first, each into the fullest row that it fits. Rows then go back to the order of their documents."""
+    rows: list[list[int]] = []
+    rows_by_gap: defaultdict[int, list[list[int]]] = defaultdict(list)  # a gap is the room that a row has left
+    gaps: list[int] = []  # the keys of `rows_by_gap` that have rows, sorted
+    for document in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        tightest = bisect_left(gaps, sizes[document])
+        if tightest < len(gaps):
+            gap = gaps[tightest]
+            row = rows_by_gap[gap].pop()
+            if not rows_by_gap[gap]:
+                del gaps[tightest]
+        else:
+            gap = room
+            row = []
+            rows.append(row)
+        row.append(document)
+        gap -= sizes[document]
+        if not rows_by_gap[gap]:
+            insort(gaps, gap)
+        rows_by_gap[gap].append(row)
+    return sorted(map(sorted, rows))

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kind import EXAMPLES, Kind, KindContents
@@ -39,28 +37,24 @@ class Text(Kind):
         return collation.collate(request)
 
     def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
-        from batchmill.kinds.text import bulk_masking
+        from batchmill.kinds.text import collation
 
-        return bulk_masking.masked_jobs(request, batch_size)
+        return collation.masked_jobs(request, batch_size)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
-        from batchmill.kinds.text import encoding
+        from batchmill.kinds.text import prediction
 
-        return encoding.encode(contents, rows, device)
+        return prediction.encode(contents, rows, device)
 
     def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
-        from batchmill.kinds.text import decoding
+        from batchmill.kinds.text import prediction
 
-        return decoding.decode(contents, output, batch)
+        return prediction.decode(contents, output, batch)
 
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
-        """With several inputs, the sum of theirs."""
-        table = contents.table(split)
-        names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
-        if contents.manifest.info.get("fixed_length"):
-            return None
-        lengths: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
-        return lengths
+        from batchmill.kinds.text import collation
+
+        return collation.lengths(contents, split, positions)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text import inspection

@@ -1,195 +1,422 @@
-"""The stages of a text build: tokenizer, index, tokenize, count, vocab, embeddings and batch."""
+"""The stages of a text build, and the cache that is made of their results.
 
-from collections.abc import Iterator
+    tokenizer, index -> tokenize -> count -> vocab -> embeddings -> batch
+
+Each split has its own tokenize, count and batch stage. A reused vocabulary needs no counts, and comes before
+tokenize, since its labels say how the targets are read.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE
-from batchmill.errors import InputError
-from batchmill.kinds.text import description, hub, lexicon, notes, tokenized
+from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Source
+from batchmill.errors import InputError, quoted
+from batchmill.kinds.text import inspection, tables
+from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, Slice, batch_shard, cut_parts
 from batchmill.kinds.text.conf import read_conf
-from batchmill.kinds.text.counting import LABELS, OUTSIDE_TAG, Numbering, count_shard, merge_shard
-from batchmill.kinds.text.frames import Framing, check_fit, vocabulary_names
-from batchmill.kinds.text.labels import NO_LABEL, plain_spelling
-from batchmill.kinds.text.reading import ColumnReading
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
-from batchmill.kinds.text.samples import Roles
-from batchmill.kinds.text.saved_vocab import reuse_shard
-from batchmill.kinds.text.split_stages import A_SENTENCE_A_ROW, TOKENIZER, SplitStages, traits_of
-from batchmill.kinds.text.vectors import embeddings_shard
-from batchmill.pipeline.stage import CacheSpec, Plan, Results, Shard, SplitSpec, Stage
-from batchmill.pipeline.store import blobs_named
+from batchmill.kinds.text.samples import NO_LABEL, ColumnReading, Roles, plain_spelling
+from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
+from batchmill.kinds.text.tokenizer import (
+    LEXICON_FILE,
+    Traits,
+    check_fit,
+    lexicon_contents,
+    save_lexicon,
+    save_tokenizer,
+)
+from batchmill.kinds.text.tokenizing import PLACES, SIZES, HubUse, TokenizeFacts, tokenize_shard
+from batchmill.kinds.text.vocab import (
+    VECTORS,
+    EmbeddingFacts,
+    Numbering,
+    VocabFacts,
+    count_shard,
+    embeddings_shard,
+    merge_shard,
+    reuse_shard,
+)
+from batchmill.pipeline import handles
+from batchmill.pipeline.handles import Handle, for_each, later
+from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
+from batchmill.pipeline.stage import CacheSpec, Plan, Results, SplitSpec, Stage
+from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import compression_of
-from batchmill.tabular.stages import Needs, table_indexes
+from batchmill.tabular.cells import listed
+from batchmill.tabular.stages import GETS_NO_ROW, Needs, table_indexes
 from batchmill.tokenizing import hub_tokenizer
+from batchmill.tokenizing.words import splitters
 
-VOCAB, EMBEDDINGS = "vocab", "embeddings"
+_A_SENTENCE_A_ROW = "For tagging, a row holds a whole sentence; CoNLL files, which have a word a line, are not read."
+_LABELS_SHOWN = 10
 
 
 def plan(recipe: TextRecipe, inputs: Inputs) -> Plan:
-    planner = _Planner(recipe, inputs)
-    return Plan(list(planner.stages()), planner.draft)
+    return _Planner(recipe, inputs).plan()
 
 
 class _Planner:
     def __init__(self, recipe: TextRecipe, inputs: Inputs) -> None:
-        self.recipe, self.inputs = recipe, inputs
-        self.conf = read_conf(inputs.file(recipe.config).path) if recipe.config else None
-        roles = Roles.of(recipe, with_targets=True)
-        needs = Needs(
-            roles.columns,
-            roles.targets,
-            roles.inputs,
-            txt_lines=recipe.task == "lm",
-            mended=roles.inputs if recipe.fix_unicode else (),
-            layout=A_SENTENCE_A_ROW if recipe.task == "tagging" else "",
-        )
+        self._recipe = recipe
+        self._inputs = inputs
+        self._conf = read_conf(inputs.file(recipe.config).path) if recipe.config else None
         if NO_LABEL in map(plain_spelling, recipe.labels or ()):
             raise InputError(f"`labels` has {NO_LABEL}, which means no label and is never a class. Remove it.")
-        self.indexes = table_indexes(recipe.splits, recipe, needs, inputs)
-        self.index_stages = list({index.stage.name: index.stage for index in self.indexes.values()}.values())
-        self.names = vocabulary_names(recipe)
-        self.last_vocab = EMBEDDINGS if recipe.embeddings else VOCAB if self.names else None
-        self.splits = {name: SplitStages(name, recipe, index, self.last_vocab) for name, index in self.indexes.items()}
-        self.to_count = [] if recipe.vocab else [name for name in self.names if not (name == LABELS and recipe.labels)]
 
-    def stages(self) -> Iterator[Stage]:
+        self._hub = self._hub_stage() if recipe.from_hub else None
+        self._tokenizer = self._hub or self._lexicon_stage()
+        self._indexes = table_indexes(recipe.splits, recipe, _table_needs(recipe), inputs)
+        self._reused = self._reuse_stage(recipe.vocab) if recipe.vocab else None
+        self._before_reading: list[Stage] = [index.stage for index in self._indexes.values()]  # what `_reading` needs
+        if self._reused:
+            self._before_reading.append(self._reused)
+        self._tokenize = {split: self._tokenize_stage(split) for split in recipe.splits}
+        self._counts = [self._count_stage(split) for split in self._counted_splits()]
+        self._vocab = self._reused or self._merge_stage()
+        self._embeddings = self._embeddings_stage()
+        self._final_vocab = self._embeddings or self._vocab  # embeddings may add words
+        self._batch = {split: self._batch_stage(split) for split in recipe.splits}
+        self._parts: dict[str, list[list[Slice]]] = {}  # by split, once its batch stage has listed its shards
+
+    def plan(self) -> Plan:
         """Step by step across the splits, so that bad input in any of them is found before the later steps."""
-        yield self._tokenizer_stage()
-        yield from self.index_stages
-        before_reading = [stage.name for stage in self.index_stages]
-        if self.recipe.vocab:  # its labels say how the targets are read
-            yield Stage(VOCAB, "vocab", self._reuse_shards, check=self._check_vocab)
-            before_reading.append(VOCAB)
-        for split in self.splits.values():
-            yield split.tokenize_stage(before_reading, self._checked_reading)
-        if self.names and not self.recipe.vocab:
-            counts = [self._count_stage(self.splits[name], before_reading) for name in self._countable()]
-            yield from counts
-            counted = [stage.name for stage in counts]
-            merge = partial(self._merge_shards, counted)
-            yield Stage(VOCAB, "vocab", merge, [*before_reading, *counted], version=2, check=self._check_vocab)
-        if self.recipe.embeddings:
-            yield Stage(EMBEDDINGS, "vocab", self._embeddings_shards, [VOCAB])
-        yield from (split.batch_stage() for split in self.splits.values())
+        stages = [
+            self._tokenizer,
+            *self._before_reading,
+            *self._tokenize.values(),
+            *self._counts,
+            self._vocab,
+            self._embeddings,
+            *self._batch.values(),
+        ]
+        return handles.plan_of(filter(None, stages), self._cache_spec)
 
-    def _tokenizer_stage(self) -> Stage:
-        recipe, inputs = self.recipe, self.inputs
-        if not recipe.from_hub:
-            return Stage(
-                TOKENIZER,
-                "tokenize",
-                lambda _: [partial(lexicon.save_lexicon, contents=lexicon.contents_of(recipe, inputs))],
-            )
-        return Stage(
-            TOKENIZER,
+    # The tokenizer.
+
+    def _lexicon_stage(self) -> Handle[object]:
+        contents = later(lambda _: lexicon_contents(self._recipe, self._inputs))
+        return handles.each("tokenizer", "tokenize", save_lexicon, contents=contents)
+
+    def _hub_stage(self) -> Handle[Traits]:
+        stage: Handle[Traits] = handles.each(
+            "tokenizer",
             "tokenize",
-            lambda _: [partial(hub.save_tokenizer, files=hub_tokenizer.source_files(recipe.tokenizer, inputs))],
+            save_tokenizer,
+            files=later(lambda _: hub_tokenizer.source_files(self._recipe.tokenizer, self._inputs)),
             version=2,
             libraries=hub_tokenizer.LIBRARIES,
-            check=lambda results: check_fit(recipe, hub.Traits(**results[TOKENIZER][0].facts)),
+            check=lambda results: check_fit(self._recipe, stage.facts(results)),
+        )
+        return stage
+
+    def _traits(self, results: Results) -> Traits | None:
+        return self._hub.facts(results) if self._hub else None
+
+    def _framing(self, results: Results) -> Framing:
+        return Framing.of(self._recipe, self._traits(results))
+
+    # Tokenizing.
+
+    def _tokenize_stage(self, split: str) -> Handle[TokenizeFacts]:
+        recipe, index = self._recipe, self._indexes[split]
+        libraries = ["tokenizers"] if recipe.from_hub else splitters.LIBRARIES[recipe.splitter]
+        if recipe.fix_unicode:
+            libraries = [*libraries, "ftfy"]
+        return handles.each(
+            f"tokenize {split}",
+            "tokenize",
+            tokenize_shard,
+            tokenizer=self._tokenizer.only_blob(hub_tokenizer.BACKEND_FILE if recipe.from_hub else LEXICON_FILE),
+            hub_use=self._hub.only_fact(partial(HubUse.of, recipe)) if self._hub else None,
+            roles=for_each(partial(self._roles_of_chunks, split), *self._before_reading),
+            chunk=for_each(lambda results: [chunk.blob for chunk in index.chunks(results, split)], index.stage),
+            wanted=index.wanted,
+            version=2,
+            libraries=libraries,
+            check=partial(self._check_rows, split),
         )
 
     def _reading(self, results: Results) -> ColumnReading:
-        given = results[VOCAB][0].facts[LABELS] if self.recipe.vocab else self.recipe.labels
-        return ColumnReading(self.recipe, self.indexes, results, given)
+        given_labels = self._reused.facts(results).labels if self._reused else self._recipe.labels
+        return ColumnReading(self._recipe, self._indexes, results, given_labels)
 
-    def _without_targets(self, reading: ColumnReading) -> dict[str, str]:
-        """Why, for each split that lacks them and is not named for prediction."""
-        lacks = {name: reading.why_no_targets(name) for name in self.splits if name != PREDICT}
-        return {name: lack for name, lack in lacks.items() if lack}
-
-    def _checked_reading(self, results: Results) -> ColumnReading:
-        """A misspelt target must not pass for a split without one."""
+    def _roles_of_chunks(self, split: str, results: Results) -> list[Roles]:
         reading = self._reading(results)
-        lacks = self._without_targets(reading)
-        none_has = not any(map(reading.has_targets, self.splits))
-        if TRAIN in lacks or (lacks and none_has and not self.recipe.vocab):
-            advice = f"Set `target`; or, if there is nothing to learn from, name the split `{PREDICT}`."
-            raise InputError(f"{lacks.get(TRAIN) or next(iter(lacks.values()))}. {advice}")
-        return reading
+        self._check_targets(reading)
+        roles_in = functools.cache(partial(reading.roles, split))
+        return [roles_in(chunk.source.file) for chunk in self._indexes[split].chunks(results, split)]
 
-    def _countable(self) -> list[str]:
-        if not self.to_count:
-            return []
-        names = self.recipe.vocab_splits or [name for name in self.splits if name != PREDICT]
-        if not names and not self.recipe.from_hub:
-            raise InputError(f"split `{PREDICT}` is not counted. Set `vocab` to the vocab.json of the training cache.")
-        return names
+    def _check_targets(self, reading: ColumnReading) -> None:
+        """A misspelt target must not pass for a split without one."""
+        reasons = reading.splits_without_targets()
+        nothing_to_learn = not self._reused and not any(map(reading.has_targets, self._recipe.splits))
+        if TRAIN in reasons or (reasons and nothing_to_learn):
+            reason = reasons.get(TRAIN) or next(iter(reasons.values()))
+            raise InputError(
+                f"{reason}. Set `target`; or, if there is nothing to learn from, name the split `{PREDICT}`."
+            )
 
-    def _count_stage(self, split: SplitStages, index_stages: list[str]) -> Stage:
-        def shards(results: Results) -> Iterator[Shard]:
-            if self.recipe.vocab_splits or self._reading(results).has_targets(split.name):
-                for receipt in results[split.tokenize]:
-                    yield partial(count_shard, samples=tokenized.blobs_of(receipt.blobs), wanted=self.to_count)
+    def _ledger(self, split: str, results: Results) -> SplitLedger:
+        stage = self._tokenize[split]
+        kept = sum(blob.rows for blob in stage.blobs(results, SAMPLES))
+        sources = [[chunk.source] for chunk in self._indexes[split].chunks(results, split)]
+        return SplitLedger(split, kept, stage.located(results, REJECTS, sources))
 
-        return Stage(f"count {split.name}", "vocab", shards, [*index_stages, split.tokenize], version=2)
+    def _check_rows(self, split: str, results: Results) -> None:
+        ledger = self._ledger(split, results)
 
-    def _numbering(self, labels: list[str] | None) -> Numbering:
-        recipe = self.recipe
-        for_crf = recipe.task == "tagging" and not recipe.from_hub
-        return Numbering(self.names, recipe.min_count, recipe.max_vocab, labels, recipe.label_order, for_crf)
+        def hint() -> str:
+            all_have_one_word = self._tokenize_counts(split, results).one_word == ledger.kept
+            return f"\n{_A_SENTENCE_A_ROW}" if self._recipe.task == "tagging" and all_have_one_word else ""
 
-    def _reuse_shards(self, _: Results) -> list[Shard]:
-        assert self.recipe.vocab
-        file = self.inputs.file(self.recipe.vocab)
-        return [partial(reuse_shard, file=file, numbering=self._numbering(self.recipe.labels))]
+        shares_its_files = len(self._indexes[split].splits) > 1
+        if_empty = GETS_NO_ROW if shares_its_files else "has only empty documents."
+        ledger.check(self._recipe.max_bad_rows, hint=hint, if_empty=if_empty)
 
-    def _merge_shards(self, count_stages: list[str], results: Results) -> list[Shard]:
-        labels = self.recipe.labels
-        if not labels and self.recipe.label_order == "sorted":
-            labels = self._reading(results).class_names or None
-        counts = [dict(receipt.blobs) for stage in count_stages for receipt in results[stage]]
-        return [partial(merge_shard, counts=counts, numbering=self._numbering(labels))]
+    # Vocabularies.
 
-    def _check_vocab(self, results: Results) -> None:
-        if self.recipe.task == "tagging" and self.recipe.wraps and OUTSIDE_TAG not in results[VOCAB][0].facts[LABELS]:
-            raise InputError(f"`add_start_end` tags start and end as `{OUTSIDE_TAG}`, and there is no such tag")
-
-    def _embeddings_shards(self, results: Results) -> Iterator[Shard]:
-        assert self.recipe.embeddings
-        yield partial(
-            embeddings_shard,
-            vocab=results[VOCAB][0].blobs[VOCAB_FILE],
-            file=self.inputs.file(self.recipe.embeddings),
-            compression=compression_of(self.recipe.embeddings),
-            all_words=self.recipe.all_embedding_words,
+    def _reuse_stage(self, path: Path) -> Handle[VocabFacts]:
+        return handles.each(
+            "vocab",
+            "vocab",
+            reuse_shard,
+            file=later(lambda _: self._inputs.file(path)),
+            numbering=_numbering(self._recipe, self._recipe.labels),
+            check=self._check_outside_tag,
         )
 
-    def draft(self, results: Results) -> CacheSpec:
-        recipe, traits = self.recipe, traits_of(self.recipe, results)
-        files, facts = dict(results[TOKENIZER][0].blobs), {}
-        tables = {name: blobs_named(results[split.batch], "samples") for name, split in self.splits.items()}
-        if self.last_vocab:
-            (vocab,) = results[self.last_vocab]
-            files[VOCAB_FILE], facts = vocab.blobs[VOCAB_FILE], vocab.facts
-            if recipe.embeddings:
-                tables[EMBEDDINGS_TABLE] = [vocab.blobs[f"vectors {part}"] for part in range(facts["parts"])]
+    def _counted_splits(self) -> list[str]:
+        recipe = self._recipe
+        if not _counted_vocabularies(recipe):
+            return []
+        splits = recipe.vocab_splits or [split for split in recipe.splits if split != PREDICT]
+        if not splits and not recipe.from_hub:
+            raise InputError(f"split `{PREDICT}` is not counted. Set `vocab` to the vocab.json of the training cache.")
+        return splits
+
+    def _count_stage(self, split: str) -> Handle[object]:
+        tokenize = self._tokenize[split]
+
+        def samples(results: Results) -> list[dict[str, Blob]]:
+            """A split without targets is counted only if the recipe names it."""
+            if not self._recipe.vocab_splits and not self._reading(results).has_targets(split):
+                return []
+            return [Tokenized.blobs_among(done.blobs) for done in tokenize.finished(results)]
+
+        return handles.each(
+            f"count {split}",
+            "vocab",
+            count_shard,
+            samples=for_each(samples, *self._before_reading, tokenize),
+            wanted=_counted_vocabularies(self._recipe),
+            version=2,
+        )
+
+    def _merge_stage(self) -> Handle[VocabFacts] | None:
+        """None for a recipe without any vocabulary: a Hugging Face tokenizer, and a task without labels."""
+        recipe = self._recipe
+        if not tables.vocabulary_names(recipe):
+            return None
+
+        def numbering(results: Results) -> Numbering:
+            labels = recipe.labels
+            if not labels and recipe.label_order == "sorted":
+                labels = self._reading(results).class_names or None
+            return _numbering(recipe, labels)
+
+        def counts(results: Results) -> list[dict[str, Blob]]:
+            return [dict(done.blobs) for stage in self._counts for done in stage.finished(results)]
+
+        return handles.each(
+            "vocab",
+            "vocab",
+            merge_shard,
+            numbering=later(numbering, *self._before_reading),
+            counts=later(counts, *self._counts),
+            version=2,
+            check=self._check_outside_tag,
+        )
+
+    def _embeddings_stage(self) -> Handle[EmbeddingFacts] | None:
+        path = self._recipe.embeddings
+        if not path or not self._vocab:
+            return None
+        return handles.each(
+            "embeddings",
+            "vocab",
+            embeddings_shard,
+            vocab=self._vocab.only_blob(VOCAB_FILE),
+            file=later(lambda _: self._inputs.file(path)),
+            compression=later(lambda _: compression_of(path)),
+            all_words=self._recipe.all_embedding_words,
+        )
+
+    def _labels(self, results: Results) -> list[str] | None:
+        return self._vocab.facts(results).labels if self._vocab else None
+
+    def _check_outside_tag(self, results: Results) -> None:
+        if self._recipe.task == "tagging" and self._recipe.wraps and OUTSIDE_TAG not in (self._labels(results) or ()):
+            raise InputError(f"`add_start_end` tags start and end as `{OUTSIDE_TAG}`, and there is no such tag")
+
+    # The batch step.
+
+    def _batch_stage(self, split: str) -> Handle[BatchFacts]:
+        return handles.each(
+            f"batch {split}",
+            "batch",
+            batch_shard,
+            framing=later(self._framing, self._tokenizer),
+            pieces=for_each(partial(self._cut_parts, split), self._indexes[split].stage, self._tokenize[split]),
+            vocab=self._final_vocab.only_blob(VOCAB_FILE) if self._final_vocab else None,
+            version=3,
+            check=partial(self._check_labels, split),
+        )
+
+    def _cut_parts(self, split: str, results: Results) -> Iterator[list[SampleRun]]:
+        shards = [done.blobs for done in self._tokenize[split].finished(results)]
+        self._parts[split] = cut_parts([blobs[SIZES] for blobs in shards], self._framing(results).frame)
+        for part in self._parts[split]:
+            yield [
+                SampleRun(Tokenized.blobs_among(shards[shard]), shards[shard][PLACES], start, stop)
+                for shard, start, stop in part
+            ]
+
+    def _sources_of_parts(self, split: str, results: Results) -> Iterator[list[Source]]:
+        """For each part, where each of its pieces lies in the files."""
+        chunks = self._indexes[split].chunks(results, split)
+        for part in self._parts[split]:
+            yield [chunks[piece.shard].source for piece in part]
+
+    def _check_labels(self, split: str, results: Results) -> None:
+        parts = zip(self._batch[split].all_facts(results), self._sources_of_parts(split, results), strict=True)
+        for facts, sources in parts:
+            if unknown := facts.unknown_label:
+                source = sources[unknown.piece]
+                known = listed(self._labels(results) or [], _LABELS_SHOWN) or "none"
+                raise InputError(
+                    f"{source.file}, {source.unit} {source.offset + unknown.line}: "
+                    f"the label {quoted(unknown.label)} is not among the labels ({known}). "
+                    f"Correct it in `{self._recipe.targets[unknown.target]}`, list every label in `labels`, "
+                    "or name it in `unlabelled`."
+                )
+
+    # The cache.
+
+    def _cache_spec(self, results: Results) -> CacheSpec:
         reading = self._reading(results)
-        counts = {name: split.counts(results) for name, split in self.splits.items()}
-        info = description.info(recipe, traits, facts, files[VOCAB_FILE].digest if self.last_vocab else None)
+        info = self._info(results, reading)
+        splits = {split: self._split_spec(split, results, reading, info) for split in self._recipe.splits}
+        stored = {split: stage.blobs(results, SAMPLES) for split, stage in self._batch.items()}
+        if self._embeddings:
+            stored[EMBEDDINGS_TABLE] = self._embeddings.only(results).numbered(VECTORS)
+        files = dict(self._tokenizer.only(results).blobs)
+        if self._final_vocab:
+            files[VOCAB_FILE] = self._final_vocab.blob(results, VOCAB_FILE)
+        notes = [
+            *self._input_notes(results, reading),
+            *self._label_notes(results, splits),
+            *self._split_notes(results, reading, info, splits),
+        ]
+        return CacheSpec(info, splits, stored, files, list(dict.fromkeys(notes)))
+
+    def _info(self, results: Results, reading: ColumnReading) -> dict[str, Any]:
+        recipe, vocab = self._recipe, self._final_vocab
+        vocab_digest = vocab.blob(results, VOCAB_FILE).digest if vocab else None
+        info = tables.task_info(recipe, self._labels(results), vocab_digest)
+        if self._hub:
+            info |= tables.hub_info(recipe, self._hub.facts(results))
+        else:
+            assert vocab, "words always have a vocabulary"
+            embedding_dim = self._embeddings.facts(results).width if self._embeddings else None
+            info |= tables.word_info(recipe, vocab.facts(results).sizes, embedding_dim)
         if reading.class_names:
             info["class_names"] = reading.class_names
+        return info
 
-        drafts, frame = {}, Framing.of(recipe, traits).frame
-        for name, split in self.splits.items():
-            samples = sum(part.rows for part in tables[name])
-            keys = description.batch_keys(
-                recipe, info, frame, reading.has_targets(name), counts[name]["unlabelled"] > 0
+    def _split_spec(self, split: str, results: Results, reading: ColumnReading, info: Info) -> SplitSpec:
+        batch_keys = tables.batch_keys(
+            self._recipe,
+            info,
+            self._framing(results).frame,
+            has_targets=reading.has_targets(split),
+            lacks_some_labels=self._tokenize_counts(split, results).unlabelled > 0,
+        )
+        origins = self._batch[split].located(results, ORIGINS, self._sources_of_parts(split, results))
+        return self._ledger(split, results).spec(batch_keys, origins, self._batch_counts(split, results).cut)
+
+    def _tokenize_counts(self, split: str, results: Results) -> TokenizeFacts:
+        return TokenizeFacts(**_summed(map(vars, self._tokenize[split].all_facts(results))))
+
+    def _batch_counts(self, split: str, results: Results) -> BatchCounts:
+        return BatchCounts(**_summed(facts.counts or {} for facts in self._batch[split].all_facts(results)))
+
+    def _input_notes(self, results: Results, reading: ColumnReading) -> Iterator[str]:
+        for index in self._indexes.values():
+            yield from index.notes(results)
+        for split, reason in reading.splits_without_targets().items():
+            yield f"split `{split}` has no targets: {reason}"
+        vectors = self._embeddings.facts(results) if self._embeddings else None
+        yield from inspection.recipe_notes(self._recipe, self._conf, vectors)
+        if self._hub:
+            yield from inspection.hub_notes(self._recipe, self._hub.facts(results))
+        yield from reading.notes()
+
+    def _label_notes(self, results: Results, splits: Mapping[str, SplitSpec]) -> Iterator[str]:
+        if not self._recipe.has_labels or not self._vocab:
+            return
+        vocab = self._vocab.facts(results)
+        labels = vocab.labels or []
+        yield from inspection.label_notes(self._recipe, labels, vocab.respelled or {})
+        if TRAIN in splits:
+            in_train = {label for facts in self._batch[TRAIN].all_facts(results) for label in facts.classes or ()}
+            yield from inspection.train_notes(self._recipe, labels, in_train, splits[TRAIN].samples)
+
+    def _split_notes(
+        self, results: Results, reading: ColumnReading, info: Info, splits: Mapping[str, SplitSpec]
+    ) -> Iterator[str]:
+        for split, spec in splits.items():
+            notes = inspection.split_notes(
+                self._recipe,
+                self._tokenize_counts(split, results),
+                self._batch_counts(split, results),
+                samples=spec.samples,
+                max_length=info.get("max_length"),
+                only_minus_one=any(reading.is_hidden(split, column) for column in self._recipe.targets),
             )
-            drafts[name] = SplitSpec(samples, keys, split.origins(results), split.rejects(results), counts[name]["cut"])
+            yield from (f"split `{split}`: {note}" for note in notes)
 
-        said = [note for index in self.indexes.values() for note in index.notes(results)]
-        said += [f"split `{name}` has no targets: {lack}" for name, lack in self._without_targets(reading).items()]
-        said += notes.recipe_notes(recipe, self.conf, traits, facts)
-        said += reading.notes()
-        if recipe.has_labels:
-            said += notes.label_notes(recipe, info["labels"], results[VOCAB][0].facts.get("respelled", {}))
-        if recipe.has_labels and TRAIN in self.splits:
-            classes = self.splits[TRAIN].classes(results)
-            said += notes.train_notes(recipe, info["labels"], classes, drafts[TRAIN].samples)
-        for name, draft in drafts.items():
-            is_hidden = any(reading.is_hidden(name, column) for column in recipe.targets)
-            own = notes.split_notes(recipe, counts[name], draft.samples, info.get("max_length"), is_hidden)
-            said += [f"split `{name}`: {note}" for note in own]
-        return CacheSpec(info, drafts, tables, files, list(dict.fromkeys(said)))
+
+def _table_needs(recipe: TextRecipe) -> Needs:
+    roles = Roles.of(recipe, with_targets=True)
+    return Needs(
+        columns=roles.columns,
+        optional=roles.targets,
+        identity=roles.inputs,
+        txt_lines=recipe.task == "lm",
+        mended=roles.inputs if recipe.fix_unicode else (),
+        layout=_A_SENTENCE_A_ROW if recipe.task == "tagging" else "",
+    )
+
+
+def _counted_vocabularies(recipe: TextRecipe) -> list[str]:
+    """Those that the recipe neither reuses nor lists."""
+    if recipe.vocab:
+        return []
+    return [name for name in tables.vocabulary_names(recipe) if not (name == LABELS and recipe.labels)]
+
+
+def _numbering(recipe: TextRecipe, labels: list[str] | None) -> Numbering:
+    names = tables.vocabulary_names(recipe)
+    return Numbering(names, recipe.min_count, recipe.max_vocab, labels, recipe.label_order, recipe.has_crf_labels)
+
+
+def _summed(counts_of_shards: Iterable[Mapping[str, int]]) -> Counter[str]:
+    total = Counter[str]()
+    for counts in counts_of_shards:
+        total.update(counts)
+    return total

@@ -1,31 +1,114 @@
-"""The keys of a text recipe."""
+"""The keys of a text recipe: the forms that their values may take, and which keys go together."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
-
-from batchmill.kinds.text.combinations import HUB_REFUSES, check_combinations
-from batchmill.kinds.text.conf import read_conf
-from batchmill.kinds.text.values import (
-    MAX_LENGTH,
-    AnyTokenizer,
-    Chars,
-    InputColumns,
-    Labels,
-    Names,
-    PerInput,
-    Stopwords,
-    Unlabelled,
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
 )
+
+from batchmill.errors import BadRow, quoted, suggest
+from batchmill.kinds.text.conf import read_conf
 from batchmill.recipe import InputPath, Name, Recipe, Settings
 from batchmill.recipe.file_keys import input_path
 from batchmill.recipe.settings import check_sample_size
+from batchmill.tabular.cells import cell_of
 from batchmill.tabular.options import Reading, TableSplit, check_splits
-from batchmill.tokenizing.words.splitters import LIBRARIES
+from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
+from batchmill.tokenizing.words import splitters
 
 Task = Literal["classification", "regression", "tagging", "mrc", "lm"]
-PASSAGE = "passage"
+PASSAGE = "passage"  # the input of mrc that holds the answer
 TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
+MAX_LENGTH = 1 << 20
+
+_WORD_TOKENIZERS = splitters.LIBRARIES.keys()
+_WORD_ONLY_KEYS = (
+    *("min_count", "max_vocab", "vocab_splits", "vocab", "chars", "features", "bpe", "stopwords"),
+    *("embeddings", "all_embedding_words", "add_start_end", "min_length", "word_length"),
+)
+_LENGTH_KEYS = ("max_length", "fixed_length")
+_BATCH_KEY_SUFFIXES = ("word", "bpe", "char", "length", "labels", "text", "offsets")  # as in `question.length`
+_HUB_BATCH_KEYS = ("input_ids", "attention_mask", "token_type_ids", "start_positions", "end_positions")
+
+
+# Values that may be written in several ways, each brought to one form.
+
+
+def _names(value: object) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise ValueError(f"should be a name in quotes, or a list of them, not {quoted(value)}")
+    return _distinct(names)
+
+
+def _distinct(items: list[str]) -> list[str]:
+    seen: set[str] = set()
+    for item in items:
+        if item in seen:
+            raise ValueError(f"has {quoted(item)} twice")
+        seen.add(item)
+    return items
+
+
+def _inputs(value: object) -> object:
+    return value if isinstance(value, dict) else {name: name for name in _names(value)}
+
+
+def _chars(value: object) -> object:
+    return value if isinstance(value, bool) or value == [] else _names(value)
+
+
+def _per_input(value: object) -> object:
+    numbers = value.values() if isinstance(value, dict) else [value]
+    if not all(type(number) is int and 1 <= number <= MAX_LENGTH for number in numbers):
+        raise ValueError(f"should be a number from 1 to {MAX_LENGTH}, or a table of them by input, not {quoted(value)}")
+    return value
+
+
+def _stopwords(value: object, info: ValidationInfo) -> object:
+    return value if isinstance(value, bool) else input_path(value, info)
+
+
+def _labels(value: Any) -> object:
+    try:
+        labels = cell_of(value, "labels") if isinstance(value, list) else None
+    except BadRow:
+        labels = None
+    if not labels:
+        raise ValueError(f"should be a list of labels, not {quoted(value)}")
+    return _distinct([label.strip() for label in labels])
+
+
+def _unlabelled(value: Any) -> object:
+    try:
+        values = cell_of(value if isinstance(value, list) else [value], "unlabelled")
+    except BadRow:
+        raise ValueError(f'should be a list of values, such as [-1, "?"], not {quoted(value)}') from None
+    return [spelling.strip() for spelling in values or ()]
+
+
+def _tokenizer(name: str, info: ValidationInfo) -> str:
+    if name not in _WORD_TOKENIZERS and name.lower() in _WORD_TOKENIZERS:
+        raise ValueError(f"is {quoted(name)}; did you mean `{name.lower()}`?")
+    return name if name in _WORD_TOKENIZERS else folder_or_hub_name(name, info)
+
+
+Names = Annotated[list[str], BeforeValidator(_names)]
+InputColumns = Annotated[dict[str, str], BeforeValidator(_inputs), Field(min_length=1)]
+Chars = Annotated[bool | list[str], BeforeValidator(_chars)]
+PerInput = Annotated[int | dict[str, int], BeforeValidator(_per_input)]
+Stopwords = Annotated[bool | Path, BeforeValidator(_stopwords)]
+Labels = Annotated[list[str], BeforeValidator(_labels)]
+Unlabelled = Annotated[list[str], BeforeValidator(_unlabelled)]
+AnyTokenizer = Annotated[str, AfterValidator(_tokenizer)]
 
 
 class Masking(Settings):
@@ -78,13 +161,14 @@ class TextRecipe(Reading, Recipe):
     @model_validator(mode="before")
     @classmethod
     def _with_conf(cls, keys: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        if info.context is None or not isinstance(keys.get("config"), str) or not keys["config"]:
+        is_from_manifest = info.context is None  # and so has the conf's keys already
+        if is_from_manifest or not isinstance(keys.get("config"), str) or not keys["config"]:
             return keys
         supplied = read_conf(input_path(keys["config"], info)).keys
-        if isinstance(name := keys.get("tokenizer", "words"), str) and name not in LIBRARIES:
-            supplied = {
-                key: value for key, value in supplied.items() if key not in (*HUB_REFUSES, "max_length", "fixed_length")
-            }
+        tokenizer = keys.get("tokenizer", "words")
+        if isinstance(tokenizer, str) and tokenizer not in _WORD_TOKENIZERS:
+            about_words = (*_WORD_ONLY_KEYS, *_LENGTH_KEYS)
+            supplied = {key: value for key, value in supplied.items() if key not in about_words}
         merged = supplied | keys
         if merged["tokenizer"] == "jieba" and "stopwords" not in keys and supplied["stopwords"]:
             raise ValueError("the conf has `remove_stopwords` with jieba, so set `stopwords` to a file of Chinese ones")
@@ -99,7 +183,7 @@ class TextRecipe(Reading, Recipe):
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         check_splits(self.splits, self)
-        check_combinations(self)
+        _check_combinations(self)
         for key, lengths in (("fixed_length", self.fixed_length or 0), ("min_length", self.min_length)):
             longest = max(lengths.values(), default=0) if isinstance(lengths, dict) else lengths
             check_sample_size({key: longest, "word_length": self.word_length or 1})
@@ -107,7 +191,8 @@ class TextRecipe(Reading, Recipe):
 
     @property
     def from_hub(self) -> bool:
-        return self.tokenizer not in LIBRARIES
+        """Whether the tokenizer is a Hugging Face one, and not a word tokenizer."""
+        return self.tokenizer not in _WORD_TOKENIZERS
 
     @property
     def splitter(self) -> str:
@@ -128,6 +213,7 @@ class TextRecipe(Reading, Recipe):
 
     @property
     def wraps(self) -> bool:
+        """Whether each input stands between <start> and <eos>."""
         wanted = self.task != "tagging" if self.add_start_end is None else self.add_start_end
         return wanted and self.task != "mrc" and not self.from_hub
 
@@ -137,4 +223,105 @@ class TextRecipe(Reading, Recipe):
 
     @property
     def char_inputs(self) -> list[str]:
-        return [name for name in self.inputs if self.chars is True or name in (self.chars or ())]
+        if isinstance(self.chars, bool):
+            return list(self.inputs) if self.chars else []
+        return [name for name in self.inputs if name in self.chars]
+
+    @property
+    def passage_input(self) -> int | None:
+        """For mrc, the passage's position among the inputs."""
+        return list(self.inputs).index(PASSAGE) if self.task == "mrc" else None
+
+    @property
+    def has_crf_labels(self) -> bool:
+        """Whether <pad>, <start> and <eos> are among the tags, as a CRF needs them."""
+        return self.task == "tagging" and not self.from_hub
+
+
+# Which keys go together. A key that could not take effect is an error, so that none is silently ignored.
+
+
+def _check_combinations(recipe: TextRecipe) -> None:
+    tokenizer_faults = _hub_faults(recipe) if recipe.from_hub else _word_faults(recipe)
+    faults = [*_task_faults(recipe), *tokenizer_faults, *_unknown_names(recipe), *_batch_key_faults(recipe)]
+    if faults:
+        raise ValueError(faults[0])
+
+
+def _given(recipe: TextRecipe, keys: Iterable[str]) -> list[str]:
+    """Those of the keys that differ from their defaults."""
+    return [key for key in keys if getattr(recipe, key) != type(recipe).model_fields[key].default]
+
+
+def _task_faults(recipe: TextRecipe) -> Iterator[str]:
+    unused = ["target"] if recipe.task == "lm" else ["objective", "pack", "eos"]
+    if not recipe.has_labels:
+        unused += ["labels", "unlabelled"]
+    for key in _given(recipe, unused):
+        yield f'`{key}` does not apply to `task = "{recipe.task}"`'
+    if recipe.task == "mrc" and "passage" not in recipe.inputs:
+        yield 'mrc needs an input named `passage`, such as `inputs = { question = "question", passage = "context" }`'
+    if recipe.task == "mrc" and len(recipe.target) not in (2, 3):
+        yield '`target` of mrc should name two or three columns, such as ["start", "end", "answer"]'
+    if recipe.task == "lm" and not recipe.from_hub:
+        yield '`task = "lm"` needs a Hugging Face `tokenizer`, such as "openai-community/gpt2"'
+    if recipe.task == "lm" and len(recipe.inputs) > 1:
+        yield '`task = "lm"` takes one input'
+    if recipe.objective == "masked":
+        for key in _given(recipe, ["pack", "eos"]):
+            yield f'`{key}` is for `objective = "causal"`'
+    if listed_twice := set(recipe.labels or ()) & set(recipe.unlabelled):
+        yield f"`labels` and `unlabelled` both have {quoted(min(listed_twice))}"
+    if both := set(recipe.inputs.values()) & set(recipe.targets):
+        yield f"the column `{min(both)}` is both an input and a target"
+
+
+def _hub_faults(recipe: TextRecipe) -> Iterator[str]:
+    for key in _given(recipe, _WORD_ONLY_KEYS):
+        yield f"`{key}` does not apply to a Hugging Face tokenizer, which brings its own vocabulary and special tokens"
+    if len(recipe.inputs) > 2:
+        yield "a Hugging Face tokenizer takes one input or a pair; `inputs` has more"
+    for key in _LENGTH_KEYS:
+        if isinstance(getattr(recipe, key), dict):
+            yield f"`{key}` is one number with a Hugging Face tokenizer: the whole row's tokens, special ones included"
+
+
+def _word_faults(recipe: TextRecipe) -> Iterator[str]:
+    if recipe.bpe:
+        for key in _given(recipe, ["chars", "features", "embeddings"]):
+            yield f"`{key}` needs whole words, so it does not go with `bpe`"
+        if recipe.task in ("tagging", "mrc"):
+            yield f"{recipe.task} needs whole words, so it does not go with `bpe`"
+    if recipe.all_embedding_words and not recipe.embeddings:
+        yield "`all_embedding_words` needs `embeddings`"
+
+
+def _unknown_names(recipe: TextRecipe) -> Iterator[str]:
+    by_input = {key: getattr(recipe, key) for key in (*_LENGTH_KEYS, "chars")}
+    by_input |= {f"features.{feature}": columns for feature, columns in recipe.features.items()}
+    for key, value in by_input.items():
+        names = value if isinstance(value, dict | list) else ()
+        for name in names:
+            if name not in recipe.inputs:
+                yield f"`{key}` names `{name}`, which is no input; {suggest(name, recipe.inputs)}"
+    for name in recipe.vocab_splits or ():
+        if name not in recipe.splits:
+            yield f"`vocab_splits` names `{name}`, which is no split; {suggest(name, recipe.splits)}"
+
+
+def _batch_key_faults(recipe: TextRecipe) -> Iterator[str]:
+    """Features and targets lend their names to batch keys, which must not clash."""
+    for feature, columns in recipe.features.items():
+        if feature in _BATCH_KEY_SUFFIXES or "." in feature:
+            yield f"a feature cannot be named `{feature}`; batches use that name, or it has a dot"
+        if not columns:
+            yield f"`features.{feature}` is empty"
+    taken = {f"{name}.{suffix}" for name in recipe.inputs for suffix in (*_BATCH_KEY_SUFFIXES, *recipe.features)}
+    if recipe.from_hub and len(recipe.targets) > 1:  # a single target becomes `labels`
+        taken.update(_HUB_BATCH_KEYS)
+    targets = recipe.targets
+    if recipe.from_hub and recipe.task == "mrc":  # the first two become `start_positions` and `end_positions`
+        targets = targets[2:]
+    for column in targets:
+        if column in taken:
+            yield f"the target `{column}` has the name of another batch key; rename that column"

@@ -1,23 +1,39 @@
-"""From a row's cells to a sample: checked and cleaned, but not yet tokenized."""
+"""From a row's cells to a sample, which is checked and cleaned, but not yet tokenized.
+
+`Roles` says how to read the rows of one file, and `sample_of` reads one. Some of the roles depend on whole columns,
+such as whether -1 is a class, so `ColumnReading` works them out from what the index step learned.
+"""
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
-from batchmill.errors import BadRow, counted, quoted
-from batchmill.kinds.text.cleaning import Cleaning
-from batchmill.kinds.text.labels import NO_LABEL, NUMBER, LabelReading
-from batchmill.kinds.text.recipe import PASSAGE, Task, TextRecipe
+from batchmill.errors import BadRow, InputError, counted, quoted
+from batchmill.kinds.text.recipe import PREDICT, TRAIN, Task, TextRecipe
+from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell, is_empty
-from batchmill.tabular.printed_lists import printed_list
+from batchmill.tabular.printed_lists import looks_printed, printed_list
+from batchmill.tabular.profiles import Profile
+from batchmill.tabular.stages import TableIndex
 from batchmill.tokenizing.hub_encoding import Text
 
+NO_LABEL = "-100"  # never a class; its id is the same number, which torch's losses ignore
+HIDDEN = "-1"  # what `datasets` and many benchmarks put for a label that is withheld
+
+NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_WHOLE_WITH_POINT = re.compile(rf"({WHOLE_NUMBER.pattern})\.0+")
+_NUMBER_WITH_SEPARATORS = re.compile(r"[-+\d.,' ]+")
 _OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
 _OPENS_A_LIST = re.compile(r"""\[['"].*['"],? """)
-_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
+_FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 class Sample(NamedTuple):
@@ -33,13 +49,19 @@ class Answer(NamedTuple):
     matches: bool  # the text is what the offsets cover
 
 
+class FeatureColumn(NamedTuple):
+    feature: int
+    input: int
+    column: str
+
+
 @dataclass(frozen=True)
 class Roles:
-    """What each column is for."""
+    """What each column is for. Inputs and features go by their positions in the recipe."""
 
     task: Task
     inputs: Sequence[str]
-    features: Sequence[tuple[int, int, str]]  # the feature's number, its input's, and the column
+    features: Sequence[FeatureColumn]
     targets: Sequence[str]  # none in a split for prediction
     passage: int | None
     cleaning: Cleaning
@@ -50,32 +72,89 @@ class Roles:
 
     @classmethod
     def of(cls, recipe: TextRecipe, with_targets: bool) -> Roles:
+        """As far as the recipe alone tells."""
         names = list(recipe.inputs)
-        features = [
-            (number, index, columns[name])
-            for number, columns in enumerate(recipe.features.values())
-            for index, name in enumerate(names)
-            if name in columns
-        ]
+        features = []
+        for number, columns in enumerate(recipe.features.values()):
+            features += [FeatureColumn(number, at, columns[name]) for at, name in enumerate(names) if name in columns]
         return cls(
-            recipe.task,
-            list(recipe.inputs.values()),
-            features,
-            recipe.targets if with_targets else [],
-            names.index(PASSAGE) if recipe.task == "mrc" else None,
-            Cleaning(recipe.lowercase, recipe.fix_unicode, recipe.fix_width),
-            [] if recipe.word_length else [names.index(name) for name in recipe.char_inputs],
+            task=recipe.task,
+            inputs=list(recipe.inputs.values()),
+            features=features,
+            targets=recipe.targets if with_targets else [],
+            passage=recipe.passage_input,
+            cleaning=Cleaning(recipe.lowercase, recipe.fix_unicode, recipe.fix_width),
+            uncut_chars=[] if recipe.word_length else [names.index(name) for name in recipe.char_inputs],
         )
 
     @property
     def columns(self) -> list[str]:
         """Those that every row needs."""
-        return list(dict.fromkeys([*self.inputs, *(column for _, _, column in self.features)]))
+        return list(dict.fromkeys([*self.inputs, *(feature.column for feature in self.features)]))
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    lowercase: bool
+    fix_unicode: bool
+    fix_width: bool
+
+    def __call__(self, text: str) -> str:
+        if self.lowercase:
+            text = text.lower()
+        # ftfy is slow, and changes nothing in printable ASCII but HTML entities.
+        if self.fix_unicode and not (text.isascii() and text.isprintable() and not ("&" in text and ";" in text)):
+            import ftfy
+
+            text = ftfy.fix_text(text)
+        return text.translate(_FULL_WIDTH_TO_ASCII) if self.fix_width and not text.isascii() else text
+
+    def moved(self, cell: str, offset: int) -> int:
+        """Where an offset into a cell as written lies once the cell is stripped and cleaned."""
+        leading = len(cell) - len(cell.lstrip())
+        return len(self(cell.strip()[: max(offset - leading, 0)]))
+
+
+@dataclass(frozen=True)
+class LabelReading:
+    """How to read one target column of one file."""
+
+    column: str
+    unlabelled: Sequence[str]  # in their plain spelling
+    names: Sequence[str] = ()  # a whole number is an id into these
+    holds_only_ids: bool = False  # any other value but -1 makes a row bad
+
+    def labels_of(self, values: Sequence[str]) -> list[str]:
+        return [self._label_of(value) for value in values]
+
+    def _label_of(self, value: str) -> str:
+        plain = plain_spelling(value)
+        if self.names and plain not in self.unlabelled:
+            if WHOLE_NUMBER.fullmatch(plain) and 0 <= int(plain) < len(self.names):
+                value = self.names[int(plain)]
+                plain = plain_spelling(value)
+            elif self.holds_only_ids and plain != HIDDEN:
+                last = len(self.names) - 1
+                raise BadRow(f"`{self.column}` is {value}, and the ids of its ClassLabel go from 0 to {last}")
+        return NO_LABEL if plain in self.unlabelled else value
+
+
+@functools.lru_cache(1 << 12)
+def plain_spelling(label: str) -> str:
+    """A label as JSON Lines would give it. pandas writes 1 as 1.0 in a column that had a gap, and true as True."""
+    if match := _WHOLE_WITH_POINT.fullmatch(label):
+        return match[1]
+    return label.lower() if label in ("True", "False", "TRUE", "FALSE") else label
+
+
+# Reading one row.
 
 
 def sample_of(cells: Mapping[str, Cell], roles: Roles) -> Sample:
+    """Raises `BadRow`."""
     if roles.printed_lists:
-        cells = {**cells, **{column: _as_list(cells[column], column) for column in roles.printed_lists}}
+        lists = {column: _as_list(cells[column], column) for column in roles.printed_lists}
+        cells = {**cells, **lists}
     texts = [_text(cells[column], column, roles) for column in roles.inputs]
     features = [_aligned(cells[column], column, texts[index]) for _, index, column in roles.features]
     if not roles.targets:
@@ -105,7 +184,9 @@ def _text(cell: Cell, column: str, roles: Roles) -> Text:
         return "" if cell.isspace() else roles.cleaning(cell)
     if isinstance(cell, str):
         text = roles.cleaning(cell.strip())
-        return text.split(" ") if roles.task == "tagging" or (roles.features and roles.task != "mrc") else text
+        if roles.task == "tagging" or (roles.features and roles.task != "mrc"):  # these go by the text's own words
+            return text.split(" ")
+        return text
     if cell is None:
         raise BadRow(f"`{column}` is missing or null")
     if roles.passage is not None and column == roles.inputs[roles.passage]:
@@ -132,19 +213,23 @@ def _labels(cell: Cell, reading: LabelReading, task: Task, text: Text) -> list[s
         if "" not in reading.unlabelled:
             raise BadRow(f"the target `{reading.column}` is empty")
         return [NO_LABEL] * (len(text) if task == "tagging" else 1)
-    values = _aligned(cell, reading.column, text) if task == "tagging" else [_filled(cell, reading.column)]
+    values = _aligned(cell, reading.column, text) if task == "tagging" else [_single_value(cell, reading.column)]
     return reading.labels_of(values)
 
 
 def _number(cell: Cell, column: str) -> float:
-    value = _filled(cell, column)
-    if NUMBER.fullmatch(value) and abs(number := float(value)) < _FLOAT32_OVERFLOW:
-        return number
-    advice = "; write it with a decimal point, and no other separator" if re.fullmatch(r"[-+\d.,' ]+", value) else ""
+    value = _single_value(cell, column)
+    if NUMBER.fullmatch(value):
+        number = float(value)
+        if abs(number) < _FLOAT32_OVERFLOW:
+            return number
+    advice = ""
+    if _NUMBER_WITH_SEPARATORS.fullmatch(value):
+        advice = "; write it with a decimal point, and no other separator"
     raise BadRow(f"`{column}` is {quoted(value)}, which is no finite number{advice}")
 
 
-def _filled(cell: Cell, column: str) -> str:
+def _single_value(cell: Cell, column: str) -> str:
     """Annotation tools write even a single value as a list."""
     if isinstance(cell, list) and len(cell) > 1:
         raise BadRow(f"`{column}` is a list, not one value")
@@ -156,17 +241,193 @@ def _filled(cell: Cell, column: str) -> str:
 
 def _answer(cells: Mapping[str, Cell], roles: Roles) -> Answer:
     passage = str(cells[roles.inputs[roles.passage or 0]])
-    values = [_filled(cells[column], column) for column in roles.targets]
-    offsets = []
-    for column, value in zip(roles.targets[:2], values, strict=False):
-        if not (match := _OFFSET.fullmatch(value)):
-            raise BadRow(f"`{column}` is {quoted(value)}, which is no character offset")
-        offsets.append(int(match[1]))
-    start, end = offsets
+    values = [_single_value(cells[column], column) for column in roles.targets]
+    start = _offset(values[0], roles.targets[0])
+    end = _offset(values[1], roles.targets[1])
     if start < 0 or end > len(passage):
         raise BadRow(f"the answer from {start} to {end} leaves the passage of {len(passage)} characters")
     if start >= end:
         raise BadRow(f"the answer from {start} to {end} covers no token; the end is exclusive")
     text = values[2] if len(values) > 2 else None
-    moved = (roles.cleaning.moved(passage, offset) for offset in offsets)
-    return Answer(next(moved), next(moved), text, text in (None, passage[start:end].strip()))
+    matches = text in (None, passage[start:end].strip())
+    return Answer(roles.cleaning.moved(passage, start), roles.cleaning.moved(passage, end), text, matches)
+
+
+def _offset(value: str, column: str) -> int:
+    if match := _OFFSET.fullmatch(value):
+        return int(match[1])
+    raise BadRow(f"`{column}` is {quoted(value)}, which is no character offset")
+
+
+# Working out the roles from whole columns.
+
+
+class ColumnReading:
+    """What the indexed files say about reading their columns.
+
+    A ClassLabel is a Parquet column of ids whose file also has the names of the classes.
+    `given_labels` are those of `labels` or of a reused `vocab`, if the recipe has either.
+    """
+
+    def __init__(
+        self,
+        recipe: TextRecipe,
+        indexes: Mapping[str, TableIndex],
+        results: Results,
+        given_labels: Sequence[str] | None,
+    ) -> None:
+        self._recipe = recipe
+        self._indexes = indexes
+        self._results = results
+        self._given_labels = given_labels or ()
+        self._profiles: dict[str, dict[str, dict[str, Profile]]] = {}  # by split, column and file
+        for split, index in indexes.items():
+            self._profiles[split] = {column: index.profiles(results, column) for column in index.wanted}
+
+    def roles(self, split: str, file: str) -> Roles:
+        roles = Roles.of(self._recipe, self.has_targets(split))
+        candidates = _may_be_lists(roles, self._given_labels)
+        printed = [column for column in candidates if self._profiles[split][column][file].holds_printed_lists]
+        if not self._recipe.has_labels:
+            return replace(roles, printed_lists=printed)
+        labels = [self._label_reading(split, file, column) for column in roles.targets]
+        return replace(roles, printed_lists=printed, labels=labels, needs_label=split == TRAIN)
+
+    def has_targets(self, split: str) -> bool:
+        """A target column that is wholly empty counts as absent, except in `train`, whose rows are then bad."""
+        return self._indexes[split].has_optional(self._results) and not self._is_blank(split)
+
+    def splits_without_targets(self) -> dict[str, str]:
+        """Why each lacks them. The split that is named for prediction needs none."""
+        reasons = {}
+        for split, index in self._indexes.items():
+            if split == PREDICT:
+                continue
+            if lack := index.lack(self._results, self._recipe.targets):
+                reasons[split] = lack
+            elif self._is_blank(split):
+                reasons[split] = f"the column `{self._recipe.targets[0]}` is empty in every row"
+        return reasons
+
+    def is_hidden(self, split: str, column: str) -> bool:
+        """Whether -1 is the only value of a split other than `train`."""
+        whole = sum(self._profiles[split][column].values(), Profile())
+        return not self._reads_train(split) and whole.filled > 0 and whole.only_minus_one
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """Of the targets' ClassLabel columns, by id. Empty without one, or if the recipe lists the ids as labels."""
+        names_of_targets = list(self._names_by_target.values())
+        if not names_of_targets or self._ids_are_given:
+            return []
+        if self._names_fit:
+            return names_of_targets[0]
+        return [str(number) for number in range(max(map(len, names_of_targets)))]
+
+    def notes(self) -> Iterator[str]:
+        if not self.class_names:
+            return
+        if not self._names_fit:
+            yield "the ClassLabel names repeat, or differ between the targets, so the labels are their ids"
+        elif any(names != self.class_names[: len(names)] for names in self._names_by_file(self._recipe.targets[0])):
+            yield "the files' ClassLabel columns have different ids, so their labels are matched by name"
+
+    def _reads_train(self, split: str) -> bool:
+        """Whether `train` has rows of this split's files."""
+        return TRAIN in self._indexes[split].splits
+
+    def _is_blank(self, split: str) -> bool:
+        profiles = [profile for column in self._recipe.targets for profile in self._profiles[split][column].values()]
+        return bool(profiles) and not self._reads_train(split) and not any(profile.filled for profile in profiles)
+
+    def _names_by_file(self, column: str) -> list[list[str]]:
+        """From each file in which the column is a ClassLabel, starting with those of `train`."""
+        train_first = sorted(self._profiles, key=lambda split: split != TRAIN)
+        profiles = [profile for split in train_first for profile in self._profiles[split][column].values()]
+        return [list(profile.class_names) for profile in profiles if profile.class_names]
+
+    @cached_property
+    def _names_by_target(self) -> dict[str, list[str]]:
+        """The first file's names, and then those that only other files have."""
+        if not self._recipe.has_labels:
+            return {}
+        by_target = {}
+        for column in self._recipe.targets:
+            if by_file := self._names_by_file(column):
+                first, *others = by_file
+                known = set(first)
+                by_target[column] = first + [name for name in dict.fromkeys(chain(*others)) if name not in known]
+        return by_target
+
+    @cached_property
+    def _names_fit(self) -> bool:
+        """Whether one list of distinct labels can hold the names of every target at their ids."""
+        first, *others = self._names_by_target.values()
+        return len(set(first)) == len(first) and all(names == first for names in others)
+
+    @cached_property
+    def _ids_are_given(self) -> bool:
+        """Whether the given labels are the ClassLabel's ids, and not its names."""
+        given = self._given_labels
+        names = set(chain(*self._names_by_target.values()))
+        return bool(given) and all(map(WHOLE_NUMBER.fullmatch, given)) and not names <= set(given)
+
+    def _label_reading(self, split: str, file: str, column: str) -> LabelReading:
+        names_in_file = self._profiles[split][column][file].class_names
+        is_hidden = self.is_hidden(split, column)
+        unlabelled = _unlabelled(self._recipe, self._given_labels, may_hide=bool(names_in_file) or is_hidden)
+        if split == PREDICT:
+            unlabelled.append("")
+        if not self.class_names or not self._names_fit or column not in self._names_by_target:
+            return LabelReading(column, unlabelled)
+        if names_in_file:
+            return LabelReading(column, unlabelled, names_in_file, holds_only_ids=True)
+        # Only other files declare the names, and this one may hold names or ids.
+        if not _has_numbers_for_names(self.class_names):
+            return LabelReading(column, unlabelled, self.class_names)
+        if not self._given_labels and not is_hidden:
+            raise InputError(
+                f"{file}: a number in `{column}` could be a ClassLabel's id or its name, as the names are numbers too. "
+                "List the ids or the names in `labels`, whichever this file has."
+            )
+        return LabelReading(column, unlabelled)
+
+
+def roles_of_new_rows(
+    recipe: TextRecipe, rows: Sequence[Mapping[str, Cell]], labels: Sequence[str], class_names: Sequence[str]
+) -> Roles:
+    """As for a file of these rows, in a split other than `train`."""
+    columns = Roles.of(recipe, with_targets=False).columns + recipe.targets
+    profiles = {}
+    for column in columns:
+        profiles[column] = Profile.of([row[column] for row in rows])
+    roles = Roles.of(recipe, any(profiles[column].filled for column in recipe.targets))
+    printed = [column for column in _may_be_lists(roles, labels) if profiles[column].holds_printed_lists]
+    readings = []
+    if recipe.has_labels:
+        for column in roles.targets:
+            may_hide = bool(class_names) or profiles[column].only_minus_one
+            readings.append(LabelReading(column, _unlabelled(recipe, labels, may_hide), class_names))
+    return replace(roles, printed_lists=printed, labels=readings)
+
+
+def _may_be_lists(roles: Roles, labels: Sequence[str]) -> list[str]:
+    """A document and a passage are always text, and so is a label that is listed with its brackets."""
+    if roles.task == "lm":
+        return []
+    passage = None if roles.passage is None else roles.inputs[roles.passage]
+    targets = [] if any(map(looks_printed, labels)) else roles.targets
+    return [column for column in [*roles.columns, *targets] if column != passage]
+
+
+def _unlabelled(recipe: TextRecipe, labels: Sequence[str], may_hide: bool) -> list[str]:
+    """The values that mean no label. If the column `may_hide` labels, -1 is one, unless it is a listed label."""
+    values = [NO_LABEL, *map(plain_spelling, recipe.unlabelled)]
+    if may_hide and HIDDEN not in map(plain_spelling, labels):
+        values.append(HIDDEN)
+    return values
+
+
+def _has_numbers_for_names(names: Sequence[str]) -> bool:
+    """Whether a name is a whole number other than its own id."""
+    return any(WHOLE_NUMBER.fullmatch(name) and int(name) != number for number, name in enumerate(names))

@@ -1,9 +1,14 @@
-"""The tokenize step: checked samples to `Tokenized`, by either sort of tokenizer."""
+"""The tokenize step: a chunk of a table's rows to `Tokenized`, by either sort of tokenizer.
+
+The shard comes first. Then follow `by_words` and `by_hub`, which also serve `cache.encode`, and last what both share.
+"""
+
+from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -11,16 +16,14 @@ import numpy as np
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from batchmill.cache.origins import reject_columns
-from batchmill.columns.arrays import Ragged, Strings, strings
+from batchmill.columns.arrays import Array, Columns, Ragged, Strings, strings
 from batchmill.errors import BadRow, quoted
-from batchmill.kinds.text import hub, lexicon
-from batchmill.kinds.text.frames import HubFrame
-from batchmill.kinds.text.labels import NO_LABEL
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.kinds.text.samples import Roles, Sample, sample_of
-from batchmill.kinds.text.tokenized import Tokenized
-from batchmill.pipeline.stage import Facts, shard
+from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, sample_of
+from batchmill.kinds.text.tables import LABELS, Tokenized
+from batchmill.kinds.text.tokenizer import HubFrame, Lexicon, Spans, Traits, load_lexicon
+from batchmill.pipeline.ledger import Ledger
+from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
@@ -38,28 +41,223 @@ from batchmill.tokenizing.hub_encoding import (
 from batchmill.tokenizing.long_texts import MAX_UNCUT_CHARS
 from batchmill.tokenizing.words.tokens import Tokens
 
-Faults = dict[int, str]  # by the sample's index
+SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch step's parts are cut
+PLACES = "places"  # the blob with each sample's line and row
+MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it
+
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-# Chinese and Japanese, then Thai, Lao, Burmese and Khmer: more letters in a row than a word has.
-_IDEOGRAPHS, _ABUGIDAS = "[\u3040-\u30ff\u3400-\u9fff]", "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
+_IDEOGRAPHS = "[\u3040-\u30ff\u3400-\u9fff]"  # Chinese and Japanese
+_ABUGIDAS = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"  # Thai, Lao, Burmese and Khmer
+# More of these letters in a row than a word has. Fewer are enough in a text that has no space at all.
 _NEEDS_PARTING = re.compile(f"{_IDEOGRAPHS}{{12}}|{_ABUGIDAS}{{30}}")
 _NEEDS_PARTING_IF_NO_SPACE = re.compile(f"{_IDEOGRAPHS}{{4}}|{_ABUGIDAS}{{12}}")
-MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it
+
+Faults = dict[int, str]  # by the index of a row or a sample
+
+
+@dataclass(frozen=True)
+class TokenizeFacts:
+    """Counts that the build's notes may mention. They count samples, unless marked."""
+
+    empty: int = 0  # documents without a token, which are passed over
+    blank: int = 0  # every input is empty
+    unlabelled: int = 0  # some label is missing
+    one_word: int = 0  # a tagged sentence has a single word
+    other_answer: int = 0  # the answer's text is not what its offsets cover
+    unspaced: int = 0  # a script without spaces stays one long token
+    lost_words: int = 0  # tagged words that gave no piece
+    opened_twice: int = 0  # the text starts with the token that the frame adds too
+    closed_twice: int = 0  # the same at its end
+    unended: int = 0  # a causal document has no end token
+    like_thousands: int = 0  # regression targets written like 1.234
+    decimal: int = 0  # other regression targets with a point
+    whole: int = 0  # regression targets without one
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a tokenizer made of some samples. Those with a fault are still in `tokenized`."""
+
+    tokenized: Tokenized
+    faults: Faults
+    counts: TokenizeFacts
+
+
+@dataclass(frozen=True)
+class _ReadRows:
+    samples: list[Sample] = field(default_factory=list)
+    row_of_sample: list[int] = field(default_factory=list)
+    faults: Faults = field(default_factory=dict)  # by row
+    number_styles: Counter[str] = field(default_factory=Counter)
+
+
+@shard("batchmill.kinds.text.tokenizing.tokenize_shard")
+def tokenize_shard(
+    out: Output, *, chunk: Blob, wanted: Sequence[str], roles: Roles, tokenizer: Blob, hub_use: HubUse | None
+) -> TokenizeFacts:
+    places, rows = read_chunk(chunk, wanted)
+    read = _read_rows(rows, places["fault"], roles)
+    if hub_use:
+        backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, hub_use.split_special_tokens)
+        outcome = by_hub(read.samples, roles, backend, hub_use)
+    else:
+        outcome = by_words(read.samples, roles, load_lexicon(tokenizer.read_bytes()))
+
+    is_sound = np.ones(len(read.samples), bool)
+    is_sound[list(outcome.faults)] = False
+    is_kept = is_sound
+    if roles.task == "lm":
+        is_kept = is_sound & (outcome.tokenized.columns["piece 0"].lengths > 0)
+    kept = np.flatnonzero(is_kept)
+    kept_samples = [read.samples[sample] for sample in kept.tolist()]
+    kept_rows = np.array(read.row_of_sample, np.int64)[kept]
+
+    tokenized = outcome.tokenized if is_kept.all() else outcome.tokenized.take(kept)
+    tokenized.write(out)
+    out.part(SIZES, _sizes(kept_samples))
+    out.part(PLACES, {name: places[name][kept_rows] for name in ("line", "row")})
+    faults = read.faults | {read.row_of_sample[sample]: fault for sample, fault in outcome.faults.items()}
+    _write_rejects(out, faults, places["line"])
+
+    counts = replace(outcome.counts, empty=int(is_sound.sum()) - len(kept), **read.number_styles)
+    return _with_sample_counts(counts, kept_samples, roles)
+
+
+def _read_rows(rows: Iterable[Mapping[str, Cell]], faults_of_indexing: Sequence[str], roles: Roles) -> _ReadRows:
+    read = _ReadRows()
+    for row, cells in enumerate(rows):
+        if faults_of_indexing[row]:
+            read.faults[row] = faults_of_indexing[row]
+            continue
+        try:
+            read.samples.append(sample_of(cells, roles))
+        except BadRow as error:
+            read.faults[row] = str(error)
+            continue
+        read.row_of_sample.append(row)
+        if roles.task == "regression":
+            read.number_styles.update(_number_style(cells[column]) for column in roles.targets)
+    return read
+
+
+def _number_style(cell: Cell) -> str:
+    """The field of `TokenizeFacts` that counts this regression target."""
+    text = "".join(cell or "").strip(" []")
+    if _LIKE_THOUSANDS.fullmatch(text):
+        return "like_thousands"
+    return "decimal" if "." in text else "whole"
+
+
+def _sizes(samples: Sequence[Sample]) -> Columns:
+    texts = []
+    for sample in samples:
+        inputs = [text if isinstance(text, str) else " ".join(text) for text in sample.texts]
+        texts.append("\t".join(inputs).encode())
+    hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64)
+    return {"bytes": np.fromiter(map(len, texts), np.int64), "hash": (hashes >> np.uint64(32)).astype(np.uint32)}
+
+
+def _write_rejects(out: Output, faults: Faults, lines: Array) -> None:
+    ledger = Ledger()
+    for row in sorted(faults):
+        ledger.reject(number=int(lines[row]), cause=faults[row])
+    ledger.write_rejects(out)
+
+
+def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles: Roles) -> TokenizeFacts:
+    counts = replace(counts, blank=sum(not any(sample.texts) for sample in samples))
+    if roles.labels:
+        counts = replace(counts, unlabelled=sum(NO_LABEL in chain(*sample.targets) for sample in samples))
+    if roles.task == "tagging":
+        counts = replace(counts, one_word=sum(len(sample.texts[0]) == 1 for sample in samples))
+    if roles.task == "mrc" and roles.targets:
+        counts = replace(counts, other_answer=sum(not sample.targets[0].matches for sample in samples))
+    return counts
+
+
+# With a word tokenizer.
+
+
+def by_words(samples: Sequence[Sample], roles: Roles, lexicon: Lexicon) -> Outcome:
+    tokenized = _with_targets(samples, roles)
+    faults = Faults()
+    inputs = range(len(roles.inputs))
+    texts = [sample.texts[index] for index in inputs for sample in samples]
+    if roles.passage is not None:
+        spans = lexicon.spans([text for text in texts if isinstance(text, str)])
+        texts = _sliced(texts, spans)
+        of_passages = [spans[str(sample.texts[roles.passage])] for sample in samples]
+        faults = _add_passages(tokenized, samples, roles, *_begins_and_ends(of_passages))
+    tokenized.add("word", inputs, lexicon.tokens(texts))
+    _add_features(tokenized, samples, roles)
+    for index in roles.uncut_chars:
+        faults |= _overlong_tokens(tokenized.columns[f"word {index}"], tokenized.spellings["word"], roles.inputs[index])
+    unspaced = sum(any(map(_lacks_spaces, sample.texts)) for sample in samples) if lexicon.parts_at_spaces else 0
+    return Outcome(tokenized, faults, TokenizeFacts(unspaced=unspaced))
+
+
+def _sliced(texts: Sequence[Text], spans: Mapping[str, Spans]) -> list[Text]:
+    """Each text as the words that its spans cover, so that tokens and offsets agree."""
+    words = {}
+    for text, text_spans in spans.items():
+        words[text] = [text[begin:end] for begin, end in text_spans]
+    return [words[text] if isinstance(text, str) else text for text in texts]
+
+
+def _begins_and_ends(rows: Sequence[Spans]) -> tuple[Ragged, Ragged]:
+    begins, ends = [], []
+    for spans in rows:
+        begins.append([begin for begin, _ in spans])
+        ends.append([end for _, end in spans])
+    return Ragged.of_integers(begins), Ragged.of_integers(ends)
+
+
+def _add_features(tokenized: Tokenized, samples: Sequence[Sample], roles: Roles) -> None:
+    for feature in dict.fromkeys(column.feature for column in roles.features):
+        places = [place for place, column in enumerate(roles.features) if column.feature == feature]
+        inputs = [roles.features[place].input for place in places]
+        cells = [sample.features[place] for place in places for sample in samples]
+        tokenized.add(f"feature {feature}", inputs, Tokens.of(cells))
+
+
+def _lacks_spaces(text: Text) -> bool:
+    if isinstance(text, list) or text.isascii():
+        return False
+    pattern = _NEEDS_PARTING if " " in text else _NEEDS_PARTING_IF_NO_SPACE
+    return bool(pattern.search(text))
+
+
+def _overlong_tokens(ids: Ragged, spellings: Strings, column: str) -> Faults:
+    widths = pc.utf8_length(spellings).to_numpy()
+    faults = Faults()
+    for place in np.flatnonzero((widths > MAX_TOKEN_CHARS)[ids.values]).tolist():
+        token = int(ids.values[place])
+        sample = int(ids.offsets.searchsorted(place, side="right")) - 1
+        faults[sample] = (
+            f"`{column}` has a token of {widths[token]:,} characters, {quoted(spellings[token].as_py(), 20)}, "
+            f"past the limit of {MAX_TOKEN_CHARS:,} for `chars`; set `word_length` to cut it"
+        )
+    return faults
+
+
+# With a Hugging Face tokenizer.
 
 
 @dataclass(frozen=True)
 class HubUse:
+    """All that this step needs of the traits and the frame. Its keys cover no more, so other edits reuse it."""
+
     split_special_tokens: bool
-    needs_words: bool
+    needs_words: bool  # to know which pieces start a word
     longest_question: int | None  # mrc cuts only the passage
     stand_in: str  # for a tagged word that gives no piece
     opening_id: int | None  # the special tokens that framing puts around a text
     closing_id: int | None
-    end_id: int | None  # of a causal document
+    end_id: int | None  # that a causal document should have, unless the frame adds it
     adds_end: bool
 
     @classmethod
-    def of(cls, recipe: TextRecipe, traits: hub.Traits) -> "HubUse":
+    def of(cls, recipe: TextRecipe, traits: Traits) -> HubUse:
         frame = HubFrame.of(recipe, traits)
         needs_end = frame.objective == "causal" and frame.closing_id != traits.eos_id
         return cls(
@@ -74,141 +272,46 @@ class HubUse:
         )
 
 
-@dataclass(frozen=True)
-class Outcome:
-    tokenized: Tokenized
-    faults: Faults
-    counts: Counter[str]  # of what a note may mention
+def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -> Outcome:
+    tokenized = _with_targets(samples, roles)
+    faults = Faults()
+    lost_words = 0
+    for index, column in enumerate(roles.inputs):
+        detail = _detail_of_input(index, roles, use)
+        texts = [sample.texts[index] for sample in samples]
+        overlong = _overlong_texts(backend, texts, detail, column)
+        for sample in overlong:
+            texts[sample] = texts[sample][:0]  # an empty text keeps its place
+        pieces = pieces_of(backend, texts, detail)
+        if detail is WORD_STARTS and roles.task == "tagging":
+            lost_words = _replace_lost_words(backend, texts, pieces, use.stand_in)
+            if lost_words:
+                pieces = pieces_of(backend, texts, detail)
+        tokenized.columns[f"piece {index}"] = pieces.ids
+        if detail is SPANS:
+            begins, ends = (Ragged(side, pieces.ids.offsets) for side in pieces.details.T)
+            faults |= _add_passages(tokenized, samples, roles, begins, ends)
+        elif detail is WORD_STARTS:
+            tokenized.columns["word_number"] = _word_numbers(Ragged(pieces.details, pieces.ids.offsets))
+        if index != roles.passage and use.longest_question is not None:
+            faults |= _overlong_questions(pieces.ids, use.longest_question, column)
+        faults |= overlong
 
-
-@shard("batchmill.kinds.text.tokenizing.tokenize_shard")
-def tokenize_shard(
-    out: Output, *, chunk: Blob, wanted: Sequence[str], roles: Roles, tokenizer: Blob, hub_use: HubUse | None
-) -> Facts:
-    """Also writes `sizes`, by which the batch step's parts are cut, and `places`, the samples' lines and rows."""
-    places, rows = read_chunk(chunk, wanted)
-    faults = {index: fault for index, fault in enumerate(places["fault"]) if fault}
-    samples, indices, counts = [], [], Counter[str]()
-    for index, cells in enumerate(rows):
-        try:
-            if index not in faults:
-                samples.append(sample_of(cells, roles))
-                indices.append(index)
-                if roles.task == "regression":
-                    counts.update(_number_style(cells[column]) for column in roles.targets)
-        except BadRow as error:
-            faults[index] = str(error)
-
-    if hub_use:
-        backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, hub_use.split_special_tokens)
-        outcome = by_hub(samples, roles, backend, hub_use)
-    else:
-        outcome = by_words(samples, roles, lexicon.load(tokenizer.read_bytes()))
-    tokenized, late_faults = outcome.tokenized, outcome.faults
-    counts.update(outcome.counts)
-    faults |= {indices[sample]: fault for sample, fault in late_faults.items()}
-    keep = np.ones(len(samples), bool)
-    keep[list(late_faults)] = False
-    if roles.task == "lm":
-        empty = keep & (tokenized.columns["piece 0"].lengths == 0)
-        counts["empty"] = int(empty.sum())
-        keep &= ~empty
-    kept = np.flatnonzero(keep)
-    counts["blank"] = sum(not any(samples[index].texts) for index in kept.tolist())
-    if roles.labels:
-        counts["unlabelled"] = sum(NO_LABEL in chain(*samples[index].targets) for index in kept.tolist())
-    if roles.task == "tagging":
-        counts["one_word"] = sum(len(samples[index].texts[0]) == 1 for index in kept.tolist())
-    if roles.task == "mrc":
-        counts["other_answer"] = sum(not answer.matches for index in kept for answer in samples[index].targets)
-
-    (tokenized if keep.all() else tokenized.take(kept)).write(out)
-    out.part("sizes", _sizes([samples[index] for index in kept.tolist()]))
-    out.part("places", {name: places[name][np.array(indices, np.int64)[kept]] for name in ("line", "row")})
-    out.part("rejects", reject_columns([(0, int(places["line"][i]), "", faults[i]) for i in sorted(faults)]))
-    return dict(counts)
-
-
-def _number_style(cell: Cell) -> str:
-    text = "".join(cell or "").strip(" []")
-    return "like_thousands" if _LIKE_THOUSANDS.fullmatch(text) else "decimal" if "." in text else "whole"
-
-
-def _sizes(samples: Sequence[Sample]) -> Mapping[str, Any]:
-    texts = ["\t".join([t if isinstance(t, str) else " ".join(t) for t in sample.texts]).encode() for sample in samples]
-    hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64)
-    return {"bytes": np.fromiter(map(len, texts), np.int64), "hash": (hashes >> np.uint64(32)).astype(np.uint32)}
-
-
-def by_words(samples: Sequence[Sample], roles: Roles, words: lexicon.Lexicon) -> Outcome:
-    tokenized, faults = _with_targets(samples, roles), Faults()
-    inputs = range(len(roles.inputs))
-    texts = [sample.texts[index] for index in inputs for sample in samples]
-    if roles.passage is not None:
-        spans = words.spans([text for text in texts if isinstance(text, str)])
-        sliced = {text: [text[begin:end] for begin, end in places] for text, places in spans.items()}
-        texts = [sliced[text] if isinstance(text, str) else text for text in texts]
-        of_passages = [spans[str(sample.texts[roles.passage])] for sample in samples]
-        begins = Ragged.of_integers([[begin for begin, _ in row] for row in of_passages])
-        ends = Ragged.of_integers([[end for _, end in row] for row in of_passages])
-        faults = _add_passages(tokenized, samples, roles, begins, ends)
-    tokenized.add("word", inputs, words.tokens(texts))
-    for feature in dict.fromkeys(number for number, _, _ in roles.features):
-        places = {index: place for place, (number, index, _) in enumerate(roles.features) if number == feature}
-        cells = [sample.features[place] for place in places.values() for sample in samples]
-        tokenized.add(f"feature {feature}", list(places), Tokens.of(cells))
-    for index in roles.uncut_chars:
-        faults |= _overlong_tokens(tokenized.columns[f"word {index}"], tokenized.spellings["word"], roles.inputs[index])
-    counts = Counter[str]()
-    if words.parts_at_spaces:
-        counts["unspaced"] = sum(any(map(_lacks_spaces, sample.texts)) for sample in samples)
+    first_input = tokenized.columns["piece 0"]
+    last_input = tokenized.columns[f"piece {len(roles.inputs) - 1}"]
+    counts = TokenizeFacts(
+        lost_words=lost_words,
+        opened_twice=0 if use.opening_id is None else int(first_input.starts_with(use.opening_id).sum()),
+        closed_twice=0 if use.closing_id is None else int(_ends_with(last_input, use.closing_id).sum()),
+        unended=_end_documents(tokenized, use),
+    )
     return Outcome(tokenized, faults, counts)
 
 
-def _lacks_spaces(text: Text) -> bool:
-    if isinstance(text, list) or text.isascii():
-        return False
-    return bool((_NEEDS_PARTING if " " in text else _NEEDS_PARTING_IF_NO_SPACE).search(text))
-
-
-def _overlong_tokens(ids: Ragged, spellings: Strings, column: str) -> Faults:
-    widths = pc.utf8_length(spellings).to_numpy()
-    faults = Faults()
-    for place in np.flatnonzero((widths > MAX_TOKEN_CHARS)[ids.values]).tolist():
-        token, sample = int(ids.values[place]), int(ids.offsets.searchsorted(place, side="right")) - 1
-        faults[sample] = (
-            f"`{column}` has a token of {widths[token]:,} characters, {quoted(spellings[token].as_py(), 20)}, "
-            f"past the limit of {MAX_TOKEN_CHARS:,} for `chars`; set `word_length` to cut it"
-        )
-    return faults
-
-
-def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -> Outcome:
-    outcome = Outcome(_with_targets(samples, roles), Faults(), Counter())
-    columns = outcome.tokenized.columns
-    for index, column in enumerate(roles.inputs):
-        has_words = use.needs_words and index == 0
-        detail = SPANS if index == roles.passage else WORD_STARTS if has_words else None
-        texts = [sample.texts[index] for sample in samples]
-        overlong = _overlong_texts(backend, texts, detail, column)
-        texts = [text[:0] if sample in overlong else text for sample, text in enumerate(texts)]
-        pieces = pieces_of(backend, texts, detail)
-        if has_words and roles.task == "tagging":
-            outcome.counts["lost_words"] = _replace_lost_words(backend, texts, pieces, use.stand_in)
-            pieces = pieces_of(backend, texts, detail) if outcome.counts["lost_words"] else pieces
-        ids = columns[f"piece {index}"] = pieces.ids
-        if detail is SPANS:
-            begins, ends = (Ragged(side, ids.offsets) for side in pieces.details.T)
-            outcome.faults.update(_add_passages(outcome.tokenized, samples, roles, begins, ends))
-        elif detail is WORD_STARTS:
-            columns["word_number"] = _word_numbers(Ragged(pieces.details, ids.offsets))
-        if index != roles.passage and use.longest_question is not None:
-            for sample in np.flatnonzero(ids.lengths > use.longest_question).tolist():
-                cause = f"`{column}` has {ids.lengths[sample]} tokens, which leave the passage no room"
-                outcome.faults[sample] = cause
-        outcome.faults.update(overlong)
-    _look_at_ends(outcome, use, last_input=len(roles.inputs) - 1)
-    return outcome
+def _detail_of_input(index: int, roles: Roles, use: HubUse) -> Detail | None:
+    if index == roles.passage:
+        return SPANS
+    return WORD_STARTS if use.needs_words and index == 0 else None
 
 
 def _overlong_texts(backend: Any, texts: Sequence[Text], detail: Detail | None, column: str) -> Faults:
@@ -222,11 +325,20 @@ def _overlong_texts(backend: Any, texts: Sequence[Text], detail: Detail | None, 
     return faults
 
 
+def _overlong_questions(ids: Ragged, longest: int, column: str) -> Faults:
+    lengths = ids.lengths
+    overlong = np.flatnonzero(lengths > longest).tolist()
+    return {sample: f"`{column}` has {lengths[sample]} tokens, which leave the passage no room" for sample in overlong}
+
+
 def _replace_lost_words(backend: Any, texts: list[Text], pieces: Pieces, stand_in: str) -> int:
-    """A word without a piece, such as a zero-width space, could carry no tag, and later tags would slip by one."""
-    found = _count_in_rows(pieces.details, pieces.ids)
+    """Put the stand-in for each word that gave no piece, such as a zero-width space, and count them.
+
+    Such a word could carry no tag, and later tags would slip by one.
+    """
+    words_with_pieces = _count_in_rows(pieces.details, pieces.ids)
     lost = 0
-    for sample in np.flatnonzero(found < np.fromiter(map(len, texts), np.int64)).tolist():
+    for sample in np.flatnonzero(words_with_pieces < np.fromiter(map(len, texts), np.int64)).tolist():
         words = texts[sample]
         sizes = token_ids(backend, [[word] for word in words]).lengths.tolist()
         texts[sample] = [word if size else stand_in for word, size in zip(words, sizes, strict=True)]
@@ -241,39 +353,47 @@ def _word_numbers(starts: Ragged) -> Ragged:
     return Ragged(np.where(starts.values, numbers, -1), starts.offsets)
 
 
-def _look_at_ends(outcome: Outcome, use: HubUse, last_input: int) -> None:
-    """Count the texts that already have a token which framing adds, and end the documents that should be ended."""
-    columns, counts = outcome.tokenized.columns, outcome.counts
-    first, last = columns["piece 0"], columns[f"piece {last_input}"]
-    filled = np.flatnonzero(last.lengths)
-    last_ids = last.values[last.offsets[filled + 1] - 1]
-    if use.opening_id is not None:
-        counts["opened_twice"] = int(first.starts_with(use.opening_id).sum())
-    counts["closed_twice"] = int((last_ids == use.closing_id).sum())
+def _end_documents(tokenized: Tokenized, use: HubUse) -> int:
+    """Add the end token to the causal documents that lack it, if the recipe says so. Gives how many still lack it."""
     if use.end_id is None:
-        return
-    unended = filled[last_ids != use.end_id]
-    if use.adds_end:
-        lengths = last.lengths
-        lengths[unended] += 1
-        columns["piece 0"] = Ragged.from_lengths(np.insert(last.values, last.offsets[unended + 1], use.end_id), lengths)
-    else:
-        counts["unended"] = len(unended)
+        return 0
+    documents = tokenized.columns["piece 0"]
+    lengths = documents.lengths
+    unended = np.flatnonzero((lengths > 0) & ~_ends_with(documents, use.end_id))
+    if not use.adds_end:
+        return len(unended)
+    lengths[unended] += 1
+    ids = np.insert(documents.values, documents.offsets[unended + 1], use.end_id)
+    tokenized.columns["piece 0"] = Ragged.from_lengths(ids, lengths)
+    return 0
+
+
+def _ends_with(rows: Ragged, token_id: int) -> Array:
+    flags = rows.lengths > 0
+    flags[flags] = rows.values[rows.offsets[1:][flags] - 1] == token_id
+    return flags
+
+
+# With either.
 
 
 def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
-    tokenized, targets = Tokenized(), range(len(roles.targets))
+    """The columns of numbers or labels. Those of an mrc answer need the passage's tokens, and come later."""
+    tokenized = Tokenized()
+    targets = range(len(roles.targets))
     if roles.task == "regression":
         for target in targets:
             tokenized.columns[f"number {target}"] = np.array([sample.targets[target] for sample in samples], np.float32)
     elif roles.task != "mrc" and targets:
-        tokenized.add("labels", targets, Tokens.of([sample.targets[t] for t in targets for sample in samples]))
+        cells = [sample.targets[target] for target in targets for sample in samples]
+        tokenized.add(LABELS, targets, Tokens.of(cells))
     return tokenized
 
 
 def _add_passages(
     tokenized: Tokenized, samples: Sequence[Sample], roles: Roles, begins: Ragged, ends: Ragged
 ) -> Faults:
+    """Add the columns of mrc, given the characters at which each token of a passage begins and ends."""
     passages = strings([str(sample.texts[roles.passage or 0]) for sample in samples])
     tokenized.columns.update(passage=passages, begins=begins, ends=ends)
     if not roles.targets:
@@ -285,9 +405,10 @@ def _add_passages(
     tokenized.columns.update(first=first, last=last)
     if len(roles.targets) > 2:
         tokenized.columns["answer"] = strings([answer.text for answer in answers])
-    empty = (first > last) | np.array([answer.start >= answer.end for answer in answers], bool)
-    return dict.fromkeys(np.flatnonzero(empty).tolist(), "the answer's offsets cover no token")
+    covers_nothing = (first > last) | np.array([answer.start >= answer.end for answer in answers], bool)
+    return dict.fromkeys(np.flatnonzero(covers_nothing).tolist(), "the answer's offsets cover no token")
 
 
-def _count_in_rows(flags: Any, rows: Ragged) -> Any:
+def _count_in_rows(flags: Array, rows: Ragged) -> Array:
+    """How many flags are set in each row. There is a flag for each of the rows' values."""
     return np.diff(np.concatenate([[0], flags.cumsum()])[rows.offsets])

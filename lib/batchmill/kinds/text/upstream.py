@@ -17,7 +17,8 @@ Inputs = tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]
 
 def to_inputs(batch: Mapping[str, Any]) -> Inputs:
     """`data`, `lengths` and `target`, which is None for a split without one."""
-    if not (names := [key.removesuffix(".length") for key in batch if key.endswith(".length")]):
+    names = [key.removesuffix(".length") for key in batch if key.endswith(".length")]
+    if not names:
         raise InputError("NeuronBlocks' model takes words. Use the batch's own keys, or a word tokenizer.")
     data: dict[str, Any] = {name: {} for name in names}
     target = {}
@@ -29,15 +30,25 @@ def to_inputs(batch: Mapping[str, Any]) -> Inputs:
             data[name][input_type] = value
     lengths: dict[str, Any] = {name: batch[f"{name}.length"] for name in names}
     if "passage.text" in batch:
-        rows = zip(batch["passage.offsets"].tolist(), lengths["passage"].tolist(), strict=True)
-        data["passage"]["extra_passage_text"] = batch["passage.text"]
-        data["passage"]["extra_passage_token_offsets"] = [list(map(tuple, spans[:length])) for spans, length in rows]
+        data["passage"] |= _passage_extras(batch)
     if not target:
         return data, lengths, None
-    first = lengths[names[0]]
-    ones = first.new_ones(len(first))
-    lengths["target"] = {key: first if getattr(value, "ndim", 1) == 2 else ones for key, value in target.items()}
+    lengths["target"] = _target_lengths(target, lengths[names[0]])
     return data, lengths, target
+
+
+def _passage_extras(batch: Mapping[str, Any]) -> dict[str, Any]:
+    rows = zip(batch["passage.offsets"].tolist(), batch["passage.length"].tolist(), strict=True)
+    return {
+        "extra_passage_text": batch["passage.text"],
+        "extra_passage_token_offsets": [list(map(tuple, spans[:length])) for spans, length in rows],
+    }
+
+
+def _target_lengths(target: Mapping[str, Any], of_first_input: Any) -> dict[str, Any]:
+    """Tags are as long as the first input, and any other target has the length 1."""
+    ones = of_first_input.new_ones(len(of_first_input))
+    return {key: of_first_input if getattr(value, "ndim", 1) == 2 else ones for key, value in target.items()}
 
 
 def vocab_info(cache: Cache) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,139 @@
+"""The batch step: cutting a split into the parts of its table, and the shard that writes one part."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from batchmill.columns.arrays import Columns, Ragged
+from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, vocabulary_of
+from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
+from batchmill.pipeline.ledger import ORIGINS, several_origins
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Blob, Output
+
+# A part's size, in bytes of text. Past the least, each sample ends the part with a chance in proportion to its size.
+LEAST_BYTES = 4 << 20
+MEAN_BYTES_BEYOND = 2 << 20
+MOST_BYTES = 16 << 20
+_SAMPLE_BYTES, _PAD_BYTES = 16, 4  # what a sample and a stored pad weigh, beside the text
+_HASH_RANGE = 2**32
+
+
+class Slice(NamedTuple):
+    """Some samples of the tokenize shard with this number."""
+
+    shard: int
+    start: int
+    stop: int
+
+
+def cut_parts(sizes: Sequence[Blob], frame: WordFrame | HubFrame) -> list[list[Slice]]:
+    """Each part as slices of the tokenize shards, whose `sizes` are given.
+
+    The samples alone decide where a part ends, so the cache's digest does not depend on how they were saved.
+    """
+    stored_pads = sum(frame.shortest) if isinstance(frame, WordFrame) else 0
+    overhead = _SAMPLE_BYTES + _PAD_BYTES * stored_pads
+    parts: list[list[Slice]] = [[]]
+    filled = 0  # the bytes that earlier shards gave to the last part
+    for number, blob in enumerate(sizes):
+        columns = blob.view()
+        size = columns["bytes"].astype(np.int64) + overhead
+        ends = size.cumsum()
+        may_end = columns["hash"] * (MEAN_BYTES_BEYOND / _HASH_RANGE) < size
+        start = 0
+        while start < blob.rows:
+            reached = filled + ends[start:] - (ends[start] - size[start])
+            ends_part = (may_end[start:] & (reached >= LEAST_BYTES)) | (reached >= MOST_BYTES)
+            if not ends_part.any():
+                parts[-1].append(Slice(number, start, blob.rows))
+                filled = int(reached[-1])
+                break
+            stop = start + int(ends_part.argmax()) + 1
+            parts[-1].append(Slice(number, start, stop))
+            parts.append([])
+            filled = 0
+            start = stop
+    return [part for part in parts if part]
+
+
+@dataclass(frozen=True)
+class SampleRun:
+    """A `Slice` with its shard's files."""
+
+    samples: Mapping[str, Blob]
+    places: Blob
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class BatchCounts:
+    cut: int = 0  # samples that lost tokens
+    lost_answers: int = 0  # samples whose mrc answer is cut
+    tokens: int = 0  # in packed rows
+
+
+class UnknownLabel(NamedTuple):
+    label: str
+    target: int
+    piece: int  # among the shard's `pieces`
+    line: int  # from the start of that piece's source
+
+
+@dataclass(frozen=True)
+class BatchFacts:
+    counts: dict[str, int] | None = None  # those fields of `BatchCounts` that apply to the task
+    classes: list[int] | None = None  # the ids of the labels that occur
+    unknown_label: UnknownLabel | None = None  # in place of all else; the plan knows the files, and reports it
+
+
+@shard("batchmill.kinds.text.batch_step.batch_shard")
+def batch_shard(out: Output, *, pieces: Sequence[SampleRun], framing: Framing, vocab: Blob | None) -> BatchFacts:
+    # Imported here, as planning a build must not load torch.
+    from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
+    from batchmill.ops.devices import find_device, to_host
+
+    samples = Tokenized.join([Tokenized.read(piece.samples).between(piece.start, piece.stop) for piece in pieces])
+    origins = _origins(pieces)
+    vocabularies = vocab.json() if vocab else {}
+    try:
+        framed = frame_samples(samples, framing, vocabularies, find_device(out.device))
+    except LabelNotListed as error:
+        piece = int(origins["source"][error.sample])
+        line = int(origins["number"][error.sample])
+        return BatchFacts(unknown_label=UnknownLabel(error.label, error.target, piece, line))
+
+    rows = framed.rows
+    counts = {"cut": framed.cut}
+    if framing.task == "mrc":
+        counts["lost_answers"] = framed.lost_answers
+    if isinstance(framing.frame, HubFrame) and framing.frame.pack and framing.frame.max_length:
+        rows, held = pack(rows, framing.frame.max_length)
+        origins = several_origins(origins["source"][held.values], origins["number"][held.values], held.lengths)
+        counts["tokens"] = len(rows["ids"])
+    stored = to_host(rows)
+    out.part(SAMPLES, stored)
+    out.part(ORIGINS, origins)
+    return BatchFacts(counts, _classes(stored))
+
+
+def _origins(pieces: Sequence[SampleRun]) -> Columns:
+    """Each piece is a source of its own."""
+    lines, rows = [], []
+    for piece in pieces:
+        places = piece.places.view()
+        lines.append(places["line"][piece.start : piece.stop])
+        rows.append(places["row"][piece.start : piece.stop])
+    sources = np.arange(len(pieces)).repeat([piece.stop - piece.start for piece in pieces])
+    return {"source": sources, "number": np.concatenate(lines), "row": np.concatenate(rows)}
+
+
+def _classes(columns: Columns) -> list[int]:
+    ids: set[int] = set()
+    for name, column in columns.items():
+        if vocabulary_of(name) == LABELS:
+            ids.update(np.unique(column.values if isinstance(column, Ragged) else column).tolist())
+    return sorted(label for label in ids if label >= 0)

@@ -1,0 +1,180 @@
+"""Using a trained model: new rows become a batch, and its output becomes labels, numbers, tags, answers or text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from batchmill.columns.arrays import Ragged
+from batchmill.columns.padding import Padded
+from batchmill.errors import BadRow, InputError, quoted
+from batchmill.kind import KindContents
+from batchmill.kinds.text.collation import collate
+from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
+from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.samples import Roles, Sample, roles_of_new_rows, sample_of
+from batchmill.kinds.text.tables import PAD, Framing, Info, Tokenized, target_keys
+from batchmill.kinds.text.tokenizer import LEXICON_FILE, Traits, load_lexicon
+from batchmill.kinds.text.tokenizing import HubUse, Outcome, by_hub, by_words
+from batchmill.loading.device_tables import DeviceTables
+from batchmill.loading.request import Batch, Request
+from batchmill.ops.devices import to_device, to_host
+from batchmill.ops.masking import IGNORED
+from batchmill.ops.outputs import as_tensor, chosen_ids, named
+from batchmill.tabular.cells import Cell, cells_of, listed, without_half_characters
+
+_HUGE_SCORE = 1e300  # stands for infinity, and the sum of two is still finite
+
+
+def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+    """Through the functions that a build uses. The batch has targets if any row has one."""
+    recipe, info = contents.recipe, contents.manifest.info
+    assert isinstance(recipe, TextRecipe)
+    cells = list(_cells_of_rows(rows, recipe))
+    roles = roles_of_new_rows(recipe, cells, info["labels"] or (), info.get("class_names", ()))
+    samples = list(_samples_of_rows(cells, roles))
+
+    traits = Traits.of(contents.tokenizer) if recipe.from_hub else None
+    if traits:
+        outcome = by_hub(samples, roles, contents.tokenizer_backend(), HubUse.of(recipe, traits))
+    else:
+        outcome = by_words(samples, roles, load_lexicon(contents.read(LEXICON_FILE)))
+    _refuse_faults(outcome, recipe)
+
+    tokenized = Tokenized.join([outcome.tokenized])  # a copy, as the batch step gets one
+    try:
+        framed = frame_samples(tokenized, Framing.of(recipe, traits), contents.vocab, device).rows
+    except LabelNotListed as error:
+        raise _bad_row(error.sample, f"the label {quoted(error.label)} is not among the labels") from None
+    if recipe.pack:
+        framed = pack(framed, info["max_length"]).rows
+
+    stored = to_host(framed)
+    padded = {name: Padded.of(column) if isinstance(column, Ragged) else column for name, column in stored.items()}
+    request = Request(
+        DeviceTables(contents, device),
+        split="",
+        positions=np.arange(len(samples)),
+        rows=to_device(padded, device),
+        augment=None,
+        seed=0,
+        epoch=0,
+    )
+    return collate(request)
+
+
+def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Iterator[dict[str, Cell]]:
+    """A target that a row lacks is None."""
+    needed = Roles.of(recipe, with_targets=False).columns
+    wanted = [*needed, *recipe.targets]
+    for index, row in enumerate(rows):
+        try:
+            mended = without_half_characters(row, list(recipe.inputs.values())) if recipe.fix_unicode else row
+            cells = cells_of(mended, wanted)
+        except BadRow as error:
+            raise _bad_row(index, str(error)) from None
+        if missing := [column for column in needed if column not in cells]:
+            raise _bad_row(index, f"has no column `{missing[0]}`; it has {listed(list(map(str, row)))}")
+        yield dict.fromkeys(wanted) | cells
+
+
+def _samples_of_rows(rows: Sequence[Mapping[str, Cell]], roles: Roles) -> Iterator[Sample]:
+    for index, cells in enumerate(rows):
+        try:
+            yield sample_of(cells, roles)
+        except BadRow as error:
+            raise _bad_row(index, str(error)) from None
+
+
+def _refuse_faults(outcome: Outcome, recipe: TextRecipe) -> None:
+    """A build passes over an empty document, but here every row needs its place in the batch."""
+    faults = outcome.faults
+    if recipe.task == "lm":
+        empty = np.flatnonzero(outcome.tokenized.columns["piece 0"].lengths == 0).tolist()
+        faults = dict.fromkeys(empty, "has no token") | faults
+    if faults:
+        first = min(faults)
+        raise _bad_row(first, faults[first])
+
+
+def _bad_row(index: int, cause: str) -> InputError:
+    return InputError(f"rows[{index}]: {cause}")
+
+
+def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any]:
+    info = contents.manifest.info
+    task = info["task"]
+    if task == "classification":
+        return _label_names(chosen_ids(output, "[B]", len(info["labels"])), info["labels"])
+    if task == "regression":
+        numbers = as_tensor(output)
+        by_sample = numbers.squeeze(1) if numbers.ndim == 2 else numbers.reshape(-1)
+        return by_sample.tolist()
+    if task == "lm":
+        ids = chosen_ids(output, "[B, L]", None)
+        return [contents.tokenizer.decode(row[row >= 0], skip_special_tokens=True) for row in ids]
+    if batch is None:
+        raise InputError(f"decoding {task} needs the batch that the model read: `cache.decode(output, batch)`")
+    return _tags(output, batch, info) if task == "tagging" else _answers(output, batch)
+
+
+def _label_names(ids: Tensor, labels: Sequence[str]) -> list[str | None]:
+    """None stands for no label."""
+    has_label = ids != IGNORED
+    names = iter(named(ids[has_label], labels))
+    return [next(names) if is_labelled else None for is_labelled in has_label.tolist()]
+
+
+def _tags(output: Any, batch: Batch, info: Info) -> list[list[str | None]]:
+    """One tag for each word that the model saw."""
+    ids = chosen_ids(output, "[B, L]", len(info["labels"]))
+    tagged = _tagged_tokens(batch, info)
+    _check_shape(ids, tagged)
+    return [_label_names(row[wanted], info["labels"]) for row, wanted in zip(ids, tagged, strict=True)]
+
+
+def _tagged_tokens(batch: Batch, info: Info) -> Tensor:
+    """[B, L]: whether a token carries the tag of a word."""
+    if "word_starts" in batch:
+        tagged: Tensor = batch["word_starts"].cpu()
+    elif "input_ids" in batch:
+        tagged = batch[target_keys(info)[0]].cpu() != IGNORED
+    else:
+        name = info["inputs"][0]
+        at_each_end = 1 if info["add_start_end"] else 0
+        words = batch[f"{name}.word"].cpu()
+        steps = torch.arange(words.shape[1], device="cpu")
+        real = (words != PAD) & (steps < batch[f"{name}.length"].cpu()[:, None] - at_each_end)
+        up_to_last_word = real.flip(1).cumsum(1).flip(1) > 0  # the length also counts the pads of `fixed_length`
+        tagged = up_to_last_word & (steps >= at_each_end)
+    return tagged
+
+
+def _answers(output: Any, batch: Batch) -> list[str]:
+    """The span of the passage with the highest sum of its start's and its end's score."""
+    if not isinstance(output, tuple | list) or len(output) != 2:
+        raise InputError("`output` of mrc should be a pair: the scores of the start and of the end, each [B, L]")
+    begins, ends = batch["passage.offsets"].cpu().unbind(2)
+    scores = [as_tensor(side).double() for side in output]
+    for side in scores:
+        _check_shape(side, ends)
+    if not ends.shape[1]:
+        return [""] * len(ends)
+    outside_passage = ends == 0
+    start_scores, end_scores = (_finite(side).masked_fill(outside_passage, -torch.inf) for side in scores)
+    best_start_so_far = start_scores.cummax(1).values
+    last = (best_start_so_far + end_scores).argmax(1, keepdim=True)
+    first = (start_scores == best_start_so_far.gather(1, last)).long().argmax(1, keepdim=True)
+    spans = zip(batch["passage.text"], begins.gather(1, first).tolist(), ends.gather(1, last).tolist(), strict=True)
+    return [text[begin:end] for text, (begin,), (end,) in spans]
+
+
+def _finite(scores: Tensor) -> Tensor:
+    return scores.nan_to_num(nan=-_HUGE_SCORE, posinf=_HUGE_SCORE, neginf=-_HUGE_SCORE)
+
+
+def _check_shape(output: Tensor, wanted: Tensor) -> None:
+    if output.shape != wanted.shape:
+        raise InputError(f"`output` is for {list(output.shape)} tokens, and the batch has {list(wanted.shape)}")

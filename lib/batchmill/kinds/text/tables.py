@@ -1,0 +1,253 @@
+"""What building and loading share: the columns of a split's table, the cache's `info`, and the batch keys.
+
+Columns are named by position, with `i` an input, `j` a feature and `t` a target. The tokenize step writes these:
+
+| column | content |
+|---|---|
+| `word i`, `feature j i`, `labels t` | ids in the vocabularies `word`, `feature j` and `labels` |
+| `piece i` | a Hugging Face tokenizer's ids |
+| `word_number` | for each piece of input 0, the word that it starts, or -1 |
+| `number t` | a regression target |
+| `passage`, `begins`, `ends` | mrc: the text, and its tokens' spans |
+| `first`, `last`, `answer` | mrc: the answer's first and last token, and its text |
+
+The batch step keeps those names, except that `ids` and `word_flags` replace `piece i` and `word_number`. It adds:
+
+| column | content |
+|---|---|
+| `char i`, `char_widths i` | the characters of one token after another, and how many each token has |
+| `ids`, `types` | a Hugging Face tokenizer's whole row, and its token types unless they are all 0 |
+| `word_flags` | `STARTS_WORD`, `IN_WORD`, or 0 for a special token |
+| `documents` | the lengths of the documents in a packed row |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow
+
+from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
+from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.tokenizer import HubFrame, Traits, WordFrame
+from batchmill.pipeline.store import Blob, Output
+from batchmill.tokenizing.words.tokens import Tokens
+
+SAMPLES = "samples"  # the blob of a tokenize or batch shard that holds the columns
+LABELS = "labels"  # the name of their vocabulary
+SPECIALS = ("<pad>", "<start>", "<eos>", "<unk>")  # the first items of every vocabulary but the labels
+PAD, START, EOS, UNK = range(4)
+OUTSIDE_TAG = "O"  # the tag of <start> and <eos>
+IN_WORD, STARTS_WORD = 1, 2
+
+Vocab = Mapping[str, Sequence[str]]  # each vocabulary's items, by id
+Info = Mapping[str, Any]
+
+
+def vocabulary_of(column: str) -> str:
+    """A column's name without its last number: `feature 0` for `feature 0 1`."""
+    return column.rpartition(" ")[0]
+
+
+def position_of(column: str) -> int:
+    """That last number, which is the column's input or target."""
+    return int(column.rpartition(" ")[2])
+
+
+def vocabulary_names(recipe: TextRecipe) -> dict[str, str]:
+    """From the positional names that shards use to those that users see."""
+    names = {} if recipe.from_hub else {"word": recipe.unit}
+    if recipe.char_inputs:
+        names["char"] = "char"
+    names |= {f"feature {number}": name for number, name in enumerate(recipe.features)}
+    if recipe.has_labels:
+        names[LABELS] = LABELS
+    return names
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """The columns of the tokenize step, still uncut.
+
+    Their ids are local: they point into `spellings`, the distinct tokens of these samples. So a change of vocabulary
+    tokenizes nothing again.
+    """
+
+    columns: dict[str, Any] = field(default_factory=dict)
+    spellings: dict[str, Strings] = field(default_factory=dict)  # by vocabulary
+
+    def add(self, vocabulary: str, positions: Sequence[int], tokens: Tokens) -> None:
+        """A column for each position. The rows of `tokens` are the first column's, then the second's, and so on."""
+        rows = len(tokens.ids) // len(positions)
+        self.spellings[vocabulary] = tokens.spellings
+        for number, position in enumerate(positions):
+            self.columns[f"{vocabulary} {position}"] = tokens.ids.between(number * rows, (number + 1) * rows)
+
+    def cells(self, vocabulary: str) -> Tokens:
+        """All cells that use this vocabulary, in reading order: by row, then by input."""
+        names = sorted((name for name in self.columns if vocabulary_of(name) == vocabulary), key=position_of)
+        by_column = Ragged.join([self.columns[name] for name in names])
+        reading_order = np.arange(len(by_column)).reshape(len(names), -1).T.ravel()
+        return Tokens(by_column.take(reading_order), self.spellings[vocabulary])
+
+    def uses_spellings(self, column: str) -> bool:
+        return vocabulary_of(column) in self.spellings
+
+    def take(self, rows: Array) -> Tokenized:
+        return Tokenized({name: column.take(rows) for name, column in self.columns.items()}, self.spellings)
+
+    def between(self, start: int, stop: int) -> Tokenized:
+        return Tokenized(rows_between(self.columns, start, stop), self.spellings)
+
+    def write(self, out: Output) -> None:
+        out.part(SAMPLES, self.columns)
+        for vocabulary, spellings in self.spellings.items():
+            out.part(f"{SAMPLES} {vocabulary}", {"text": spellings})
+
+    @staticmethod
+    def blobs_among(blobs: Mapping[str, Blob]) -> dict[str, Blob]:
+        """Those of a tokenize shard's files that `write` wrote, and that `read` needs."""
+        return {name: blob for name, blob in blobs.items() if name.startswith(SAMPLES)}
+
+    @classmethod
+    def read(cls, blobs: Mapping[str, Blob]) -> Tokenized:
+        spellings = {name.partition(" ")[2]: blob.view()["text"] for name, blob in blobs.items() if name != SAMPLES}
+        return cls(blobs[SAMPLES].view(), spellings)
+
+    @classmethod
+    def join(cls, pieces: Sequence[Tokenized]) -> Tokenized:
+        """One after another, as a copy. The spellings are joined too, so one may then occur twice."""
+        joined = cls({name: _joined_column(pieces, name) for name in pieces[0].columns})
+        for vocabulary in pieces[0].spellings:
+            joined.spellings[vocabulary] = pyarrow.concat_arrays([piece.spellings[vocabulary] for piece in pieces])
+        return joined
+
+
+def _joined_column(pieces: Sequence[Tokenized], name: str) -> Any:
+    parts = [piece.columns[name] for piece in pieces]
+    if pieces[0].uses_spellings(name):
+        first_ids = np.cumsum([0, *(len(piece.spellings[vocabulary_of(name)]) for piece in pieces[:-1])])
+        parts = [Ragged(part.values + first_id, part.offsets) for part, first_id in zip(parts, first_ids, strict=True)]
+    if isinstance(parts[0], Ragged):
+        return Ragged.join(parts)
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pyarrow.concat_arrays(parts)
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The settings by which the batch step turns `Tokenized` into the stored columns."""
+
+    task: str
+    passage: int | None
+    names: Mapping[str, str]  # from `vocabulary_names`
+    frame: WordFrame | HubFrame
+
+    @classmethod
+    def of(cls, recipe: TextRecipe, traits: Traits | None) -> Framing:
+        frame = HubFrame.of(recipe, traits) if traits else WordFrame.of(recipe)
+        return cls(recipe.task, recipe.passage_input, vocabulary_names(recipe), frame)
+
+
+# The cache's `info` holds all that collation reads besides the tables, since the digest covers it.
+
+
+def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: str | None) -> dict[str, Any]:
+    num_labels = None
+    if labels is not None:
+        num_labels = len(labels)
+    elif recipe.task == "regression":
+        num_labels = len(recipe.targets)
+    return {
+        "task": recipe.task,
+        "inputs": list(recipe.inputs),
+        "targets": recipe.targets,
+        "labels": labels,
+        "num_labels": num_labels,
+        "vocab_digest": vocab_digest,
+    }
+
+
+def word_info(recipe: TextRecipe, vocab_sizes: Mapping[str, int], embedding_dim: int | None) -> dict[str, Any]:
+    return {
+        "unit": recipe.unit,
+        "vocab_sizes": vocab_sizes,
+        "embedding_dim": embedding_dim,
+        "features": list(recipe.features),
+        "add_start_end": recipe.wraps,
+        "word_length": recipe.word_length,
+    }
+
+
+def hub_info(recipe: TextRecipe, traits: Traits) -> dict[str, Any]:
+    frame = HubFrame.of(recipe, traits)
+    return {
+        "vocab_size": traits.vocab_size,
+        "pad_token_id": traits.eos_id if traits.pad_id is None else traits.pad_id,
+        "pad_token_type_id": traits.pad_type_id,
+        "mask_token_id": traits.mask_id,
+        "pad_left": traits.pad_left and not frame.pack,
+        "max_length": frame.max_length,
+        "fixed_length": frame.fixed,
+        "objective": frame.objective,
+        "pack": frame.pack,
+    }
+
+
+def target_keys(info: Info) -> Sequence[str]:
+    """The targets' batch keys. With a Hugging Face tokenizer, they are the names that Transformers models take."""
+    targets: list[str] = info["targets"]
+    if "unit" in info:  # a word tokenizer
+        return targets
+    if info["task"] == "mrc":
+        return ["start_positions", "end_positions", *targets[2:]]
+    return ["labels"] if len(targets) == 1 else targets
+
+
+def batch_keys(
+    recipe: TextRecipe, info: Info, frame: WordFrame | HubFrame, *, has_targets: bool, lacks_some_labels: bool
+) -> dict[str, str]:
+    """Each key's dtype and shape, in one split."""
+    if isinstance(frame, HubFrame):
+        width = str(frame.max_length) if frame.fixed else "L"
+        keys = dict.fromkeys(_hub_input_keys(frame), f"int64 [B, {width}]")
+        if recipe.task == "tagging" and (lacks_some_labels or not has_targets):
+            keys["word_starts"] = f"bool [B, {width}]"
+    else:
+        width = "L"
+        keys = _word_input_keys(recipe)
+    if has_targets:
+        keys |= _target_shapes(info, width)
+    if recipe.task == "mrc":
+        keys |= {"passage.text": "str [B]", "passage.offsets": f"int64 [B, {width}, 2]"}
+    return keys
+
+
+def _hub_input_keys(frame: HubFrame) -> list[str]:
+    keys = ["input_ids", "position_ids" if frame.pack else "attention_mask"]
+    if frame.gives_types:
+        keys.append("token_type_ids")
+    if frame.objective:
+        keys.append("labels")
+    return keys
+
+
+def _word_input_keys(recipe: TextRecipe) -> dict[str, str]:
+    keys = {}
+    for name in recipe.inputs:
+        keys[f"{name}.{recipe.unit}"] = "int64 [B, L]"
+        keys[f"{name}.length"] = "int64 [B]"
+        if name in recipe.char_inputs:
+            keys[f"{name}.char"] = f"int64 [B, L, {recipe.word_length or 'W'}]"
+        keys |= {f"{name}.{feature}": "int64 [B, L]" for feature, columns in recipe.features.items() if name in columns}
+    return keys
+
+
+def _target_shapes(info: Info, width: str) -> dict[str, str]:
+    keys = target_keys(info)
+    if info["task"] == "mrc":
+        return dict(zip(keys, ["int64 [B]", "int64 [B]", "str [B]"], strict=False))
+    shapes = {"regression": "float32 [B]", "tagging": f"int64 [B, {width}]"}
+    return dict.fromkeys(keys, shapes.get(info["task"], "int64 [B]"))
