@@ -44,16 +44,6 @@ class Reject:
         return f"{self.file}, {self.explanation}"
 
 
-def reject_columns(rejects: Sequence[tuple[int, int, str, str]]) -> Columns:
-    """The part that lists rejects, from each one's source, relative number, id and cause."""
-    return {
-        "source": np.array([reject[0] for reject in rejects], np.int64),
-        "number": np.array([reject[1] for reject in rejects], np.int64),
-        "id": [reject[2] for reject in rejects],
-        "cause": [reject[3] for reject in rejects],
-    }
-
-
 def read_rejects(columns: Columns, sources: Sequence[Source]) -> Iterator[Reject]:
     rows = zip(columns["source"].tolist(), columns["number"].tolist(), columns["id"], columns["cause"], strict=True)
     for index, number, row_id, cause in rows:

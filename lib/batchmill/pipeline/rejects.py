@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchmill.cache.origins import Reject, read_rejects
-from batchmill.errors import LISTED, InputError, bullets, counted
+from batchmill.errors import LISTED, bullets, counted
 from batchmill.pipeline.stage import LocatedBlob
 from batchmill.pipeline.store import table_of
 
@@ -20,11 +20,6 @@ def reject_note(split: str, rejects: Sequence[LocatedBlob]) -> str | None:
     if bad := _count(rejects):
         return f"split `{split}` leaves out {counted(bad, 'bad row')}; `cache.rejects` has the list{by_cause(rejects)}"
     return None
-
-
-def check_bad_rows(split: str, kept: int, rejects: Sequence[LocatedBlob], max_bad_rows: float) -> None:
-    if fault := bad_rows_fault(split, kept, rejects, max_bad_rows):
-        raise InputError(fault)
 
 
 def bad_rows_fault(split: str, kept: int, rejects: Sequence[LocatedBlob], max_bad_rows: float) -> str | None:

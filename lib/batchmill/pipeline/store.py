@@ -83,11 +83,6 @@ class Receipt:
     facts: Facts
 
 
-def blobs_named(receipts: Iterable[Receipt], name: str) -> list[Blob]:
-    """Of the shards that wrote one."""
-    return [receipt.blobs[name] for receipt in receipts if name in receipt.blobs]
-
-
 @dataclass(frozen=True)
 class Store:
     folder: Path

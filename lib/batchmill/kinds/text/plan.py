@@ -15,7 +15,7 @@ from typing import Any
 
 from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Source
 from batchmill.errors import InputError, quoted
-from batchmill.kinds.text import inspection, tables
+from batchmill.kinds.text import notes, tables
 from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, Slice, batch_shard, cut_parts
 from batchmill.kinds.text.conf import read_conf
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
@@ -317,12 +317,12 @@ class _Planner:
         files = dict(self._tokenizer.only(results).blobs)
         if self._final_vocab:
             files[VOCAB_FILE] = self._final_vocab.blob(results, VOCAB_FILE)
-        notes = [
+        all_notes = [
             *self._input_notes(results, reading),
             *self._label_notes(results, splits),
             *self._split_notes(results, reading, info, splits),
         ]
-        return CacheSpec(info, splits, stored, files, list(dict.fromkeys(notes)))
+        return CacheSpec(info, splits, stored, files, list(dict.fromkeys(all_notes)))
 
     def _info(self, results: Results, reading: ColumnReading) -> dict[str, Any]:
         recipe, vocab = self._recipe, self._final_vocab
@@ -361,9 +361,9 @@ class _Planner:
         for split, reason in reading.splits_without_targets().items():
             yield f"split `{split}` has no targets: {reason}"
         vectors = self._embeddings.facts(results) if self._embeddings else None
-        yield from inspection.recipe_notes(self._recipe, self._conf, vectors)
+        yield from notes.recipe_notes(self._recipe, self._conf, vectors)
         if self._hub:
-            yield from inspection.hub_notes(self._recipe, self._hub.facts(results))
+            yield from notes.hub_notes(self._recipe, self._hub.facts(results))
         yield from reading.notes()
 
     def _label_notes(self, results: Results, splits: Mapping[str, SplitSpec]) -> Iterator[str]:
@@ -371,16 +371,16 @@ class _Planner:
             return
         vocab = self._vocab.facts(results)
         labels = vocab.labels or []
-        yield from inspection.label_notes(self._recipe, labels, vocab.respelled or {})
+        yield from notes.label_notes(self._recipe, labels, vocab.respelled or {})
         if TRAIN in splits:
             in_train = {label for facts in self._batch[TRAIN].all_facts(results) for label in facts.classes or ()}
-            yield from inspection.train_notes(self._recipe, labels, in_train, splits[TRAIN].samples)
+            yield from notes.train_notes(self._recipe, labels, in_train, splits[TRAIN].samples)
 
     def _split_notes(
         self, results: Results, reading: ColumnReading, info: Info, splits: Mapping[str, SplitSpec]
     ) -> Iterator[str]:
         for split, spec in splits.items():
-            notes = inspection.split_notes(
+            of_split = notes.split_notes(
                 self._recipe,
                 self._tokenize_counts(split, results),
                 self._batch_counts(split, results),
@@ -388,7 +388,7 @@ class _Planner:
                 max_length=info.get("max_length"),
                 only_minus_one=any(reading.is_hidden(split, column) for column in self._recipe.targets),
             )
-            yield from (f"split `{split}`: {note}" for note in notes)
+            yield from (f"split `{split}`: {note}" for note in of_split)
 
 
 def _table_needs(recipe: TextRecipe) -> Needs:
