@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 
 from batchmill.errors import BatchmillError, bullets
 from batchmill.pipeline.build import Build, FinishedJob
+from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.stage import Stage
-from batchmill.pipeline.store import RUNNING, Job, Receipt
+from batchmill.pipeline.store import RUNNING, Receipt
 from batchmill.pipeline.worker import Setup, attempt, code_digest, deaths
 from batchmill.recipe.file_keys import named_files
 

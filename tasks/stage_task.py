@@ -11,8 +11,8 @@ from prefect.cache_policies import NO_CACHE
 
 from batchmill.errors import cause_of, counted, log
 from batchmill.pipeline.build import Build, FinishedJob, Progress
+from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.stage import Stage, Step
-from batchmill.pipeline.store import Job
 from batchmill.storage.retries import RETRY_DELAYS, is_transient
 
 from .dask_cluster import Cluster, Placement

@@ -126,8 +126,8 @@ def around_shards(folder, body):
     """Workers run these lines before each shard, which is `job`. `name` is the last word of the shard's id."""
     naming = "name = job.shard.func.shard_id.rpartition('.')[2]"
     lines = "".join(f"    {line}\n" for line in [naming, *body.strip().splitlines()])
-    head = "import os, signal, time\nfrom pathlib import Path\nfrom batchmill.pipeline import store, worker\n"
-    return worker_preload(folder, f"{head}def run(job):\n{lines}    return store.run_job(job)\nworker.run_job = run\n")
+    head = "import os, signal, time\nfrom pathlib import Path\nfrom batchmill.pipeline import jobs, worker\n"
+    return worker_preload(folder, f"{head}def run(job):\n{lines}    return jobs.run_job(job)\nworker.run_job = run\n")
 
 
 def ask(prefect_url, path, body=None):

@@ -10,9 +10,10 @@ from batchmill.cache.manifest import Source
 from batchmill.errors import InputError
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import facts_from_json, facts_to_json
+from batchmill.pipeline.jobs import Job, run_job
 from batchmill.pipeline.keys import key_and_reads
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, Ledger, SplitLedger
-from batchmill.pipeline.store import Job, Store, run_job
+from batchmill.pipeline.store import Store
 
 
 class Fault(NamedTuple):

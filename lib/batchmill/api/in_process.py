@@ -9,8 +9,8 @@ from batchmill.api.building import start_build
 from batchmill.errors import cause_of, log
 from batchmill.pipeline.build import Build, FinishedJob, Progress, Summary
 from batchmill.pipeline.destination import Destination
+from batchmill.pipeline.jobs import Job, run_job
 from batchmill.pipeline.stage import Stage
-from batchmill.pipeline.store import Job, run_job
 from batchmill.storage.retries import RETRY_DELAYS, is_transient
 
 

@@ -17,10 +17,11 @@ from batchmill.errors import InputError, log, quoted
 from batchmill.pipeline import provenance
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.disk_space import check_room
+from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.keys import Read, key_and_reads, library_version
 from batchmill.pipeline.publish import check_target, publish
 from batchmill.pipeline.stage import Plan, Shard, Stage
-from batchmill.pipeline.store import Job, Receipt, Store
+from batchmill.pipeline.store import Receipt, Store
 from batchmill.recipe import Recipe
 from batchmill.sources.inputs import Inputs
 

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from batchmill.pipeline.stage import Facts
-
+Facts = dict[str, Any]  # as the store holds them
 F = TypeVar("F")
 
 

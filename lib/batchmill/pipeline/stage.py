@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from batchmill.pipeline.store import Blob, Receipt
 
 Step = Literal["index", "tokenize", "vocab", "adjacency", "features", "batch"]
-Facts = dict[str, Any]  # as the store holds them
 
 # A module-level function with its keyword arguments. It is called with an `Output`, and returns its facts.
 # Its key is a hash of those arguments, so a shard cannot use a setting or a file that its key leaves out.
@@ -97,4 +96,6 @@ class Plan:
     draft: Callable[[Results], CacheSpec]  # called once all stages are done
 
 
-Draft, SplitDraft = CacheSpec, SplitSpec  # their released names, which outside kinds may use
+# Released names, which outside kinds may use.
+Draft, SplitDraft = CacheSpec, SplitSpec
+Facts = dict[str, Any]

@@ -1,11 +1,8 @@
 """The store: files by digest, and a receipt for each finished shard, by key."""
 
-import gc
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +14,7 @@ from batchmill.columns.arrays import Columns
 from batchmill.columns.parts import serialize, view_part
 from batchmill.columns.table import Table
 from batchmill.errors import CacheError
-from batchmill.pipeline.cpu_fallback import on_gpu_or_cpu
-from batchmill.pipeline.facts import facts_to_json
-from batchmill.pipeline.stage import Facts, Shard
+from batchmill.pipeline.facts import Facts
 from batchmill.storage.files import digest_bytes, fault_of, read_note, write_atomically, write_note
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
@@ -155,39 +150,3 @@ class Output:
 
     def file(self, name: str, data: bytes) -> None:
         self.blobs[name] = self.store.put([data], rows=0)
-
-
-@dataclass(frozen=True)
-class Job:
-    """A missing shard, with all that a worker needs to run it."""
-
-    key: str
-    shard: Shard
-    store: Store
-    device: str
-
-
-def run_job(job: Job) -> Receipt:
-    """Run a shard and record its receipt. It is safe to do so twice, or in two places at once."""
-    with _without_garbage_collection():
-        receipt = on_gpu_or_cpu(partial(_compute, job), job.device)
-    job.store.record(job.key, receipt)
-    return receipt
-
-
-def _compute(job: Job, device: str) -> Receipt:
-    output = Output(job.store, device)
-    facts = job.shard(output)
-    return Receipt(output.blobs, facts_to_json(facts))
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    # Shards make up to millions of containers and hardly any cycles; collecting meanwhile can double their time.
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -9,8 +9,9 @@ from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 from batchmill.errors import BatchmillError, InputError, bullets, cause_of
+from batchmill.pipeline.jobs import Job, run_job
 from batchmill.pipeline.keys import library_version
-from batchmill.pipeline.store import Job, Receipt, run_job
+from batchmill.pipeline.store import Receipt
 from batchmill.storage.files import digest_file, digest_json
 
 PACKAGE = Path(__file__).parents[1]

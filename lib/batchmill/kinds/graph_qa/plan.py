@@ -13,12 +13,11 @@ that its shards will leave. So whatever depends on those is written as a functio
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
 
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.graph_qa import adjacency, batching, graph_file, indexing, tokenizing
+from batchmill.kinds.graph_qa import adjacency, batching, graph_file, indexing, tables, tokenizing
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe
 from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
@@ -214,7 +213,7 @@ class _SplitStages:
 
     def spec(self, results: Results) -> SplitSpec:
         family = self.tokenizer.facts(results).layout.family
-        batch_keys = _batch_keys(self.recipe, family, self.select.facts(results).choices)
+        batch_keys = tables.batch_keys(self.recipe, family, self.select.facts(results).choices)
         return self._ledger(results).spec(batch_keys, self._located(results, ORIGINS))
 
     def notes(self, results: Results) -> Iterator[str]:
@@ -252,7 +251,7 @@ def _cache_spec(
     for split in splits:
         notes += split.notes(results)
     return CacheSpec(
-        info=_info(recipe, rules, saved.facts, choices_by_split),
+        info=tables.cache_info(recipe, rules, saved.facts, choices_by_split),
         splits={split.name: split.spec(results) for split in splits},
         tables={split.name: split.batch.blobs(results, batching.SAMPLES) for split in splits},
         files=hub_tokenizer.saved_files(saved.blobs),
@@ -265,49 +264,3 @@ def _recipe_notes(recipe: GraphQARecipe, tokenizer: TokenizerFacts) -> Iterator[
         yield f'`relations` is not used with `kg = "{recipe.kg}"`; set `kg = "umls"` for a graph of your own'
     if recipe.max_length > tokenizer.model_max_length:
         yield f"`max_length` is above the {tokenizer.model_max_length} tokens that the tokenizer's model takes"
-
-
-def _info(
-    recipe: GraphQARecipe, rules: GraphRules, tokenizer: TokenizerFacts, choices_by_split: dict[str, int]
-) -> dict[str, Any]:
-    """`cache.info`. Whatever collation reads besides the tables belongs here, where the cache's digest covers it."""
-    return {
-        "tokenizer_family": tokenizer.layout.family,
-        "vocab_size": tokenizer.vocab_size,
-        "mask_token_id": tokenizer.layout.special_ids.get("mask"),
-        "max_length": recipe.max_length,
-        "max_node_num": recipe.max_node_num,
-        "num_relations": rules.relations,
-        "num_edge_types": 2 * rules.forward_types,
-        "num_choices": choices_by_split,
-        "has_choice_mask": recipe.num_choices is not None,
-    }
-
-
-def _batch_keys(recipe: GraphQARecipe, family: str, choices: int) -> dict[str, str]:
-    """The dtype and shape of each key of a batch without augmentation."""
-    per_choice = f"B, {choices}"
-    per_token = f"{per_choice}, {recipe.max_length}"
-    per_node = f"{per_choice}, {recipe.max_node_num}"
-
-    keys = {"qids": "str [B]", "labels": "int64 [B]"}
-    if recipe.num_choices:
-        keys["choice_mask"] = f"bool [{per_choice}]"
-    keys["input_ids"] = f"int64 [{per_token}]"
-    if family == "gpt":
-        keys["mc_token_ids"] = f"int64 [{per_choice}]"
-        keys["lm_labels"] = f"int64 [{per_token}]"
-    else:
-        keys["input_mask"] = f"int64 [{per_token}]"
-        keys["segment_ids"] = f"int64 [{per_token}]"
-        keys["output_mask"] = f"bool [{per_token}]"
-    return keys | {
-        "concept_ids": f"int64 [{per_node}]",
-        "node_type_ids": f"int64 [{per_node}]",
-        "node_scores": f"float32 [{per_node}, 1]",
-        "adj_lengths": f"int64 [{per_choice}]",
-        "special_nodes_mask": f"bool [{per_node}]",
-        "edge_index": "int64 [2, E]",
-        "edge_type": "int64 [E]",
-        "edge_offsets": f"int64 [B*{choices}+1]",
-    }

@@ -223,20 +223,11 @@ class _Planner:
         return self._ledger(results, split).spec(batch_keys, origins)
 
     def _info(self, results: Results) -> dict[str, Any]:
-        recipe = self._recipe
-        info = {key: getattr(recipe, key) for key in ("task", "input_size", "mean", "std", "exif")}
-        if recipe.task == "imagenet":
-            info["crop_pct"] = recipe.crop_pct
-        if self._text:
-            ids = self._text.tokenizer.facts(results)
-            info["max_length"] = recipe.max_length
-            for key in ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size"):
-                info[key] = getattr(ids, key)
+        tokenizer = self._text.tokenizer.facts(results) if self._text else None
+        labels = None
         if self._index.vocab:
-            (info["labels"],) = self._index.vocab.blob(results, VOCAB_FILE).json().values()  # classes or answers
-        if recipe.task == "nlvr2":
-            info["labels"] = tables.NLVR2_LABELS
-        return info
+            (labels,) = self._index.vocab.blob(results, VOCAB_FILE).json().values()
+        return tables.cache_info(self._recipe, tokenizer, labels)
 
     def _files(self, results: Results) -> dict[str, Blob]:
         files: dict[str, Blob] = {}

@@ -1,11 +1,13 @@
-"""What building and loading share: the names of a cache's tables and columns, its labels, and the keys of its batches.
+"""What building and loading share: the names of a cache's tables and columns, its `info`, and the keys of its batches.
 
 Each split has a table of samples. Their column `images` points to rows of one image table, which all splits share.
 """
 
 from collections.abc import Collection
+from typing import Any
 
 from batchmill.kinds.image_text.recipe import CAPTIONING, ImageTextRecipe
+from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 
 IMAGE_TABLE = "shared/images"  # no split has a slash in its name
 
@@ -24,6 +26,22 @@ VQA_SCORES = (0.0, 0.3, 0.6, 0.9, 1.0)  # of an answer with 0, 1, 2, 3 and more 
 def export_table(portion: str) -> str:
     """The table that the export reads. It has the names of a portion's images, and its uncut tokens."""
     return f"index/{portion}"
+
+
+def cache_info(recipe: ImageTextRecipe, tokenizer: TokenizerFacts | None, labels: list[str] | None) -> dict[str, Any]:
+    """`labels` are the classes or the answers, if the task has a vocabulary of them."""
+    info = {key: getattr(recipe, key) for key in ("task", "input_size", "mean", "std", "exif")}
+    if recipe.task == "imagenet":
+        info["crop_pct"] = recipe.crop_pct
+    if tokenizer:
+        info["max_length"] = recipe.max_length
+        for key in ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size"):
+            info[key] = getattr(tokenizer, key)
+    if labels is not None:
+        info["labels"] = labels
+    if recipe.task == "nlvr2":
+        info["labels"] = NLVR2_LABELS
+    return info
 
 
 def batch_keys(recipe: ImageTextRecipe, columns: Collection[str], label_count: int) -> dict[str, str]:
