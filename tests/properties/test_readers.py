@@ -20,8 +20,10 @@ from batchmill.sources.inputs import Inputs
 from batchmill.sources.keyed_rows import Excerpt, list_rows
 from batchmill.sources.streams import unpacked, utf8_lines
 from batchmill.storage import nesting
-from batchmill.tabular.formats import Format, Found, parquet_rows, text_rows
 from batchmill.tabular.header import Dialect
+from batchmill.tabular.readers.parquet import parquet_rows
+from batchmill.tabular.rows import Found
+from batchmill.tabular.text_records import Format, text_rows
 
 PATH, NAMES = Path("rows"), ["one", "two", "three"]
 PIECES = [*"ab ,;|^-\t\"'\\[]{}é猫😀\x0b\x85\u2028\n\r", "\r\n", '""']
@@ -182,7 +184,7 @@ def test_parquet_rows_are_the_same_however_they_are_stored(tmp_path, monkeypatch
         for piece in (table[:0], table[:25], table[25:]):
             writer.write_table(piece, rng.choice([7, 100]))
     with path.open("rb") as file:
-        found = list(parquet_rows(path, file, Format("parquet", table.column_names), Found()))
+        found = list(parquet_rows(path, file, table.column_names, Found()))
     assert found == [(number, row, "") for number, row in enumerate(rows, 1)]
 
 

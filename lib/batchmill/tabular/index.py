@@ -1,4 +1,4 @@
-"""The shards of the index step, which store a file's rows as parts of raw cells, and `read_chunk`, which reads them.
+"""Storing a reader's rows as parts of raw cells, and `read_chunk`, which reads them back.
 
 A shard reads one or more chunks of rows. It writes a part for each chunk and side, where a side is one of the held-out
 splits or the rows that stay.
@@ -6,7 +6,6 @@ splits or the rows that stay.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +13,12 @@ import orjson
 
 from batchmill.columns.arrays import Columns, strings
 from batchmill.errors import BadRow
-from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import Cutter
-from batchmill.sources.inputs import InputFile, Span
-from batchmill.sources.streams import unpacked, utf8_lines
 from batchmill.tabular.cells import Cell
-from batchmill.tabular.formats import Format, Found, Row, parquet_rows, text_rows
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.profiles import Profile
+from batchmill.tabular.rows import Found, Row
 
 # A cell is stored as a string, with its form beside it. The string of a list or a null is its JSON.
 _TEXT, _LIST, _NULL = range(3)
@@ -46,35 +42,11 @@ class IndexFacts:
     quoted_line: int | None  # the first line of a TSV that looks quoted
 
 
-@shard("batchmill.tabular.index.index_span")
-def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> IndexFacts:
-    """A span of a plain text file is one chunk."""
-    found = Found()
-    rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
-    return _write(out, [rows], form, holdout, found)
-
-
-@shard("batchmill.tabular.index.index_stream")
-def index_stream(
-    out: Output,
-    *,
-    file: InputFile,
-    compression: str | None,
-    encoding: str,
-    skip_lines: int,
-    form: Format,
-    holdout: Holdout | None,
-    chunk_bytes: int,
+def write_rows(
+    out: Output, rows: Iterable[Row], wanted: Sequence[str], holdout: Holdout | None, found: Found, chunk_bytes: int
 ) -> IndexFacts:
-    """A file that cannot be entered in the middle is read once, and cut by content on the way."""
-    found = Found()
-    with file.open() as raw, unpacked(file.path, raw, compression) as stream:
-        if form.name == "parquet":
-            rows = parquet_rows(file.path, stream, form, found)
-        else:
-            lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
-            rows = text_rows(file.path, lines, form, found)
-        return _write(out, _chunks(rows, chunk_bytes), form, holdout, found)
+    """Cut the rows into chunks by their content on the way, so that memory holds one chunk at a time."""
+    return write_chunks(out, _chunks(rows, chunk_bytes), wanted, holdout, found)
 
 
 def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
@@ -89,16 +61,18 @@ def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
     yield chunk
 
 
-def _write(out: Output, chunks: Iterable[list[Row]], form: Format, holdout: Holdout | None, found: Found) -> IndexFacts:
+def write_chunks(
+    out: Output, chunks: Iterable[list[Row]], wanted: Sequence[str], holdout: Holdout | None, found: Found
+) -> IndexFacts:
     """`found` is complete only once all the chunks have been read."""
     chunk_facts = []
     lines_before = 0
-    profiles = dict.fromkeys(form.wanted, Profile())
+    profiles = dict.fromkeys(wanted, Profile())
     for chunk_number, rows in enumerate(chunks):
         for side, numbered in enumerate(_sides(rows, holdout)):
-            out.part(part_name(chunk_number, side), _columns(numbered, len(form.wanted), lines_before))
+            out.part(part_name(chunk_number, side), _columns(numbered, len(wanted), lines_before))
         readable = [row.cells for row in rows if row.cells]
-        for position, column in enumerate(form.wanted):
+        for position, column in enumerate(wanted):
             profiles[column] += Profile.of([cells[position] for cells in readable])
         chunk_facts.append(ChunkFacts(lines_before, len(rows)))
         if rows:

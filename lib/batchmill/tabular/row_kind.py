@@ -25,7 +25,8 @@ from batchmill.sources.folders import Describer, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.options import Reading, TableSplit, check_splits
-from batchmill.tabular.stages import GETS_NO_ROW, Needs, table_indexes
+from batchmill.tabular.reader import Needs
+from batchmill.tabular.stages import GETS_NO_ROW, table_indexes
 
 SAMPLES = "samples"
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first

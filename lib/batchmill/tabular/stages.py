@@ -1,8 +1,8 @@
 """The index stages of a recipe's tables, and what later stages ask of their results."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,14 +12,13 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.stage import Results, Shard
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs, refuse_lfs_pointer
-from batchmill.sources.streams import UTF8, compression_of, suffix_of
 from batchmill.tabular.cells import listed
-from batchmill.tabular.formats import Format
-from batchmill.tabular.header import find_header, first_lines
+from batchmill.tabular.formats import reader_for
 from batchmill.tabular.holdout import Holdout
-from batchmill.tabular.index import IndexFacts, index_span, index_stream, part_name
+from batchmill.tabular.index import IndexFacts, part_name
 from batchmill.tabular.options import Reading, TableSplit
 from batchmill.tabular.profiles import Profile
+from batchmill.tabular.reader import Needs, PlannedShard, TableFile
 from batchmill.tabular.tsv_quotes import SET_QUOTING
 
 CHUNK_BYTES = 1 << 20
@@ -28,40 +27,11 @@ GETS_NO_ROW = "gets no row. Change `fraction` or `group_by`, or add rows."  # of
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What a kind reads of a table."""
-
-    columns: Sequence[str]
-    optional: Sequence[str]  # a split has all of them or none
-    identity: Sequence[str]  # rows that agree in these stay on one side of a holdout
-    txt_lines: bool = False  # a line of a .txt file is the first column
-    paths: Sequence[str] = ()  # columns that name files
-    mended: Sequence[str] = ()  # columns in which half a character is replaced, not refused
-    layout: str = ""  # a sentence on what a row should be, for a file whose columns are not found
-
-
-@dataclass(frozen=True)
 class Chunk:
     """Some rows of a split, for `read_chunk`."""
 
     blob: Blob
     source: Source
-
-
-@dataclass(frozen=True)
-class _FileLayout:
-    """What a look at a file's name and first lines has shown."""
-
-    form: Format
-    lines_before_rows: int
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class _PlannedShard:
-    shard: Shard
-    source: Source  # where its rows start
-    notes: Sequence[str]  # on its file's header
 
 
 def table_indexes(
@@ -148,7 +118,7 @@ class TableIndex:
                 on_quotes.setdefault(file, f"{file}, line {planned.source.offset + line}: {SET_QUOTING}")
         return [*on_headers, *on_quotes.values()]
 
-    def _finished(self, results: Results) -> Iterator[tuple[_PlannedShard, handles.Finished[IndexFacts]]]:
+    def _finished(self, results: Results) -> Iterator[tuple[PlannedShard, handles.Finished[IndexFacts]]]:
         return zip(self._planned, self.stage.finished(results), strict=True)
 
     def _shards(self, _: Results) -> list[Shard]:
@@ -163,52 +133,16 @@ class TableIndex:
             raise InputError(f"split `{self._name}` has no rows in {files}.")
 
     @cached_property
-    def _planned(self) -> list[_PlannedShard]:
+    def _planned(self) -> list[PlannedShard]:
         """The files are first read here, when the stage lists its shards, so that making a plan stays quick."""
         return [planned for path in self._files for planned in self._shards_of(path)]
 
-    def _shards_of(self, path: Path) -> Iterator[_PlannedShard]:
-        """One for each span of a plain UTF-8 file. Any other file must be read from its start, by a single shard."""
+    def _shards_of(self, path: Path) -> Iterable[PlannedShard]:
         refuse_lfs_pointer(path)
-        layout = self._layout_of(path)
-        compression = compression_of(path)
-        encoding = self._reading.encoding or UTF8
-        is_parquet = layout.form.name == "parquet"
-        if is_parquet or compression or encoding != UTF8:
-            shard = partial(
-                index_stream,
-                file=self._inputs.file(path),
-                compression=compression,
-                encoding=encoding,
-                skip_lines=layout.lines_before_rows,
-                form=layout.form,
-                holdout=self._holdout,
-                chunk_bytes=CHUNK_BYTES,
-            )
-            source = Source(file=str(path), unit="record" if is_parquet else "line", offset=layout.lines_before_rows)
-            yield _PlannedShard(shard, source, layout.notes)
-        else:
-            for span in self._inputs.spans(path, CHUNK_BYTES, layout.lines_before_rows, layout.form.csv_delimiter):
-                shard = partial(index_span, span=span, form=layout.form, holdout=self._holdout)
-                yield _PlannedShard(shard, Source(file=str(path), offset=span.lines_before), layout.notes)
-
-    def _layout_of(self, path: Path) -> _FileLayout:
-        suffix = suffix_of(path)
-        if suffix == ".parquet":
-            if compression_of(path):
-                raise InputError(f"{path}: Parquet is compressed already, and cannot be read packed. Unpack it.")
-            return _FileLayout(Format("parquet", self.wanted), lines_before_rows=0)
-        if suffix == ".jsonl":
-            return self._without_header(path, Format("jsonl", self.wanted, mended=self._needs.mended))
-        if suffix == ".txt" and self._needs.txt_lines and not self._reading.columns:
-            return self._without_header(path, Format("lines", self.wanted, names=self.wanted[:1]))
-        header = find_header(path, self._reading, self._required, self._needs.optional, self._needs.layout)
-        form = Format("delimited", self.wanted, header.dialect, header.names)
-        return _FileLayout(form, header.lines_before_rows, header.notes)
-
-    def _without_header(self, path: Path, form: Format) -> _FileLayout:
-        first_lines(path, self._reading)  # only to refuse a file that is not text
-        return _FileLayout(form, self._reading.skip_rows or 0)
+        table = TableFile(
+            path, self._reading, self._needs, self._required, self.wanted, self._holdout, CHUNK_BYTES, self._inputs
+        )
+        return reader_for(path).shards(table)
 
     @cached_property
     def _holdout(self) -> Holdout | None:

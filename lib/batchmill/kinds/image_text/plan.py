@@ -31,7 +31,8 @@ from batchmill.sources.folders import entries
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.cells import listed
 from batchmill.tabular.options import Reading
-from batchmill.tabular.stages import Needs, TableIndex, table_indexes
+from batchmill.tabular.reader import Needs
+from batchmill.tabular.stages import TableIndex, table_indexes
 from batchmill.tokenizing import hub_tokenizer
 
 

@@ -48,7 +48,8 @@ from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.cells import listed
-from batchmill.tabular.stages import GETS_NO_ROW, Needs, table_indexes
+from batchmill.tabular.reader import Needs
+from batchmill.tabular.stages import GETS_NO_ROW, table_indexes
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.words import splitters
 

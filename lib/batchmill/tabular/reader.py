@@ -1,0 +1,54 @@
+"""The interface of a reader: from one of a split's files to the shards that index it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchmill.cache.manifest import Source
+from batchmill.pipeline.stage import Shard
+from batchmill.sources.inputs import Inputs
+from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.options import Reading
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kind reads of a table."""
+
+    columns: Sequence[str]
+    optional: Sequence[str]  # a split has all of them or none
+    identity: Sequence[str]  # rows that agree in these stay on one side of a holdout
+    txt_lines: bool = False  # a line of a .txt file is the first column
+    paths: Sequence[str] = ()  # columns that name files
+    mended: Sequence[str] = ()  # columns in which half a character is replaced, not refused
+    layout: str = ""  # a sentence on what a row should be, for a file whose columns are not found
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """One of a split's files, and what is asked of it."""
+
+    path: Path
+    reading: Reading
+    needs: Needs
+    required: Sequence[str]  # the columns that every row must have
+    wanted: Sequence[str]  # those, and then the optional ones
+    holdout: Holdout | None
+    chunk_bytes: int  # the usual size of a chunk of rows
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class PlannedShard:
+    shard: Shard  # it gives its rows to `write_rows` or `write_chunks`
+    source: Source  # where its rows start
+    notes: Sequence[str] = ()  # on its file, such as on the header
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One format."""
+
+    name: str
+    suffixes: Sequence[str]
+    shards: Callable[[TableFile], Iterable[PlannedShard]]

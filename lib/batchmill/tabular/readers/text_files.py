@@ -1,0 +1,88 @@
+"""Text files with a record on each line: CSV, TSV, JSON Lines, and plain lines."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from batchmill.cache.manifest import Source
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Output
+from batchmill.sources.inputs import InputFile, Span
+from batchmill.sources.streams import UTF8, compression_of, suffix_of, unpacked, utf8_lines
+from batchmill.tabular.header import find_header, first_lines
+from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.index import IndexFacts, write_chunks, write_rows
+from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.rows import Found
+from batchmill.tabular.text_records import Format, text_rows
+
+
+def delimited_shards(table: TableFile) -> Iterator[PlannedShard]:
+    if suffix_of(table.path) == ".txt" and table.needs.txt_lines and not table.reading.columns:
+        return _without_header(table, Format("lines", table.wanted, names=table.wanted[:1]))
+    header = find_header(table.path, table.reading, table.required, table.needs.optional, table.needs.layout)
+    form = Format("delimited", table.wanted, header.dialect, header.names)
+    return _shards(table, form, header.lines_before_rows, header.notes)
+
+
+def json_lines_shards(table: TableFile) -> Iterator[PlannedShard]:
+    return _without_header(table, Format("jsonl", table.wanted, mended=table.needs.mended))
+
+
+DELIMITED = Reader("delimited", (".csv", ".tsv"), delimited_shards)
+JSON_LINES = Reader("json", (".jsonl",), json_lines_shards)
+
+
+def _without_header(table: TableFile, form: Format) -> Iterator[PlannedShard]:
+    first_lines(table.path, table.reading)  # only to refuse a file that is not text
+    return _shards(table, form, table.reading.skip_rows or 0, notes=())
+
+
+def _shards(table: TableFile, form: Format, skip_lines: int, notes: Sequence[str]) -> Iterator[PlannedShard]:
+    """One for each span of a plain UTF-8 file. Any other file must be read from its start, by a single shard."""
+    path = table.path
+    compression = compression_of(path)
+    encoding = table.reading.encoding or UTF8
+    if compression or encoding != UTF8:
+        whole = partial(
+            index_stream,
+            file=table.inputs.file(path),
+            compression=compression,
+            encoding=encoding,
+            skip_lines=skip_lines,
+            form=form,
+            holdout=table.holdout,
+            chunk_bytes=table.chunk_bytes,
+        )
+        yield PlannedShard(whole, Source(file=str(path), offset=skip_lines), notes)
+        return
+    for span in table.inputs.spans(path, table.chunk_bytes, skip_lines, form.csv_delimiter):
+        of_span = partial(index_span, span=span, form=form, holdout=table.holdout)
+        yield PlannedShard(of_span, Source(file=str(path), offset=span.lines_before), notes)
+
+
+@shard("batchmill.tabular.index.index_span")
+def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> IndexFacts:
+    """A span of a plain text file is one chunk."""
+    found = Found()
+    rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
+    return write_chunks(out, [rows], form.wanted, holdout, found)
+
+
+@shard("batchmill.tabular.index.index_stream")
+def index_stream(
+    out: Output,
+    *,
+    file: InputFile,
+    compression: str | None,
+    encoding: str,
+    skip_lines: int,
+    form: Format,
+    holdout: Holdout | None,
+    chunk_bytes: int,
+) -> IndexFacts:
+    """A file that cannot be entered in the middle is read once, and cut by content on the way."""
+    found = Found()
+    with file.open() as raw, unpacked(file.path, raw, compression) as stream:
+        lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
+        return write_rows(out, text_rows(file.path, lines, form, found), form.wanted, holdout, found, chunk_bytes)

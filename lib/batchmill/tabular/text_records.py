@@ -1,0 +1,117 @@
+"""The records of a text file, such as a CSV or JSON Lines, as rows of the wanted cells."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from batchmill.errors import BadRow, counted, quoted
+from batchmill.sources.csv_records import records
+from batchmill.sources.lines import json_object
+from batchmill.tabular.cells import Cell, cells_of, name_key, without_half_characters
+from batchmill.tabular.header import SET_ENCODING, Dialect
+from batchmill.tabular.rows import Found, Row, wanted_positions
+from batchmill.tabular.tsv_quotes import SET_QUOTING, is_cut_in_quotes, looks_quoted
+
+
+@dataclass(frozen=True)
+class Format:
+    """How to read one file. In the format `lines`, each line is one cell."""
+
+    name: Literal["delimited", "jsonl", "lines"]
+    wanted: Sequence[str]  # the columns to read; a row has a cell for each
+    dialect: Dialect | None = None  # of a delimited file
+    names: Sequence[str] = ()  # of all its columns, where the records do not name them
+    mended: Sequence[str] = ()  # JSON columns in which half a character is replaced, not refused
+
+    @property
+    def csv_delimiter(self) -> str | None:
+        return self.dialect.csv_delimiter if self.dialect else None
+
+
+def text_rows(path: Path, lines: Iterable[bytes], form: Format, found: Found) -> Iterator[Row]:
+    """Lines count from 1, and blank ones give no row."""
+    parser = _Parser(path, form, found)
+    parse = {"delimited": parser.delimited, "jsonl": parser.json, "lines": parser.whole_line}[form.name]
+    separator = form.dialect.delimiter if form.dialect else "\n"
+    lines_before = 0
+    for record, line_count in records(lines, form.csv_delimiter):
+        line = lines_before + 1
+        lines_before += line_count
+        try:
+            text = record.decode().removeprefix("\ufeff").rstrip("\r\n")
+            if '"' in text:
+                parser.watch_quotes(line, text)
+            if (text and not text.isspace()) or separator in text:  # a line of tabs is a row of empty cells
+                yield Row(line, parse(text))
+        except UnicodeDecodeError:
+            yield Row(line, fault=f"is not UTF-8 text; {SET_ENCODING}")
+        except BadRow as error:
+            yield Row(line, fault=str(error))
+
+
+class _Parser:
+    """A method for each text format, which gives the wanted cells of one record."""
+
+    def __init__(self, path: Path, form: Format, found: Found) -> None:
+        self._form = form
+        self._found = found
+        self._header_keys = list(map(name_key, form.names))
+        self._last_name = form.names[-1].strip().casefold() if form.names else ""
+        self._positions = wanted_positions(path, form.wanted, form.names)
+        found.names = form.names
+        found.present.update(name for name, at in zip(form.wanted, self._positions, strict=True) if at is not None)
+
+    def whole_line(self, text: str) -> list[Cell]:
+        return [None if at is None else text for at in self._positions]
+
+    def json(self, text: str) -> list[Cell]:
+        record: Mapping[str, Any] = json_object(text)
+        if self._form.mended and "\\u" in text:  # only an escape can give half a character
+            record = without_half_characters(record, self._form.mended)
+        cells = cells_of(record, self._form.wanted)
+        if not self._found.names:
+            self._found.names = [name.encode(errors="replace").decode() for name in record]
+        self._found.present.update(cells)
+        return list(map(cells.get, self._form.wanted))
+
+    def delimited(self, text: str) -> list[Cell]:
+        dialect = self._form.dialect
+        assert dialect
+        cells = dialect.cells(text)
+        if not any(map(str.strip, cells)) or self._repeats_header(cells):
+            return []
+        width = len(self._header_keys)
+        # A TSV's row may end in spare empty cells. In a CSV, a comma in the text may have pushed them out.
+        too_many = len(cells) > width and (dialect.quoting or any(map(str.strip, cells[width:])))
+        if too_many or len(cells) < width:
+            raise BadRow(f"has {counted(len(cells), 'cell')}, not {width}{_width_hint(dialect, cells, width)}")
+        return [None if at is None else cells[at] for at in self._positions]
+
+    def watch_quotes(self, line: int, text: str) -> None:
+        """Note the first line that looks quoted, in a file that is read without quoting."""
+        dialect = self._form.dialect
+        if dialect is None or dialect.quoting or self._found.quoted_line is not None:
+            return
+        if looks_quoted(dialect.cells(text), len(self._header_keys)):
+            self._found.quoted_line = line
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """Headers repeat where files were joined with `cat`. A quick look at the last cell rules out most rows."""
+        keys = self._header_keys
+        is_likely = len(cells) == len(keys) > 1 and cells[-1].strip().casefold() == self._last_name
+        return is_likely and list(map(name_key, cells)) == keys
+
+
+def _width_hint(dialect: Dialect, cells: Sequence[str], width: int) -> str:
+    """The likely cause of a wrong number of cells, to end the message with."""
+    mark = quoted(dialect.delimiter)
+    if not dialect.quoting and is_cut_in_quotes(cells):
+        return f"; {SET_QUOTING}"
+    if len(cells) > width and dialect.quoting:
+        return f"; a cell that holds {mark} needs quotes around it, unless `delimiter` should be another"
+    if len(cells) != 1:
+        return ""
+    if dialect.delimiter == "\t" and not dialect.quoting:
+        return "; a TSV's cells are parted by tabs, and a title needs `skip_rows`"
+    return f"; `delimiter` is {mark}, and a title needs `skip_rows`"
