@@ -1,3 +1,4 @@
+import logging
 import os
 from contextlib import nullcontext
 
@@ -70,6 +71,9 @@ def cli(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
+    # Importing Prefect adds a handler that keeps the captured stream of that test, and fails once it is closed.
+    handlers = [handler for handler in logging.root.handlers if not type(handler).__module__.startswith("prefect")]
+    monkeypatch.setattr(logging.root, "handlers", handlers)
 
     def command(line, status=0, err=False):
         """Standard output; or, with `err` or of a command that fails, all that it said."""

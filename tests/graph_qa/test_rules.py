@@ -11,7 +11,7 @@ import torch
 from transformers import AutoTokenizer
 
 import batchmill
-from batchmill.kinds.graph_qa import batching, graph_file
+from batchmill.kinds.graph_qa import graph_file, selection
 from batchmill.kinds.graph_qa import plan as stages
 from tests.graph_qa import data
 from tests.graph_qa.data import cache_of, lists, question, whole
@@ -53,7 +53,7 @@ def actual_graphs(batch, slots):
 def small_shards(monkeypatch):
     monkeypatch.setattr(stages, "SPAN_BYTES", 1000)
     monkeypatch.setattr(graph_file, "PART_BYTES", 1500)
-    monkeypatch.setattr(batching, "PART_BYTES", 4000)
+    monkeypatch.setattr(selection, "PART_BYTES", 4000)
 
 
 @pytest.mark.usefixtures("small_shards")
@@ -136,7 +136,7 @@ def test_an_edited_tokenizer_is_noticed(tmp_path):
 def test_the_digest_does_not_depend_on_how_inputs_are_sharded(tmp_path, monkeypatch):
     rng = np.random.default_rng(1)
     recipe = data.write(tmp_path / "data", random_questions(100), [data.random_graph(rng) for _ in range(200)])
-    monkeypatch.setattr(batching, "PART_BYTES", 4000)
+    monkeypatch.setattr(selection, "PART_BYTES", 4000)
     coarse = build(recipe, tmp_path / "coarse")
     monkeypatch.setattr(stages, "SPAN_BYTES", 1000)
     monkeypatch.setattr(graph_file, "PART_BYTES", 1500)

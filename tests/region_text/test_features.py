@@ -120,6 +120,7 @@ print(sum(int((batch["img_feat"][:, 0, 0] == batch["index"]).sum()) for batch in
 """
 
 
+@pytest.mark.slow
 def test_ten_thousand_parts_need_no_file_descriptors(tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "FEATURE_PART_BYTES", 1)
     cache = data.build(tmp_path, data.coco([("a", "a")] * 10_000))

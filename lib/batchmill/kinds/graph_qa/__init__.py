@@ -1,9 +1,9 @@
 """Multiple-choice questions with a knowledge-graph subgraph for each choice. See docs/graph_qa.md.
 
-Start at `plan`, which declares a build from the shards in `indexing`, `graph_file`, `tokenizing`, `adjacency` and
-`batching`. `framing` is the torch half of `batching`. `collation` turns the stored rows into batches, `prediction`
-encodes new questions, `inspection` serves reports, and `upstream` gives batches in DRAGON's form.
-`tables` describes the cache's `info` and batch keys.
+Start at `plan`, which declares a build from the shards in `indexing`, `graph_file`, `tokenizing`, `adjacency`,
+`selection` and `batching`. `framing` is the torch half of `batching`, and `tables` describes the cache's `info` and
+batch keys. `collation` turns the stored rows into batches, `prediction` encodes new questions, `inspection` serves
+reports, and `upstream` gives batches in DRAGON's form.
 
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """

@@ -17,7 +17,7 @@ from itertools import chain
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.graph_qa import adjacency, batching, graph_file, indexing, tables, tokenizing
+from batchmill.kinds.graph_qa import adjacency, batching, graph_file, indexing, selection, tables, tokenizing
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe
 from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
@@ -128,13 +128,13 @@ class _SplitStages:
         self.select = handles.each(
             f"select {name}",
             "index",
-            batching.select_shard,
+            selection.select_shard,
             wanted=handles.later(lambda _: self._wanted()),
             questions=self.statements.all_blobs(indexing.QUESTIONS),
             graph_sizes=self.adjacency.all_blobs(adjacency.SIZES),
             graph_faults=self.adjacency.all_blobs(adjacency.FAULTS),
             graphs_if_unreadable=handles.later(self._graphs_if_unreadable, self.statements, self.adjacency),
-            bytes_per_choice=batching.choice_bytes(recipe.max_length, recipe.max_node_num),
+            bytes_per_choice=selection.choice_bytes(recipe.max_length, recipe.max_node_num),
             version=2,
             check=self._check_selection,
         )
@@ -156,9 +156,9 @@ class _SplitStages:
     def _spans(self) -> list[Span]:
         return self.inputs.spans(self.split.statements, SPAN_BYTES)
 
-    def _wanted(self) -> batching.Wanted:
+    def _wanted(self) -> selection.Wanted:
         id_file = self.split.keep_ids or self.split.drop_ids
-        return batching.Wanted(
+        return selection.Wanted(
             ids=self.inputs.file(id_file) if id_file else None,
             drop_ids=bool(self.split.drop_ids),
             limit=self.split.limit,
@@ -178,10 +178,10 @@ class _SplitStages:
         tokens = self.tokenize.blobs(results, tokenizing.TOKENS)
         graphs = self.adjacency.blobs(results, adjacency.GRAPHS)
         selected = self.select.only(results)
-        for selection, uses in zip(selected.numbered(batching.PART), selected.facts.parts, strict=True):
+        for questions, uses in zip(selected.numbered(selection.PART), selected.facts.parts, strict=True):
             yield partial(
                 batching.batch_shard,
-                selection=selection,
+                selection=questions,
                 tokens=[tokens[span] for span in uses.spans],
                 graphs=[graphs[chunk] for chunk in uses.chunks],
                 word_flags=tokenizer.blobs[tokenizing.WORD_FLAGS],
