@@ -4,6 +4,9 @@ from contextlib import nullcontext
 
 import pytest
 
+# The data is tiny, and other tests want the other cores. torch reads this when a test module imports it.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 pytest.register_assert_rewrite("tests.processes", "tests.shapes", "tests.support")
 
 
@@ -38,7 +41,6 @@ def private_environment(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
         patch.setenv("DO_NOT_TRACK", "1")
-        patch.setenv("OMP_NUM_THREADS", "1")  # the data is tiny, and other tests want the other cores
         yield
 
 

@@ -11,18 +11,24 @@ __all__ = ["Kind", "find_kind", "kind_names"]
 ENTRY_POINT_GROUP = "batchmill.kinds"
 
 
-def _entries() -> dict[str, EntryPoint]:
-    bundled = {name: EntryPoint(name, target, ENTRY_POINT_GROUP) for name, target in BUNDLED.items()}
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)} | bundled
-
-
 def kind_names() -> list[str]:
-    return list(dict.fromkeys([*BUNDLED, *sorted(_entries())]))
+    return list(dict.fromkeys([*BUNDLED, *sorted(_installed())]))
 
 
 def find_kind(name: str) -> Kind:
-    entries = _entries()
-    if name not in entries:
-        raise InputError(f"unknown kind {quoted(name)}; {suggest(name, entries)}")
-    kind: Kind = entries[name].load()
+    kind: Kind = _entry_point(name).load()
     return kind
+
+
+def _entry_point(name: str) -> EntryPoint:
+    """A bundled kind comes first, which also spares a look at every installed package."""
+    if name in BUNDLED:
+        return EntryPoint(name, BUNDLED[name], ENTRY_POINT_GROUP)
+    installed = _installed()
+    if name not in installed:
+        raise InputError(f"unknown kind {quoted(name)}; {suggest(name, kind_names())}")
+    return installed[name]
+
+
+def _installed() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}

@@ -49,6 +49,7 @@ def test_a_quota_that_shows_only_at_the_flush_is_blamed_on_the_cache(tmp_path, m
 
 
 @pytest.mark.parametrize(("full", "roomy"), [("out", "store"), ("store", "out")])
+@pytest.mark.slow
 def test_the_disk_that_is_full_is_named(tmp_path, full, roomy):
     (tmp_path / full).mkdir()
     mounting, mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"], f"mount -t tmpfs -o size=8k small {full}"

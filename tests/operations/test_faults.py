@@ -47,6 +47,7 @@ def build_until_rename(recipe, out, number):
     batchmill.build(recipe, out, device="cpu")
 
 
+@pytest.mark.slow
 def test_sigkill_at_any_moment_of_building_and_publishing(scene, tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "batchmill.kinds.text.plan", "batchmill.api.in_process"])
