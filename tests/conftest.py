@@ -1,7 +1,11 @@
+import logging
 import os
 from contextlib import nullcontext
 
 import pytest
+
+# The data is tiny, and other tests want the other cores. torch reads this when a test module imports it.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 pytest.register_assert_rewrite("tests.processes", "tests.shapes", "tests.support")
 
@@ -37,7 +41,6 @@ def private_environment(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
         patch.setenv("DO_NOT_TRACK", "1")
-        patch.setenv("OMP_NUM_THREADS", "1")  # the data is tiny, and other tests want the other cores
         yield
 
 
@@ -70,6 +73,9 @@ def cli(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
+    # Importing Prefect adds a handler that keeps the captured stream of that test, and fails once it is closed.
+    handlers = [handler for handler in logging.root.handlers if not type(handler).__module__.startswith("prefect")]
+    monkeypatch.setattr(logging.root, "handlers", handlers)
 
     def command(line, status=0, err=False):
         """Standard output; or, with `err` or of a command that fails, all that it said."""
