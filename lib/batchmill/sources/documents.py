@@ -7,6 +7,7 @@ from typing import Any
 
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.streams import NAME_IT, compression_of, unpacked
 from batchmill.storage.nesting import PastLimit, check_json
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -26,7 +27,7 @@ def read_document(file: InputFile, object_hook: Callable[[dict[str, Any]], Any] 
             f"{file.path} is not one valid JSON document ({fault}). Correct it, or fetch it again."
         ) from None
     except UnicodeDecodeError:
-        raise InputError(f"{file.path} is not UTF-8 text. Save it as JSON in UTF-8, uncompressed.") from None
+        raise InputError(f"{file.path} is not UTF-8 text. Save it as UTF-8; if compressed, {NAME_IT}.") from None
     except PastLimit as error:
         raise InputError(f"{file.path} {error}. Flatten it.") from None
     except ValueError:  # Python's own limit on the digits of an integer
@@ -34,9 +35,10 @@ def read_document(file: InputFile, object_hook: Callable[[dict[str, Any]], Any] 
 
 
 def _checked_text(file: InputFile) -> str:
-    data = file.read()
+    with file.open() as raw, unpacked(file.path, raw, compression_of(file.path)) as stream:
+        data = stream.read()
     if data.startswith(ZIP_MAGIC):
-        raise InputError(f"{file.path} is a zip archive. Unpack it, and name the JSON file in it.")
+        raise InputError(f"{file.path} is a zip archive. End its name in .zip, or unpack it.")
     decoded = data.decode("utf-8-sig")
     check_json(data)
     return decoded
@@ -44,8 +46,8 @@ def _checked_text(file: InputFile) -> str:
 
 def holds_list(file: InputFile) -> bool:
     """Whether the document is a list. Only its start is read, so that a caller can choose its hook before parsing."""
-    with file.path.open("rb") as opened:
-        start = opened.read(PEEKED_BYTES)
+    with file.path.open("rb") as raw, unpacked(file.path, raw, compression_of(file.path)) as stream:
+        start = stream.read(PEEKED_BYTES)
     return start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
 

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow
-
 from batchmill.errors import InputError
+from batchmill.sources.compression import UNPACK_IT, pieces, zipped_name
 from batchmill.sources.expansion import Meter
-from batchmill.sources.lines import BLOCK_BYTES, raw_lines
+from batchmill.sources.lines import raw_lines
 
 UTF8 = "utf-8"
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
+NAME_IT = "end its name in .gz, .zst, .bz2, .xz or .zip"
 
 
 def compression_of(path: Path) -> str | None:
@@ -21,23 +21,21 @@ def compression_of(path: Path) -> str | None:
 
 
 def suffix_of(path: Path) -> str:
-    """The suffix that names the format, in lower case: `.csv` for `rows.CSV.gz`."""
-    unpacked_path = Path(path.stem) if compression_of(path) else path
-    return unpacked_path.suffix.lower()
+    """The suffix that names the format, in lower case: `.csv` for `rows.CSV.gz`, or for a .zip of `rows.csv`."""
+    compression = compression_of(path)
+    if compression is None:
+        return path.suffix.lower()
+    own_suffix = Path(path.stem).suffix.lower()
+    if compression != "zip":
+        return own_suffix
+    member = zipped_name(path).lower().removesuffix(".zip")  # older pandas names the member as the archive
+    return Path(member).suffix or own_suffix
 
 
 @contextmanager
 def unpacked(path: Path, file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
     """The content of the open file, decompressed if need be."""
-    if compression is None:
-        yield file
-        return
-    try:
-        yield io.BufferedReader(_Decompressor(path, file, compression))
-    except OSError as error:
-        if error.errno:  # the system's error, not the decompressor's
-            raise
-        raise InputError(f"{path} is not a whole {compression} file ({error}). Fetch it again, or rename it.") from None
+    yield io.BufferedReader(_Decompressor(path, file, compression)) if compression else file
 
 
 def utf8_lines(path: Path, file: IO[bytes], encoding: str) -> Iterator[bytes]:
@@ -57,19 +55,22 @@ class _Decompressor(io.RawIOBase):
 
     def __init__(self, path: Path, file: IO[bytes], compression: str) -> None:
         def all_sizes() -> Iterator[int]:
-            buffer = bytearray(BLOCK_BYTES)
-            with path.open("rb") as reopened, pyarrow.input_stream(reopened, compression) as stream:
-                while count := stream.readinto(buffer):
-                    yield count
+            with path.open("rb") as reopened:
+                yield from map(len, pieces(path, reopened, compression))
 
         self._file = file
-        self._stream = pyarrow.input_stream(file, compression)
-        self._meter = Meter(path, all_sizes, "If the data is real, unpack the file and name that.")
+        self._pieces = filter(None, pieces(path, file, compression))
+        self._unread = memoryview(b"")
+        self._meter = Meter(path, all_sizes, UNPACK_IT)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count: int = self._stream.readinto(buffer)
-        self._meter.add(count, self._file.tell())
+        if not self._unread and (piece := next(self._pieces, None)):
+            self._meter.add(len(piece), self._file.tell())
+            self._unread = memoryview(piece)
+        count = min(len(buffer), len(self._unread))
+        buffer[:count] = self._unread[:count]
+        self._unread = self._unread[count:]
         return count

@@ -8,7 +8,7 @@ from pathlib import Path
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.sources.csv_records import csv_cells, records
 from batchmill.sources.lines import MAX_LINE_BYTES
-from batchmill.sources.streams import UTF8, compression_of, suffix_of, unpacked, utf8_lines
+from batchmill.sources.streams import NAME_IT, UTF8, compression_of, suffix_of, unpacked, utf8_lines
 from batchmill.tabular.cells import listed, name_key
 from batchmill.tabular.options import Reading
 
@@ -88,7 +88,7 @@ def first_lines(path: Path, reading: Reading) -> list[bytes]:
             if not filled_lines and b"\0" in line:
                 raise InputError(
                     f"{path} is not {reading.encoding or 'UTF-8'} text. If it is text, {SET_ENCODING}. "
-                    "Export a spreadsheet as CSV, and end a compressed file's name in .gz or .zst."
+                    f"Export a spreadsheet as CSV. If it is compressed, {NAME_IT}."
                 )
             lines.append(line)
             size += len(line)
