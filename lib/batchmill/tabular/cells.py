@@ -3,9 +3,8 @@
 import math
 import numbers
 import posixpath
-import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,28 +46,6 @@ def listed(names: Sequence[str], most: int = 30) -> str:
     """Column names for a message."""
     shown = ", ".join(map(quoted, names[:most]))
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown
-
-
-def cells_of(record: Mapping[Any, Any], wanted: Sequence[str]) -> dict[str, Cell]:
-    """The wanted columns that a JSON object, or a caller's dict, has."""
-    try:
-        return {column: cell_of(record[column], column) for column in wanted}
-    except KeyError:  # a column is missing, or is spelled another way
-        values = list(record.values())
-        placed = zip(wanted, positions_of(wanted, list(map(str, record))), strict=True)
-        return {column: cell_of(values[position], column) for column, position in placed if position is not None}
-
-
-def without_half_characters(record: Mapping[Any, Any], columns: Collection[str]) -> Mapping[Any, Any]:
-    """As ftfy does, put U+FFFD for each lone surrogate in these columns. JSON can hold one, and UTF-8 cannot."""
-    keys = set(map(name_key, columns))
-    return {name: _mended(value) if name_key(str(name)) in keys else value for name, value in record.items()}
-
-
-def _mended(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_mended, value))
-    return re.sub("[\ud800-\udfff]", "\ufffd", value) if isinstance(value, str) else value
 
 
 def cell_of(value: Any, column: str) -> Cell:

@@ -1,7 +1,10 @@
 """Dotted names, such as `data.text` and `answers.text.0`, which reach into nested values."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from batchmill.tabular.cells import positions_of
 
@@ -15,6 +18,12 @@ class Reach(NamedTuple):
 
 def reach_of(name: str, names: Sequence[str]) -> Reach | None:
     """The field with which a name starts. The longest wins, so a field may have a dot in its own name."""
+    return _reach_of(name, tuple(names))
+
+
+@functools.lru_cache(256)  # most records of a file have the same fields
+def _reach_of(name: str, keys: tuple[object, ...]) -> Reach | None:
+    names = list(map(str, keys))
     steps = name.split(".")
     for length in range(len(steps), 0, -1):
         (position,) = positions_of([".".join(steps[:length])], names)
@@ -28,9 +37,9 @@ def value_at(value: Any, name: str) -> Any:
     if not name or value is None:
         return value
     if isinstance(value, Mapping):
-        reach = reach_of(name, list(map(str, value)))
+        reach = _reach_of(name, tuple(value))
         return MISSING if reach is None else value_at(list(value.values())[reach.position], reach.rest)
-    if not isinstance(value, list):
+    if not isinstance(value, list | tuple | np.ndarray):
         return MISSING
     step, _, rest = name.partition(".")
     if step.isascii() and step.isdecimal():

@@ -62,7 +62,7 @@ class TableIndex:
         self.wanted = list(dict.fromkeys([*self._required, *needs.optional]))  # the columns of every chunk
         self.splits = [*self._held_out, name]  # in the order of the holdout's sides
         self.stage = handles.listed(
-            f"index {name}", "index", self._shards, facts=IndexFacts, version=2, check=self._check
+            f"index {name}", "index", self._shards, facts=IndexFacts, version=3, check=self._check
         )
 
     def chunks(self, results: Results, split: str) -> list[Chunk]:

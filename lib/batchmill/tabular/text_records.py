@@ -1,15 +1,16 @@
 """The records of a text file, such as a CSV or JSON Lines, as rows of the wanted cells."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from batchmill.errors import BadRow, counted, quoted
 from batchmill.sources.csv_records import records
 from batchmill.sources.lines import json_object
-from batchmill.tabular.cells import Cell, cells_of, name_key, without_half_characters
+from batchmill.tabular.cells import Cell, name_key
 from batchmill.tabular.header import SET_ENCODING, Dialect
+from batchmill.tabular.objects import row_cells
 from batchmill.tabular.rows import Found, Row, wanted_positions
 from batchmill.tabular.tsv_quotes import SET_QUOTING, is_cut_in_quotes, looks_quoted
 
@@ -66,14 +67,8 @@ class _Parser:
         return [None if at is None else text for at in self._positions]
 
     def json(self, text: str) -> list[Cell]:
-        record: Mapping[str, Any] = json_object(text)
-        if self._form.mended and "\\u" in text:  # only an escape can give half a character
-            record = without_half_characters(record, self._form.mended)
-        cells = cells_of(record, self._form.wanted)
-        if not self._found.names:
-            self._found.names = [name.encode(errors="replace").decode() for name in record]
-        self._found.present.update(cells)
-        return list(map(cells.get, self._form.wanted))
+        mended = self._form.mended if "\\u" in text else ()  # only an escape can give half a character
+        return row_cells(json_object(text), self._form.wanted, mended, self._found)
 
     def delimited(self, text: str) -> list[Cell]:
         dialect = self._form.dialect

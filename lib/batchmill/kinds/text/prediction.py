@@ -23,7 +23,8 @@ from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
 from batchmill.ops.masking import IGNORED
 from batchmill.ops.outputs import as_tensor, chosen_ids, named
-from batchmill.tabular.cells import Cell, cells_of, listed, without_half_characters
+from batchmill.tabular.cells import Cell, listed
+from batchmill.tabular.objects import cells_of, field_names
 
 _HUGE_SCORE = 1e300  # stands for infinity, and the sum of two is still finite
 
@@ -71,12 +72,11 @@ def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Ite
     wanted = [*needed, *recipe.targets]
     for index, row in enumerate(rows):
         try:
-            mended = without_half_characters(row, list(recipe.inputs.values())) if recipe.fix_unicode else row
-            cells = cells_of(mended, wanted)
+            cells = cells_of(row, wanted, mended=recipe.inputs.values() if recipe.fix_unicode else ())
         except BadRow as error:
             raise _bad_row(index, str(error)) from None
         if missing := [column for column in needed if column not in cells]:
-            raise _bad_row(index, f"has no column `{missing[0]}`; it has {listed(list(map(str, row)))}")
+            raise _bad_row(index, f"has no column `{missing[0]}`; it has {listed(list(field_names(row, wanted)))}")
         yield dict.fromkeys(wanted) | cells
 
 
