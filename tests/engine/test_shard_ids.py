@@ -75,7 +75,11 @@ batchmill.pipeline.freezing.measure
 batchmill.tabular.index.index_span
 batchmill.tabular.index.index_stream
 batchmill.tabular.row_kind.convert_rows
+tabular.coco
+tabular.conll
+tabular.json
 tabular.parquet
+tabular.squad
 """.split()  # noqa: SIM905
 
 

@@ -86,7 +86,7 @@ def test_a_word_a_line_is_named_as_conll(tmp_path):
     keys = {"task": "tagging", "columns": ["text", "label"]}
     conll = tsv(("Ana", "PER"), ("runs", "O"), (), ("Rain", "O"))
     assert "CoNLL" in notes(build(tmp_path, {"train.tsv": conll}, **keys))
-    assert "CoNLL" in refusal(tmp_path, {"train.conll": conll.replace("\t", " ")}, **keys)
+    assert "CoNLL" in refusal(tmp_path, {"train.txt": conll.replace("\t", " ")}, **keys)
     assert "CoNLL" in refusal(tmp_path, {"train.tsv": "-DOCSTART-\n" + conll}, **keys)
     assert "CoNLL" in refusal(tmp_path, {"train.tsv": conll}, task="tagging")
     assert notes(build(tmp_path, [("Ana runs", "PER O"), ("Rain", "O")], **keys)) == ""

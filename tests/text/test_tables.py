@@ -96,7 +96,7 @@ REFUSED = {
     "two separators": ("a.csv", "text,label,a;text;label\n", {}, "Set `delimiter`"),
     "two separators, no header": ("a.csv", "1,5;a\n2,5;b\n", NAMES, 'both "," and ";"'),
     "a csv named tsv": ("a.tsv", CSV, {"delimiter": ","}, "End its name in .csv"),
-    "json": ("a.json", JSONL, {}, ".jsonl"),
+    "json": ("a.txt", JSONL, {}, ".jsonl"),
     "twice the column": ("a.csv", "text,label,Text,text\n", {}, "2 columns named `text`"),
     "title without header": ("a.csv", "Films\n" + body(CSV), NAMES, "`skip_rows`"),
     "title above other names": ("a.csv", "Films,\nx,y\na,b\n", NAMES | {"header": True}, "`skip_rows`"),

@@ -1,4 +1,4 @@
-"""Tables in CSV, TSV, JSON Lines and Parquet: their headers, their cells, held-out splits, and their index stages.
+"""Tables in any format: their headers, their cells, held-out splits, and their index stages.
 
 It may use `pipeline` and the layers below it.
 """

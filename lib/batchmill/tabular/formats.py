@@ -4,12 +4,20 @@ from pathlib import Path
 
 from batchmill.sources.streams import suffix_of
 from batchmill.tabular.reader import Reader
+from batchmill.tabular.readers.coco import COCO
+from batchmill.tabular.readers.conll import CONLL
+from batchmill.tabular.readers.json_files import JSON
 from batchmill.tabular.readers.parquet import PARQUET
-from batchmill.tabular.readers.text_files import DELIMITED, JSON_LINES
+from batchmill.tabular.readers.squad import SQUAD
+from batchmill.tabular.readers.text_files import CSV, TSV
 
 READERS = [
-    DELIMITED,
-    JSON_LINES,
+    CSV,
+    TSV,
+    JSON,
+    SQUAD,
+    COCO,
+    CONLL,
     PARQUET,
 ]
 
@@ -17,4 +25,4 @@ READERS = [
 def reader_for(path: Path) -> Reader:
     """A file with an unknown suffix is a TSV."""
     suffix = suffix_of(path)
-    return next((reader for reader in READERS if suffix in reader.suffixes), DELIMITED)
+    return next((reader for reader in READERS if suffix in reader.suffixes), TSV)

@@ -106,8 +106,8 @@ def first_lines(path: Path, reading: Reading) -> list[bytes]:
 
 
 def _possible_dialects(path: Path, reading: Reading) -> list[Dialect]:
-    suffix = suffix_of(path)
-    if suffix == ".csv":
+    suffix = None if reading.format else suffix_of(path)
+    if reading.format == "csv" or suffix == ".csv":
         delimiters = [reading.delimiter] if reading.delimiter else DELIMITERS
         return [Dialect(delimiter, quoting=reading.quoting is not False) for delimiter in delimiters]
     delimiter = "\t" if suffix == ".tsv" else (reading.delimiter or "\t")
@@ -222,11 +222,11 @@ def _no_header_advice(likeliest: _Candidate, missing: str, lines: Sequence[bytes
     if "\ufffd" in "".join(likeliest.cells):
         return f"It is not UTF-8 text; {SET_ENCODING}."
     if likeliest.cells[0].lstrip().startswith(("{", "[")):
-        return "For JSON, save one object a line, in a file whose name ends in .jsonl."
+        return 'For JSON, end its name in .json or .jsonl, or set `format = "json"`.'
     if name_key(f'"{missing}"') in likeliest.keys:
         return "Its names are in quotes, so set `quoting = true`."
     if not likeliest.dialect.quoting and _found_as_csv(missing, lines):
-        return "It is read as a TSV, which has tabs and no quoting. End its name in .csv to have it read as a CSV."
+        return 'It is read as a TSV, which has tabs and no quoting. End its name in .csv, or set `format = "csv"`.'
     return (
         "Name your columns in the recipe. If the file has no header, set `columns`; "
         "if it has another separator, `delimiter`; if a long title, `skip_rows`."

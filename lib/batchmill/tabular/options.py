@@ -56,6 +56,8 @@ Files = Annotated[list[Path], BeforeValidator(_files), Field(min_length=1)]
 class Reading(Settings):
     """These stand above the splits for all of them, or in one split for that split."""
 
+    format: str | None = Field(None, description="Such as csv, tsv or json, in place of what the suffix tells.")
+    records: str | None = Field(None, min_length=1, description="json: the array that holds the rows, in an object.")
     columns: list[str] | None = Field(None, min_length=1, description="The names, for a file without a header.")
     header: bool | None = Field(None, description="With `columns`: skip a header line. Without, one is needed.")
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(None, description="What parts a CSV's cells.")

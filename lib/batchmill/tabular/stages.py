@@ -13,7 +13,7 @@ from batchmill.pipeline.stage import Results, Shard
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs, refuse_lfs_pointer
 from batchmill.tabular.cells import listed
-from batchmill.tabular.formats import reader_for
+from batchmill.tabular.format_keys import check_keys, chosen_reader
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import IndexFacts, part_name
 from batchmill.tabular.options import Reading, TableSplit
@@ -54,6 +54,7 @@ class TableIndex:
         self._inputs = inputs
         self._files = splits[name].files or []
         self._reading = splits[name].over(defaults)
+        self._key_notes = check_keys(name, splits, defaults)
         self._held_out = {other: split for other, split in splits.items() if split.source == name}
         self._group_by = next((split.group_by for split in self._held_out.values()), None)  # they all agree
         grouping = [self._group_by] if self._group_by else []
@@ -107,16 +108,16 @@ class TableIndex:
         return by_file
 
     def notes(self, results: Results) -> list[str]:
-        """On lines above a header, and on files that look quoted where the recipe has not settled `quoting`."""
+        """On idle keys, lines above a header, and files that look quoted where `quoting` is not settled."""
         on_headers = dict.fromkeys(note for planned in self._planned for note in planned.notes)
         if self._reading.quoting is not None:
-            return list(on_headers)
+            return [*self._key_notes, *on_headers]
         on_quotes: dict[str, str] = {}  # one for each file
         for planned, done in self._finished(results):
             if line := done.facts.quoted_line:
                 file = planned.source.file
                 on_quotes.setdefault(file, f"{file}, line {planned.source.offset + line}: {SET_QUOTING}")
-        return [*on_headers, *on_quotes.values()]
+        return [*self._key_notes, *on_headers, *on_quotes.values()]
 
     def _finished(self, results: Results) -> Iterator[tuple[PlannedShard, handles.Finished[IndexFacts]]]:
         return zip(self._planned, self.stage.finished(results), strict=True)
@@ -142,7 +143,7 @@ class TableIndex:
         table = TableFile(
             path, self._reading, self._needs, self._required, self.wanted, self._holdout, CHUNK_BYTES, self._inputs
         )
-        return reader_for(path).shards(table)
+        return chosen_reader(path, self._reading).shards(table)
 
     @cached_property
     def _holdout(self) -> Holdout | None:

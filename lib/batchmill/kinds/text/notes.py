@@ -115,7 +115,7 @@ def split_notes(
     if samples > 1 and tokenized.one_word >= _CONLL_SHARE * samples:
         yield (
             f"{tokenized.one_word:,} of {samples:,} sentences have one word; a row should hold a whole sentence, "
-            "and CoNLL files, which have a word a line, are not read"
+            'so set `format = "conll"` for a CoNLL file, which has a word a line'
         )
     if tokenized.unspaced:
         yield (

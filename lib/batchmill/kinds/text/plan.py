@@ -53,7 +53,7 @@ from batchmill.tabular.stages import GETS_NO_ROW, table_indexes
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.words import splitters
 
-_A_SENTENCE_A_ROW = "For tagging, a row holds a whole sentence; CoNLL files, which have a word a line, are not read."
+_A_SENTENCE_A_ROW = 'For tagging, a row holds a whole sentence; for CoNLL, with a word a line, set `format = "conll"`.'
 _LABELS_SHOWN = 10
 
 

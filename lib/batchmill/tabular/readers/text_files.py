@@ -18,7 +18,8 @@ from batchmill.tabular.text_records import Format, text_rows
 
 
 def delimited_shards(table: TableFile) -> Iterator[PlannedShard]:
-    if suffix_of(table.path) == ".txt" and table.needs.txt_lines and not table.reading.columns:
+    is_plain_text = table.reading.format is None and suffix_of(table.path) == ".txt"
+    if is_plain_text and table.needs.txt_lines and not table.reading.columns:
         return _without_header(table, Format("lines", table.wanted, names=table.wanted[:1]))
     header = find_header(table.path, table.reading, table.required, table.needs.optional, table.needs.layout)
     form = Format("delimited", table.wanted, header.dialect, header.names)
@@ -29,8 +30,9 @@ def json_lines_shards(table: TableFile) -> Iterator[PlannedShard]:
     return _without_header(table, Format("jsonl", table.wanted, mended=table.needs.mended))
 
 
-DELIMITED = Reader("delimited", (".csv", ".tsv"), delimited_shards)
-JSON_LINES = Reader("json", (".jsonl",), json_lines_shards)
+_KEYS = ("columns", "header", "delimiter", "quoting", "encoding", "skip_rows")
+CSV = Reader("csv", (".csv",), delimited_shards, keys=_KEYS)
+TSV = Reader("tsv", (".tsv",), delimited_shards, keys=_KEYS)
 
 
 def _without_header(table: TableFile, form: Format) -> Iterator[PlannedShard]:

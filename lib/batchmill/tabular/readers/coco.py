@@ -1,0 +1,80 @@
+"""COCO's captions, each joined to its image. The file is read twice, since either array may come first."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from batchmill.cache.manifest import Source
+from batchmill.errors import BadRow, quoted
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Output
+from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.json_records import JsonFile, record_rows, records_under
+from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.rows import Found
+
+_LAYOUT = 'COCO\'s layout has the arrays `images` and `annotations`; for another, set `format = "json"`.'
+
+
+def coco_shards(table: TableFile) -> Iterator[PlannedShard]:
+    whole = partial(
+        index_coco,
+        file=JsonFile.of(table),
+        wanted=table.wanted,
+        mended=table.needs.mended,
+        holdout=table.holdout,
+        chunk_bytes=table.chunk_bytes,
+    )
+    yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
+
+
+COCO = Reader("coco", (), coco_shards, keys=("encoding", "skip_rows"))
+
+
+@shard("tabular.coco")
+def index_coco(
+    out: Output,
+    *,
+    file: JsonFile,
+    wanted: Sequence[str],
+    mended: Sequence[str],
+    holdout: Holdout | None,
+    chunk_bytes: int,
+) -> IndexFacts:
+    with file.stream() as stream:
+        file_names = _file_names(records_under(stream, "images", _LAYOUT))
+    found = Found()
+    with file.stream() as stream:
+        captions = (_joined(caption, file_names) for caption in records_under(stream, "annotations", _LAYOUT))
+        return write_rows(out, record_rows(captions, wanted, mended, found), wanted, holdout, found, chunk_bytes)
+
+
+def _file_names(images: Iterable[Any]) -> dict[str, str | None]:
+    """By id, or None where two files share one. A faulty image is reported by way of its captions."""
+    names: dict[str, str | None] = {}
+    for image in images:
+        if not isinstance(image, dict) or image.get("id") is None or not isinstance(image.get("file_name"), str):
+            continue
+        key = _id_key(image["id"])
+        if names.setdefault(key, image["file_name"]) != image["file_name"]:
+            names[key] = None
+    return names
+
+
+def _joined(caption: object, file_names: Mapping[str, str | None]) -> dict[str, Any] | BadRow:
+    if not isinstance(caption, dict) or caption.get("image_id") is None:
+        return BadRow("is not a JSON object with an `image_id`")
+    key = _id_key(caption["image_id"])
+    if key not in file_names:
+        return BadRow(f"`image_id` is {quoted(key)}, and `images` has no `file_name` with that id")
+    if file_names[key] is None:
+        return BadRow(f"`image_id` is {quoted(key)}, and `images` has several files with that id")
+    return caption | {"file_name": file_names[key]}
+
+
+def _id_key(value: object) -> str:
+    """Tools save the id 7 as `7.0` or `"7"` too."""
+    is_whole_float = isinstance(value, float) and value.is_integer()
+    text = f"{value:.0f}" if is_whole_float else str(value)
+    return text.encode(errors="backslashreplace").decode()
