@@ -50,6 +50,8 @@ def _check(given: Reading, where: str, files: Sequence[_File]) -> Iterator[str]:
     for key in Reading.model_fields:
         if key == "format" or getattr(given, key) is None:
             continue
+        if key == "header" and not given.header:  # it only repeats what `columns` says, as NeuronBlocks' confs do
+            continue
         if any(key in chosen_reader(*file).keys for file in files):
             continue
         takers = ", ".join(reader.name for reader in READERS if key in reader.keys)

@@ -60,12 +60,13 @@ def _layout(table: TableFile) -> Layout:
             f'{len(names)}. Name every cell in `columns`, such as ["text", "pos", "chunk", "label"] for CoNLL-2003.'
         )
     has_tabs = 2 * len([line for line in words if "\t" in line.text]) > len(words)
-    return Layout(names, has_tabs, is_numbered=len(names) > 1 and counts_words(head))
+    is_conllu = not table.reading.columns and names[0] == "id"
+    return Layout(names, has_tabs, is_numbered=is_conllu or (len(names) > 1 and counts_words(head)))
 
 
 def _default_names(lines: Sequence[Line]) -> Sequence[str]:
     if lines and lines[0].text.startswith(_DECLARED_COLUMNS) and lines[0].text.isprintable():
-        return lines[0].text.removeprefix(_DECLARED_COLUMNS).lower().split()
+        return lines[0].text.removeprefix(_DECLARED_COLUMNS).lower().split() or CONLLU_COLUMNS
     return CONLLU_COLUMNS
 
 
