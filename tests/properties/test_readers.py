@@ -18,10 +18,11 @@ from batchmill.sources import expansion, lines
 from batchmill.sources.csv_records import csv_cells, records
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.keyed_rows import Excerpt, list_rows
+from batchmill.sources.parquet import ParquetColumns, open_parquet
 from batchmill.sources.streams import unpacked, utf8_lines
 from batchmill.storage import nesting
+from batchmill.tabular.arrow_rows import arrow_rows, select
 from batchmill.tabular.header import Dialect
-from batchmill.tabular.readers.parquet import parquet_rows
 from batchmill.tabular.rows import Found
 from batchmill.tabular.text_records import Format, text_rows
 
@@ -184,7 +185,9 @@ def test_parquet_rows_are_the_same_however_they_are_stored(tmp_path, monkeypatch
         for piece in (table[:0], table[:25], table[25:]):
             writer.write_table(piece, rng.choice([7, 100]))
     with path.open("rb") as file:
-        found = list(parquet_rows(path, file, table.column_names, Found()))
+        columns = ParquetColumns(path, file, open_parquet(file), table.column_names)
+        selection = select(path, columns.table.schema_arrow, table.column_names, {})
+        found = list(arrow_rows(columns.batches(columns.all_groups, share=1), selection))
     assert found == [(number, row, "") for number, row in enumerate(rows, 1)]
 
 

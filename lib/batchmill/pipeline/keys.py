@@ -12,9 +12,10 @@ from batchmill.pipeline.stage import Shard, Stage, shard_id
 from batchmill.pipeline.store import STORE_VERSION, Blob, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
+from batchmill.sources.row_groups import RowGroups
 from batchmill.storage.files import digest_bytes
 
-Read = Blob | InputFile | Span | Excerpt  # an argument that stands for data on disk
+Read = Blob | InputFile | Span | Excerpt | RowGroups  # an argument that stands for data on disk
 
 library_version = functools.cache(importlib.metadata.version)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,6 +10,8 @@ import pyarrow
 
 from batchmill.sources.expansion import Meter, most_bytes
 
+MAGIC = b"PAR1"
+SUFFIXES = (".parquet", ".parquet.gzip")
 BATCH_ROWS = 1024
 BATCH_BYTES = 64 << 20  # of one column; a batch of long rows has fewer of them
 BUFFER_BYTES = 1 << 20
@@ -22,36 +25,13 @@ ParquetFile = Any  # pyarrow has no types
 def open_parquet(file: IO[bytes], **options: Any) -> ParquetFile:
     from pyarrow import parquet
 
-    return parquet.ParquetFile(file, buffer_size=BUFFER_BYTES, **options)
-
-
-def batches(path: Path, table: ParquetFile, columns: Sequence[str]) -> Iterator[Any]:
-    """These columns as Arrow record batches. `table` is the file at `path`, opened."""
-
-    def read(parquet_file: ParquetFile) -> Any:
-        return parquet_file.iter_batches(batch_rows, columns=list(columns), use_threads=False)
-
-    def all_sizes() -> Iterator[int]:
-        with path.open("rb") as file:
-            for batch in read(open_parquet(file)):
-                yield batch.nbytes
-
-    meter = Meter(path, all_sizes, ADVICE)
-    file_size = path.stat().st_size
-    chunks = list(_chunks(table, columns))
-    meter.check(sum(chunk.declared_bytes for chunk in chunks), most_bytes(path))
-    rows_that_fit = BATCH_BYTES // _row_bytes(path, table, chunks)
-    batch_rows = max(min(BATCH_ROWS, rows_that_fit), 1)
-    for batch in read(table):
-        meter.add(batch.nbytes, file_size)
-        yield batch
+    return parquet.ParquetFile(file, buffer_size=BUFFER_BYTES, pre_buffer=False, **options)
 
 
 @dataclass(frozen=True)
-class _Chunk:
+class Chunk:
     """What one row group stores of one column."""
 
-    row_group: int
     metadata: Any
     declared_bytes: int
 
@@ -60,47 +40,92 @@ class _Chunk:
         return str(self.metadata.path_in_schema)
 
 
-def _chunks(table: ParquetFile, columns: Sequence[str]) -> Iterator[_Chunk]:
-    for position, stored in enumerate(table.schema):
+class ParquetColumns:
+    """Some columns of an open Parquet file. `path` is the user's file, whose size sets the limit."""
+
+    def __init__(self, path: Path, file: IO[bytes], table: ParquetFile, names: Sequence[str]) -> None:
+        self.path = path
+        self.file = file
+        self.table = table
+        self._names = list(names)
         # A nested column is stored under a longer path, such as `tags.list.element`.
-        if not any(f"{stored.path}.".startswith(f"{name}.") for name in columns):
-            continue
-        for row_group in range(table.num_row_groups):
-            metadata = table.metadata.row_group(row_group).column(position)
-            least_bytes = metadata.num_values * max(stored.length, VALUE_BYTES)
-            yield _Chunk(row_group, metadata, max(metadata.total_uncompressed_size, least_bytes))
+        prefixes = tuple(f"{name}." for name in names)
+        self.stored = {at: leaf for at, leaf in enumerate(table.schema) if f"{leaf.path}.".startswith(prefixes)}
+        texts = [leaf.path for leaf in self.stored.values() if leaf.physical_type == "BYTE_ARRAY"]
+        self._with_dictionaries = open_parquet(file, metadata=table.metadata, read_dictionary=texts)
 
+    @property
+    def all_groups(self) -> range:
+        return range(self.table.num_row_groups)
 
-def _row_bytes(path: Path, table: ParquetFile, chunks: Sequence[_Chunk]) -> int:
-    """What a row may take in its largest column. In a dictionary of texts, every value counts as the longest one."""
-    text_columns = {chunk.column for chunk in chunks if chunk.metadata.physical_type == "BYTE_ARRAY"}
-    most = 1
-    with path.open("rb") as file:
-        with_dictionaries = open_parquet(file, metadata=table.metadata, read_dictionary=list(text_columns))
-        for chunk in chunks:
-            rows = table.metadata.row_group(chunk.row_group).num_rows
-            if not rows:
-                continue
+    def rows(self, group: int) -> int:
+        return int(self.table.metadata.row_group(group).num_rows)
+
+    def chunks(self, group: int) -> Iterator[Chunk]:
+        if not self.rows(group):  # its offsets mean nothing
+            return
+        for position, leaf in self.stored.items():
+            metadata = self.table.metadata.row_group(group).column(position)
+            least_bytes = metadata.num_values * max(leaf.length, VALUE_BYTES)
+            yield Chunk(metadata, max(metadata.total_uncompressed_size, least_bytes))
+
+    def declared_bytes(self, group: int) -> int:
+        return max(sum(chunk.declared_bytes for chunk in self.chunks(group)), self.rows(group) * VALUE_BYTES)
+
+    def check_declared_size(self) -> None:
+        total = sum(map(self.declared_bytes, self.all_groups))
+        Meter(self.path, list, ADVICE).check(total, most_bytes(self.path))
+
+    def batches(self, groups: range, share: float) -> Iterator[Any]:
+        """These row groups as Arrow record batches. They make up this share of the file.
+
+        While all groups keep to their shares of the limit, the file keeps to it, and no worker need measure all of it.
+        """
+
+        def sizes_to_check() -> Iterator[int]:
+            allowed = share * most_bytes(self.path)
+            if any(total > allowed for total in accumulate(self._sizes(groups))):
+                yield from self._sizes(self.all_groups)
+
+        meter = Meter(self.path, sizes_to_check, ADVICE)
+        stored_bytes = int(share * self.path.stat().st_size)
+        for batch in self._read(self.table, groups):
+            meter.add(batch.nbytes, stored_bytes)
+            yield batch
+
+    def _sizes(self, groups: range) -> Iterator[int]:
+        second_reader = open_parquet(self.file, metadata=self.table.metadata)
+        return (batch.nbytes for batch in self._read(second_reader, groups))
+
+    def _read(self, table: ParquetFile, groups: range) -> Iterator[Any]:
+        for group in filter(self.rows, groups):
+            rows_that_fit = BATCH_BYTES // self._row_bytes(group)
+            batch_rows = max(min(BATCH_ROWS, rows_that_fit), 1)
+            yield from table.iter_batches(batch_rows, [group], self._names, use_threads=False)
+
+    def _row_bytes(self, group: int) -> int:
+        """What a row may take in its largest column. In a dictionary of texts, each value counts as the longest."""
+        most = 1
+        for chunk in self.chunks(group):
             size = chunk.declared_bytes
-            if chunk.column in text_columns and chunk.metadata.has_dictionary_page:
-                size = max(size, chunk.metadata.num_values * _longest_value(with_dictionaries, chunk))
-            most = max(most, size // rows)
-    return most
+            if chunk.metadata.physical_type == "BYTE_ARRAY" and chunk.metadata.has_dictionary_page:
+                size = max(size, chunk.metadata.num_values * self._longest_value(group, chunk))
+            most = max(most, size // self.rows(group))
+        return most
 
+    def _longest_value(self, group: int, chunk: Chunk) -> int:
+        """The bytes of the longest text in the chunk's dictionary. For a small chunk, its whole size stands in."""
+        from pyarrow import compute
 
-def _longest_value(with_dictionaries: ParquetFile, chunk: _Chunk) -> int:
-    """The bytes of the longest text in the chunk's dictionary. For a small chunk, its whole size stands in."""
-    from pyarrow import compute
-
-    if chunk.metadata.total_uncompressed_size <= SMALL_CHUNK_BYTES:
-        return int(chunk.metadata.total_uncompressed_size)
-    single_rows = with_dictionaries.iter_batches(1, [chunk.row_group], [chunk.column], use_threads=False)
-    first_row = next(single_rows, None)  # one row brings the whole dictionary
-    if not first_row:
-        return 0
-    column = first_row.column(0)
-    while hasattr(column, "values"):  # step into lists
-        column = column.values
-    if not pyarrow.types.is_dictionary(column.type):
-        return 0
-    return int(compute.max(compute.binary_length(column.dictionary)).as_py() or 0)
+        if chunk.metadata.total_uncompressed_size <= SMALL_CHUNK_BYTES:
+            return int(chunk.metadata.total_uncompressed_size)
+        single_rows = self._with_dictionaries.iter_batches(1, [group], [chunk.column], use_threads=False)
+        first_row = next(single_rows, None)  # one row brings the whole dictionary
+        if not first_row:
+            return 0
+        column = first_row.column(0)
+        while column.type.num_fields:  # step into lists, and into structs, of which one field was read
+            column = column.field(0) if pyarrow.types.is_struct(column.type) else column.values
+        if not pyarrow.types.is_dictionary(column.type):
+            return 0
+        return int(compute.max(compute.binary_length(column.dictionary)).as_py() or 0)

@@ -16,5 +16,5 @@ READERS = [
 
 def reader_for(path: Path) -> Reader:
     """A file with an unknown suffix is a TSV."""
-    suffix = suffix_of(path)
+    suffix = ".parquet" if path.name.lower().endswith(".parquet.gzip") else suffix_of(path)
     return next((reader for reader in READERS if suffix in reader.suffixes), DELIMITED)

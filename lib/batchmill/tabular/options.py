@@ -1,7 +1,6 @@
 """The recipe keys that say where a table is and how to read it."""
 
 import codecs
-import glob
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
@@ -10,29 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from batchmill.errors import quoted, suggest
 from batchmill.recipe import Settings
-from batchmill.recipe.file_keys import input_path
 from batchmill.sources.streams import UTF8
+from batchmill.tabular.file_entries import paths_of
 
 
 def _files(value: object, info: ValidationInfo) -> list[Path]:
     entries = value if isinstance(value, list) else [value]
-    return [path for entry in entries for path in _paths_of(entry, info)]
-
-
-def _paths_of(entry: object, info: ValidationInfo) -> list[Path]:
-    """The file that an entry names, or the files that match it. A file that has the pattern as its name wins."""
-    path = input_path(entry, info)
-    is_pattern = any(wildcard in str(entry) for wildcard in "*?[")
-    if info.context is None or not is_pattern or path.exists():  # a manifest's recipe has no context, and no patterns
-        return [path]
-    folder = info.context["folder"]
-    pattern = str(Path(str(entry)).expanduser())
-    names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207 (takes absolute patterns too)
-    matches = (input_path(str(folder / name), info) for name in names)
-    files = [match for match in matches if not match.is_dir()]
-    if not files:
-        raise ValueError(f"has the pattern {quoted(entry)}, which no file matches; patterns start at {folder}")
-    return files
+    return [path for entry in entries for path in paths_of(entry, info)]
 
 
 def _delimiter(value: str) -> str:
@@ -73,7 +56,7 @@ class Reading(Settings):
 
 
 class TableSplit(Reading):
-    files: Files | None = Field(None, description="A path, a pattern, or a list of them; read in order.")
+    files: Files | None = Field(None, description="A file, folder or pattern, or a list of them; read in order.")
     source: str | None = Field(None, alias="from", description="Take rows out of that split instead.")
     fraction: float | None = Field(None, gt=0, lt=1, description="The share of its rows to take.")
     group_by: str | None = Field(None, description="Rows that agree in this column stay together.")

@@ -1,82 +1,84 @@
 """Parquet files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import IO, Any
-
-import pyarrow
 
 from batchmill.cache.manifest import Source
-from batchmill.errors import BadRow, InputError
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
-from batchmill.sources.parquet import batches, open_parquet
+from batchmill.sources.parquet import MAGIC, SUFFIXES, ParquetColumns, open_parquet
+from batchmill.sources.row_groups import RowGroups, row_groups
+from batchmill.sources.seekable import seekable, starts_with
 from batchmill.sources.streams import compression_of
-from batchmill.tabular.cells import cell_of
-from batchmill.tabular.class_labels import class_names
+from batchmill.tabular.arrow_rows import Selection, arrow_rows, read_as, select
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.partitions import folder_columns
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
-from batchmill.tabular.rows import Found, Row, wanted_positions
 
 
 def parquet_shards(table: TableFile) -> Iterator[PlannedShard]:
-    if compression_of(table.path):
-        raise InputError(f"{table.path}: Parquet is compressed already, and cannot be read packed. Unpack it.")
-    file = table.inputs.file(table.path)
-    whole = partial(index_parquet, file=file, wanted=table.wanted, holdout=table.holdout, chunk_bytes=table.chunk_bytes)
-    yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
+    """One for each run of row groups. A file that was packed as a whole has a single shard."""
+    path = table.path
+    from_folders = folder_columns(path)
+    compression = "gzip" if path.suffix.lower() == ".gzip" else compression_of(path)
+    if compression and not starts_with(path, MAGIC):  # the suffix often only tells how the pages are compressed
+        whole = partial(
+            index_packed,
+            file=table.inputs.file(path),
+            compression=compression,
+            wanted=table.wanted,
+            from_folders=from_folders,
+            holdout=table.holdout,
+            chunk_bytes=table.chunk_bytes,
+        )
+        yield PlannedShard(whole, Source(file=str(path), unit="record"))
+        return
+    with read_as("Parquet", path), path.open("rb") as file:
+        parquet_file = open_parquet(file)
+        selection = select(path, parquet_file.schema_arrow, table.wanted, from_folders)
+        columns = ParquetColumns(path, file, parquet_file, selection.columns)
+        columns.check_declared_size()
+        runs = row_groups(table.inputs, columns, table.chunk_bytes)
+    for groups in runs:
+        of_groups = partial(
+            index_row_groups, groups=groups, selection=selection, holdout=table.holdout, chunk_bytes=table.chunk_bytes
+        )
+        yield PlannedShard(of_groups, Source(file=str(path), unit="record", offset=groups.rows_before))
 
 
-PARQUET = Reader("parquet", (".parquet",), parquet_shards)
+PARQUET = Reader("parquet", SUFFIXES, parquet_shards)
 
 
 @shard("tabular.parquet")
-def index_parquet(
-    out: Output, *, file: InputFile, wanted: Sequence[str], holdout: Holdout | None, chunk_bytes: int
+def index_row_groups(
+    out: Output, *, groups: RowGroups, selection: Selection, holdout: Holdout | None, chunk_bytes: int
 ) -> IndexFacts:
-    found = Found()
-    with file.open() as stream:
-        return write_rows(out, parquet_rows(file.path, stream, wanted, found), wanted, holdout, found, chunk_bytes)
+    with read_as("Parquet", groups.path), groups.path.open("rb") as file:
+        columns = ParquetColumns(groups.path, file, open_parquet(file), selection.columns)
+        groups.check_unchanged(columns)  # or they may not be there at all
+        rows = arrow_rows(columns.batches(groups.numbers, groups.share), selection)
+        facts = write_rows(out, rows, selection.wanted, holdout, selection.found(), chunk_bytes)
+        groups.check_unchanged(columns)
+    return facts
 
 
-def parquet_rows(path: Path, file: IO[bytes], wanted: Sequence[str], found: Found) -> Iterator[Row]:
-    """Only the wanted columns are read, a few rows at a time. A row's number stands for its line."""
-    try:
-        table = open_parquet(file)
-        stored_names = _find_columns(path, table.schema_arrow, wanted, found)
-        number = 0
-        for batch in batches(path, table, list(set(stored_names.values()))):
-            columns = [_column_values(batch, stored_names.get(name)) for name in wanted]
-            for values in zip(*columns, strict=True):
-                number += 1
-                try:
-                    yield Row(number, list(map(cell_of, values, wanted)))
-                except BadRow as error:
-                    yield Row(number, fault=str(error))
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
-        if getattr(error, "errno", None):  # the system's error, not the format's
-            raise
-        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-
-
-def _find_columns(path: Path, schema: Any, wanted: Sequence[str], found: Found) -> dict[str, str]:
-    """How the Parquet file spells each wanted column that it has."""
-    found.names = schema.names
-    positions = wanted_positions(path, wanted, found.names)
-    stored_names = {name: found.names[at] for name, at in zip(wanted, positions, strict=True) if at is not None}
-    found.present.update(stored_names)
-    found.class_names = {name: class_names(schema, stored) for name, stored in stored_names.items()}
-    return stored_names
-
-
-def _column_values(batch: Any, stored_name: str | None) -> list[Any]:
-    if stored_name is None:  # the file lacks the column
-        return [None] * len(batch)
-    column = batch[stored_name]
-    if pyarrow.types.is_float32(column.type):  # 0.1 should not become 0.10000000149
-        column = column.cast(pyarrow.string()).cast(pyarrow.float64())
-    values: list[Any] = column.to_pylist()
-    return values
+@shard("tabular.packed_parquet")
+def index_packed(
+    out: Output,
+    *,
+    file: InputFile,
+    compression: str,
+    wanted: Sequence[str],
+    from_folders: Mapping[str, str | None],
+    holdout: Holdout | None,
+    chunk_bytes: int,
+) -> IndexFacts:
+    with seekable(file, compression) as stream, read_as("Parquet", file.path):
+        parquet_file = open_parquet(stream)
+        selection = select(file.path, parquet_file.schema_arrow, wanted, from_folders)
+        columns = ParquetColumns(file.path, stream, parquet_file, selection.columns)
+        columns.check_declared_size()
+        rows = arrow_rows(columns.batches(columns.all_groups, share=1), selection)
+        return write_rows(out, rows, wanted, holdout, selection.found(), chunk_bytes)

@@ -1,0 +1,49 @@
+"""From an entry of a recipe's `files` to the files that it means."""
+
+import glob
+import os
+from itertools import takewhile
+from pathlib import Path
+
+from pydantic import ValidationInfo
+
+from batchmill.errors import quoted
+from batchmill.recipe.file_keys import input_path
+from batchmill.tabular.partitions import with_partitions
+from batchmill.tabular.table_folders import files_in, is_hidden, is_marker
+
+
+def paths_of(entry: object, info: ValidationInfo) -> list[Path]:
+    """The file that an entry names, those of its folder, or those that match it. A real name wins over a pattern."""
+    path = input_path(entry, info)
+    if info.context is None:  # a manifest's recipe has no context, and names only files
+        return [path]
+    folder = info.context["folder"]
+    written = Path(os.path.expanduser(str(entry)))  # noqa: PTH111 (never raises)
+    if _is_pattern(str(entry)) and not path.exists():
+        names = _matches(str(entry), str(written), folder)
+        fixed_folders = len(list(takewhile(lambda part: not _is_pattern(part), written.parts)))
+    elif path.is_dir():
+        names = [written / name for name in files_in(path)]
+        fixed_folders = len(written.parts)
+    else:
+        return [with_partitions(path, written, len(written.parts))]
+    return [with_partitions(input_path(str(folder / name), info), name, fixed_folders) for name in names]
+
+
+def _is_pattern(name: str) -> bool:
+    return any(wildcard in name for wildcard in "*?[")
+
+
+def _matches(entry: str, pattern: str, start: Path) -> list[Path]:
+    """The files that match. If only folders do, their files."""
+    found = sorted(glob.glob(pattern, root_dir=start, recursive=True))  # noqa: PTH207 (takes absolute patterns too)
+    names = [name for name in map(Path, found) if not is_marker(name)]
+    files = [name for name in names if not (start / name).is_dir()]
+    if not files:
+        for name in names:
+            if not is_hidden(name.name):
+                files += [name / inner for inner in files_in(start / name)]
+    if not files:
+        raise ValueError(f"has the pattern {quoted(entry)}, which no file matches; patterns start at {start}")
+    return files

@@ -1,0 +1,81 @@
+"""The files of a table that is saved as a folder. A recipe's validator asks for them, so faults are ValueErrors."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from batchmill.errors import InputError
+from batchmill.sources import parquet
+from batchmill.sources.folders import entries
+from batchmill.sources.seekable import starts_with
+from batchmill.tabular.cells import listed
+from batchmill.tabular.partitions import is_partition
+
+MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")
+TABLE_LOGS = ("_delta_log", ".hoodie")  # beside these lie the files of older versions too
+_HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}.*")
+_USUAL_SPLIT = re.compile(r"(train|test|validation|valid|val|dev)(?:[-_.].*)?")
+
+
+def is_marker(path: Path) -> bool:
+    """Whether Spark or Dask left this file beside the data."""
+    return path.name in MARKERS or path.suffix == ".crc"
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and not is_partition(name))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """In the order in which they are read, each starting at the folder."""
+    try:
+        names = sorted(_visible_files(folder, above=()), key=str)
+        tables = [path.relative_to(folder) for path in names if _is_parquet(path)]
+    except OSError as error:
+        raise ValueError(f"names {folder}, in which {error.filename} cannot be read: {error.strerror}") from None
+    except InputError as error:
+        raise ValueError(f"names a folder that cannot be read: {error}") from None
+    if not tables:
+        raise ValueError(
+            f"names {folder}; it is a folder without Parquet files. "
+            f'For other files, write a pattern such as "{folder.name}/*.csv"'
+        )
+    _refuse_several_splits(folder, tables)
+    return tables
+
+
+def _visible_files(folder: Path, above: Sequence[Path]) -> Iterator[Path]:
+    real_folder = folder.resolve()
+    if real_folder in above:  # a link leads back up
+        return
+    listing = entries(folder)
+    if set(TABLE_LOGS).intersection(listing.folders):
+        raise ValueError(
+            f"names {folder}, a Delta or Hudi table, whose files may hold deleted rows. Export it as plain Parquet"
+        )
+    yield from (folder / name for name in listing.files if not is_hidden(name))
+    for name in listing.folders:
+        if not is_hidden(name):
+            yield from _visible_files(folder / name, [*above, real_folder])
+
+
+def _is_parquet(path: Path) -> bool:
+    """Hive gives its files no suffix."""
+    return path.name.lower().endswith(parquet.SUFFIXES) or (path.is_file() and starts_with(path, parquet.MAGIC))
+
+
+def _refuse_several_splits(folder: Path, files: Sequence[Path]) -> None:
+    """A repository of the Hub keeps all its splits in one folder. Reading them as one would train on the test set."""
+    splits = sorted({split for file in files if (split := _split_of(file))})
+    if len(splits) > 1:
+        raise ValueError(
+            f"names {folder}, which holds several splits: {listed(splits)}. "
+            f'Name the files of one, with a pattern such as "{folder.name}/**/train*.parquet"'
+        )
+
+
+def _split_of(file: Path) -> str | None:
+    for name in file.parts:
+        if match := _HUB_SHARD.fullmatch(name) or _USUAL_SPLIT.fullmatch(name.lower()):
+            return None if is_partition(name) else match[1]
+    return None
