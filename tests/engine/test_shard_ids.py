@@ -75,6 +75,7 @@ batchmill.pipeline.freezing.measure
 batchmill.tabular.index.index_span
 batchmill.tabular.index.index_stream
 batchmill.tabular.row_kind.convert_rows
+tabular.arrow
 tabular.packed_parquet
 tabular.parquet
 """.split()  # noqa: SIM905

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from batchmill.sources.streams import suffix_of
 from batchmill.tabular.reader import Reader
+from batchmill.tabular.readers.arrow import ARROW
 from batchmill.tabular.readers.parquet import PARQUET
 from batchmill.tabular.readers.text_files import DELIMITED, JSON_LINES
 
@@ -11,6 +12,7 @@ READERS = [
     DELIMITED,
     JSON_LINES,
     PARQUET,
+    ARROW,
 ]
 
 

@@ -1,0 +1,51 @@
+"""Arrow IPC files and streams, which include Feather and what `datasets` saves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from batchmill.cache.manifest import Source
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Output
+from batchmill.sources.inputs import InputFile
+from batchmill.sources.ipc import SUFFIXES, IpcFile
+from batchmill.sources.seekable import seekable
+from batchmill.sources.streams import compression_of
+from batchmill.tabular.arrow_rows import arrow_rows, read_as, select
+from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.partitions import folder_columns
+from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+
+
+def arrow_shards(table: TableFile) -> Iterator[PlannedShard]:
+    whole = partial(
+        index_arrow,
+        file=table.inputs.file(table.path),
+        compression=compression_of(table.path),
+        wanted=table.wanted,
+        from_folders=folder_columns(table.path),
+        holdout=table.holdout,
+        chunk_bytes=table.chunk_bytes,
+    )
+    yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
+
+
+ARROW = Reader("arrow", SUFFIXES, arrow_shards)
+
+
+@shard("tabular.arrow")
+def index_arrow(
+    out: Output,
+    *,
+    file: InputFile,
+    compression: str | None,
+    wanted: Sequence[str],
+    from_folders: Mapping[str, str | None],
+    holdout: Holdout | None,
+    chunk_bytes: int,
+) -> IndexFacts:
+    with seekable(file, compression) as stream, read_as("Arrow", file.path):
+        ipc_file = IpcFile(file.path, stream)
+        selection = select(file.path, ipc_file.schema, wanted, from_folders)
+        rows = arrow_rows(ipc_file.batches(selection.columns), selection)
+        return write_rows(out, rows, wanted, holdout, selection.found(), chunk_bytes)
