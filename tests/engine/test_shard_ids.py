@@ -78,6 +78,7 @@ batchmill.tabular.row_kind.convert_rows
 tabular.arrow
 tabular.packed_parquet
 tabular.parquet
+tabular.xlsx
 """.split()  # noqa: SIM905
 
 

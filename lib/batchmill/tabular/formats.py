@@ -7,12 +7,14 @@ from batchmill.tabular.reader import Reader
 from batchmill.tabular.readers.arrow import ARROW
 from batchmill.tabular.readers.parquet import PARQUET
 from batchmill.tabular.readers.text_files import DELIMITED, JSON_LINES
+from batchmill.tabular.readers.xlsx import XLSX
 
 READERS = [
     DELIMITED,
     JSON_LINES,
     PARQUET,
     ARROW,
+    XLSX,
 ]
 
 

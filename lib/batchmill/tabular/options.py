@@ -45,6 +45,7 @@ class Reading(Settings):
     quoting: bool | None = Field(None, description="Quotes enclose cells. True for a CSV, false for a TSV.")
     encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(None, description="UTF-8 unless given.")
     skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines to pass over at the start of each file.")
+    sheet: str | None = Field(None, min_length=1, description="The name of a workbook's sheet; else the first.")
 
     def over(self, defaults: "Reading") -> "Reading":
         """These keys, with `defaults` for those that are not set."""

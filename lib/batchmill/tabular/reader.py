@@ -52,3 +52,4 @@ class Reader:
     name: str
     suffixes: Sequence[str]
     shards: Callable[[TableFile], Iterable[PlannedShard]]
+    keys: Sequence[str] = ()  # those of `Reading` that it heeds; any other is refused
