@@ -80,10 +80,11 @@ def find_sheet_header(place: str, rows: Iterable[SheetRow], table: TableFile) ->
 def _with_given_names(place: str, candidates: Sequence[_Candidate], names: list[str], reading: Reading) -> SheetHeader:
     """The names start at column A, unless the table stands further right."""
     width = len(candidates[0].cells)
-    empty_columns = next(at for at in range(width) if not is_blank(row.cells[at] for row in candidates))
+    rows = [candidate.cells for candidate in candidates]
+    empty_columns = next(at for at, column in enumerate(zip(*rows, strict=True)) if not is_blank(column))
     margin = max(min(empty_columns, width - len(names)), 0)
     keys = list(map(name_key, names))
-    keys_by_row = [list(map(name_key, row.cells[margin : margin + len(names)])) for row in candidates]
+    keys_by_row = [list(map(name_key, row[margin : margin + len(names)])) for row in rows]
     first = candidates[0]
     if keys_by_row[0] == keys or (reading.header and keys in keys_by_row):
         above = keys_by_row.index(keys)
