@@ -75,11 +75,14 @@ batchmill.pipeline.freezing.measure
 batchmill.tabular.index.index_span
 batchmill.tabular.index.index_stream
 batchmill.tabular.row_kind.convert_rows
+tabular.arrow
 tabular.coco
 tabular.conll
 tabular.json
+tabular.packed_parquet
 tabular.parquet
 tabular.squad
+tabular.xlsx
 """.split()  # noqa: SIM905
 
 
