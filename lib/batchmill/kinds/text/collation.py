@@ -16,7 +16,7 @@ from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.columns.padding import Padded, in_batches, ones_then_zeros
 from batchmill.columns.table import Table
-from batchmill.kinds.text.recipe import Masking
+from batchmill.kinds.text.recipe import POSITION_KEYS, Masking
 from batchmill.kinds.text.tables import PAD, STARTS_WORD, Info, target_keys
 from batchmill.loading.request import Batch, Request
 from batchmill.loading.served import BatchJobs
@@ -139,7 +139,7 @@ def _padded_left(batch: Batch, padding: Tensor) -> Batch:
     for key, value in batch.items():
         if isinstance(value, Tensor) and value.ndim > 1:
             batch[key] = value[torch.arange(len(value), device=value.device)[:, None], source]
-        elif key in ("start_positions", "end_positions"):
+        elif key in POSITION_KEYS:
             batch[key] = torch.where(value == IGNORED, IGNORED, value + padding)
     return batch
 

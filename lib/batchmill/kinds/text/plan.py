@@ -19,7 +19,7 @@ from batchmill.kinds.text import notes, tables
 from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, Slice, batch_shard, cut_parts
 from batchmill.kinds.text.conf import read_conf
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
-from batchmill.kinds.text.samples import NO_LABEL, ColumnReading, Roles, plain_spelling
+from batchmill.kinds.text.samples import NO_LABEL, ColumnReading, Roles
 from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
 from batchmill.kinds.text.tokenizer import (
     LEXICON_FILE,
@@ -30,6 +30,7 @@ from batchmill.kinds.text.tokenizer import (
     save_tokenizer,
 )
 from batchmill.kinds.text.tokenizing import PLACES, SIZES, HubUse, TokenizeFacts, tokenize_shard
+from batchmill.kinds.text.values import plain_spelling
 from batchmill.kinds.text.vocab import (
     VECTORS,
     EmbeddingFacts,

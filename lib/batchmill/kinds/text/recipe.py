@@ -28,6 +28,7 @@ Task = Literal["classification", "regression", "tagging", "mrc", "lm"]
 PASSAGE = "passage"  # the input of mrc that holds the answer
 TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
 MAX_LENGTH = 1 << 20
+POSITION_KEYS = ("start_positions", "end_positions")  # of an mrc answer, in a batch
 
 _WORD_TOKENIZERS = splitters.LIBRARIES.keys()
 _WORD_ONLY_KEYS = (
@@ -36,7 +37,7 @@ _WORD_ONLY_KEYS = (
 )
 _LENGTH_KEYS = ("max_length", "fixed_length")
 _BATCH_KEY_SUFFIXES = ("word", "bpe", "char", "length", "labels", "text", "offsets")  # as in `question.length`
-_HUB_BATCH_KEYS = ("input_ids", "attention_mask", "token_type_ids", "start_positions", "end_positions")
+_HUB_BATCH_KEYS = ("input_ids", "attention_mask", "token_type_ids", *POSITION_KEYS)
 
 
 # Values that may be written in several ways, each brought to one form.
@@ -56,6 +57,18 @@ def _distinct(items: list[str]) -> list[str]:
             raise ValueError(f"has {quoted(item)} twice")
         seen.add(item)
     return items
+
+
+def _target(value: object) -> object:
+    if not isinstance(value, dict):
+        return _names(value)
+    if value.keys() != {"start", "text"} or not all(isinstance(name, str) for name in value.values()):
+        raise ValueError(
+            'as a table should name just two columns, as in { start = "answer_start", text = "answer_text" }. '
+            'An answer with an end is a list, such as ["start", "end", "answer"]'
+        )
+    start, text = _names([value["start"], value["text"]])
+    return {"start": start, "text": text}
 
 
 def _inputs(value: object) -> object:
@@ -102,6 +115,7 @@ def _tokenizer(name: str, info: ValidationInfo) -> str:
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
+Target = Annotated[list[str] | dict[str, str], BeforeValidator(_target)]
 InputColumns = Annotated[dict[str, str], BeforeValidator(_inputs), Field(min_length=1)]
 Chars = Annotated[bool | list[str], BeforeValidator(_chars)]
 PerInput = Annotated[int | dict[str, int], BeforeValidator(_per_input)]
@@ -120,7 +134,7 @@ class TextRecipe(Reading, Recipe):
     config: InputPath | None = Field(None, description="A NeuronBlocks conf, which supplies the keys not given here.")
     task: Task = Field("classification", description="What the model predicts.")
     inputs: InputColumns = Field({"text": "text"}, description="The columns that the model reads.")
-    target: Names = Field(["label"], description="The columns to predict; for mrc, start, end and perhaps the answer.")
+    target: Target = Field(["label"], description="The columns to predict; for mrc, [start, end] or {start, text}.")
     tokenizer: AnyTokenizer = Field("words", description="words, nltk, jieba, space, or a Hugging Face folder or name.")
     lowercase: bool = Field(False, description="Lower the inputs' letter case.")
     fix_unicode: bool = Field(False, description="Repair the inputs with ftfy.")
@@ -205,7 +219,14 @@ class TextRecipe(Reading, Recipe):
 
     @property
     def targets(self) -> list[str]:
+        if isinstance(self.target, dict):
+            return list(self.target.values())
         return [] if self.task == "lm" else self.target
+
+    @property
+    def answer_by_text(self) -> bool:
+        """Whether an mrc answer is a start and a text, with no column for its end."""
+        return isinstance(self.target, dict)
 
     @property
     def has_labels(self) -> bool:
@@ -263,6 +284,8 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
         yield 'mrc needs an input named `passage`, such as `inputs = { question = "question", passage = "context" }`'
     if recipe.task == "mrc" and len(recipe.target) not in (2, 3):
         yield '`target` of mrc should name two or three columns, such as ["start", "end", "answer"]'
+    if recipe.task != "mrc" and recipe.answer_by_text:
+        yield '`target` with `start` and `text` is for `task = "mrc"`'
     if recipe.task == "lm" and not recipe.from_hub:
         yield '`task = "lm"` needs a Hugging Face `tokenizer`, such as "openai-community/gpt2"'
     if recipe.task == "lm" and len(recipe.inputs) > 1:
@@ -320,7 +343,10 @@ def _batch_key_faults(recipe: TextRecipe) -> Iterator[str]:
     if recipe.from_hub and len(recipe.targets) > 1:  # a single target becomes `labels`
         taken.update(_HUB_BATCH_KEYS)
     targets = recipe.targets
-    if recipe.from_hub and recipe.task == "mrc":  # the first two become `start_positions` and `end_positions`
+    if recipe.answer_by_text:  # only the text keeps its name
+        taken.update(POSITION_KEYS)
+        targets = targets[1:]
+    elif recipe.from_hub and recipe.task == "mrc":  # the first two become `start_positions` and `end_positions`
         targets = targets[2:]
     for column in targets:
         if column in taken:

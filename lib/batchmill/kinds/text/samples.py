@@ -6,7 +6,6 @@ such as whether -1 is a class, so `ColumnReading` works them out from what the i
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, InputError, counted, quoted
+from batchmill.kinds.text.answers import Answer, AnswerReading, answer_of
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, Task, TextRecipe
+from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling, single_value
 from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import looks_printed, printed_list
@@ -27,10 +28,7 @@ NO_LABEL = "-100"  # never a class; its id is the same number, which torch's los
 HIDDEN = "-1"  # what `datasets` and many benchmarks put for a label that is withheld
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
-WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WHOLE_WITH_POINT = re.compile(rf"({WHOLE_NUMBER.pattern})\.0+")
 _NUMBER_WITH_SEPARATORS = re.compile(r"[-+\d.,' ]+")
-_OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
 _OPENS_A_LIST = re.compile(r"""\[['"].*['"],? """)
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -40,13 +38,6 @@ class Sample(NamedTuple):
     texts: list[Text]
     features: list[list[str]]
     targets: list[Any]  # a list of labels for each column, or a number; for mrc, an `Answer`
-
-
-class Answer(NamedTuple):
-    start: int  # in the cleaned passage
-    end: int
-    text: str | None
-    matches: bool  # the text is what the offsets cover
 
 
 class FeatureColumn(NamedTuple):
@@ -69,6 +60,7 @@ class Roles:
     printed_lists: Sequence[str] = ()  # columns whose text is a printed list
     labels: Sequence[LabelReading] = ()  # for each target, in a task with labels
     needs_label: bool = False  # a row without any is bad
+    answer: AnswerReading | None = None  # for mrc
 
     @classmethod
     def of(cls, recipe: TextRecipe, with_targets: bool) -> Roles:
@@ -85,12 +77,20 @@ class Roles:
             passage=recipe.passage_input,
             cleaning=Cleaning(recipe.lowercase, recipe.fix_unicode, recipe.fix_width),
             uncut_chars=[] if recipe.word_length else [names.index(name) for name in recipe.char_inputs],
+            answer=_answer_reading(recipe) if recipe.task == "mrc" else None,
         )
 
     @property
     def columns(self) -> list[str]:
         """Those that every row needs."""
         return list(dict.fromkeys([*self.inputs, *(feature.column for feature in self.features)]))
+
+
+def _answer_reading(recipe: TextRecipe) -> AnswerReading:
+    if isinstance(recipe.target, dict):
+        return AnswerReading(recipe.target["start"], None, recipe.target["text"])
+    start, end, *text = recipe.target
+    return AnswerReading(start, end, text[0] if text else None)
 
 
 @dataclass(frozen=True)
@@ -139,14 +139,6 @@ class LabelReading:
         return NO_LABEL if plain in self.unlabelled else value
 
 
-@functools.lru_cache(1 << 12)
-def plain_spelling(label: str) -> str:
-    """A label as JSON Lines would give it. pandas writes 1 as 1.0 in a column that had a gap, and true as True."""
-    if match := _WHOLE_WITH_POINT.fullmatch(label):
-        return match[1]
-    return label.lower() if label in ("True", "False", "TRUE", "FALSE") else label
-
-
 # Reading one row.
 
 
@@ -159,8 +151,8 @@ def sample_of(cells: Mapping[str, Cell], roles: Roles) -> Sample:
     features = [_aligned(cells[column], column, texts[index]) for _, index, column in roles.features]
     if not roles.targets:
         return Sample(texts, features, [])
-    if roles.task == "mrc":
-        return Sample(texts, features, [_answer(cells, roles)])
+    if roles.answer:
+        return Sample(texts, features, [_answer(cells, roles.answer, roles)])
     if roles.task == "regression":
         return Sample(texts, features, [_number(cells[column], column) for column in roles.targets])
     labels = [_labels(cells[reading.column], reading, roles.task, texts[0]) for reading in roles.labels]
@@ -213,12 +205,12 @@ def _labels(cell: Cell, reading: LabelReading, task: Task, text: Text) -> list[s
         if "" not in reading.unlabelled:
             raise BadRow(f"the target `{reading.column}` is empty")
         return [NO_LABEL] * (len(text) if task == "tagging" else 1)
-    values = _aligned(cell, reading.column, text) if task == "tagging" else [_single_value(cell, reading.column)]
+    values = _aligned(cell, reading.column, text) if task == "tagging" else [single_value(cell, reading.column)]
     return reading.labels_of(values)
 
 
 def _number(cell: Cell, column: str) -> float:
-    value = _single_value(cell, column)
+    value = single_value(cell, column)
     if NUMBER.fullmatch(value):
         number = float(value)
         if abs(number) < _FLOAT32_OVERFLOW:
@@ -229,34 +221,12 @@ def _number(cell: Cell, column: str) -> float:
     raise BadRow(f"`{column}` is {quoted(value)}, which is no finite number{advice}")
 
 
-def _single_value(cell: Cell, column: str) -> str:
-    """Annotation tools write even a single value as a list."""
-    if isinstance(cell, list) and len(cell) > 1:
-        raise BadRow(f"`{column}` is a list, not one value")
-    value = cell[0] if isinstance(cell, list) and cell else cell
-    if not isinstance(value, str) or not value.strip():
-        raise BadRow(f"the target `{column}` is empty")
-    return value.strip()
-
-
-def _answer(cells: Mapping[str, Cell], roles: Roles) -> Answer:
+def _answer(cells: Mapping[str, Cell], reading: AnswerReading, roles: Roles) -> Answer:
+    """With its offsets in the cleaned passage."""
     passage = str(cells[roles.inputs[roles.passage or 0]])
-    values = [_single_value(cells[column], column) for column in roles.targets]
-    start = _offset(values[0], roles.targets[0])
-    end = _offset(values[1], roles.targets[1])
-    if start < 0 or end > len(passage):
-        raise BadRow(f"the answer from {start} to {end} leaves the passage of {len(passage)} characters")
-    if start >= end:
-        raise BadRow(f"the answer from {start} to {end} covers no token; the end is exclusive")
-    text = values[2] if len(values) > 2 else None
-    matches = text in (None, passage[start:end].strip())
-    return Answer(roles.cleaning.moved(passage, start), roles.cleaning.moved(passage, end), text, matches)
-
-
-def _offset(value: str, column: str) -> int:
-    if match := _OFFSET.fullmatch(value):
-        return int(match[1])
-    raise BadRow(f"`{column}` is {quoted(value)}, which is no character offset")
+    answer = answer_of(cells, passage, reading)
+    start, end = (roles.cleaning.moved(passage, offset) for offset in (answer.start, answer.end))
+    return answer._replace(start=start, end=end)
 
 
 # Working out the roles from whole columns.

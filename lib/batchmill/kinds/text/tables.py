@@ -31,7 +31,7 @@ import numpy as np
 import pyarrow
 
 from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
-from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.recipe import POSITION_KEYS, TextRecipe
 from batchmill.kinds.text.tokenizer import HubFrame, Traits, WordFrame
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tokenizing.words.tokens import Tokens
@@ -160,7 +160,7 @@ def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: st
         num_labels = len(labels)
     elif recipe.task == "regression":
         num_labels = len(recipe.targets)
-    return {
+    info: dict[str, Any] = {
         "task": recipe.task,
         "inputs": list(recipe.inputs),
         "targets": recipe.targets,
@@ -168,6 +168,9 @@ def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: st
         "num_labels": num_labels,
         "vocab_digest": vocab_digest,
     }
+    if recipe.answer_by_text:
+        info["answer_by_text"] = True
+    return info
 
 
 def word_info(recipe: TextRecipe, vocab_sizes: Mapping[str, int], embedding_dim: int | None) -> dict[str, Any]:
@@ -199,10 +202,12 @@ def hub_info(recipe: TextRecipe, traits: Traits) -> dict[str, Any]:
 def target_keys(info: Info) -> Sequence[str]:
     """The targets' batch keys. With a Hugging Face tokenizer, they are the names that Transformers models take."""
     targets: list[str] = info["targets"]
+    if info.get("answer_by_text"):
+        return [*POSITION_KEYS, targets[1]]
     if "unit" in info:  # a word tokenizer
         return targets
     if info["task"] == "mrc":
-        return ["start_positions", "end_positions", *targets[2:]]
+        return [*POSITION_KEYS, *targets[2:]]
     return ["labels"] if len(targets) == 1 else targets
 
 

@@ -403,7 +403,7 @@ def _add_passages(
     first = _count_in_rows(ends.values <= np.repeat([answer.start for answer in answers], ends.lengths), ends)
     last = _count_in_rows(begins.values < np.repeat([answer.end for answer in answers], ends.lengths), ends) - 1
     tokenized.columns.update(first=first, last=last)
-    if len(roles.targets) > 2:
+    if roles.answer and roles.answer.text:
         tokenized.columns["answer"] = strings([answer.text for answer in answers])
     covers_nothing = (first > last) | np.array([answer.start >= answer.end for answer in answers], bool)
     return dict.fromkeys(np.flatnonzero(covers_nothing).tolist(), "the answer's offsets cover no token")

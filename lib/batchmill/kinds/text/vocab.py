@@ -17,8 +17,9 @@ import orjson
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.columns.arrays import Array, Columns, strings
 from batchmill.errors import InputError
-from batchmill.kinds.text.samples import NO_LABEL, NUMBER, plain_spelling
+from batchmill.kinds.text.samples import NO_LABEL, NUMBER
 from batchmill.kinds.text.tables import EOS, LABELS, PAD, SPECIALS, START, Tokenized, Vocab
+from batchmill.kinds.text.values import plain_spelling
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile

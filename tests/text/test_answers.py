@@ -1,0 +1,83 @@
+"""The ways to write an mrc answer."""
+
+import pandas
+import pytest
+import torch
+
+import batchmill
+from tests.text.data import TINY_BERT, build, jsonl, listed, refusal, tensors, whole
+
+PASSAGE = " A goat met 12 trout and a goat"
+BY_TEXT = {"task": "mrc", "inputs": ["question", "passage"], "target": {"start": "start", "text": "answer"}}
+BY_END = BY_TEXT | {"target": ["start", "end", "answer"]}
+either_tokenizer = pytest.mark.parametrize("tokenizer", ["words", TINY_BERT], ids=["words", "hub"])
+
+
+def row(start, answer, **more):
+    return {"question": "what", "passage": PASSAGE, "start": start, "answer": answer, **more}
+
+
+def train(*rows):
+    return {"train.jsonl": jsonl(*rows)}
+
+
+def decoded_targets(cache, batch):
+    """What a model that is always right would answer."""
+    width = batch["passage.offsets"].shape[1]
+    return cache.decode([torch.eye(width)[batch[key]] for key in ("start_positions", "end_positions")], batch)
+
+
+@either_tokenizer
+def test_a_start_and_a_text_give_the_span_that_two_offsets_give(tmp_path, tokenizer):
+    rows = [row(27, "goat", end=31), row(12, 12, end=14), row(14, " trout ", end=20), row(1, "A goat", end=7)]
+    keys = {"tokenizer": tokenizer, "lowercase": True}
+    cache = build(tmp_path, train(*rows), **BY_TEXT, **keys)
+    batch = tensors(cache)
+    assert decoded_targets(cache, batch) == ["goat", "12", "trout", "a goat"]
+    assert batch["answer"] == ["goat", "12", "trout", "A goat"]
+    assert list(batch) == list(cache._contents.split("train").batch_keys)
+    assert listed(batchmill.open(cache.path).encode(rows)) == listed(batch)
+    assert list(listed(batch).values()) == list(whole(build(tmp_path, train(*rows), **BY_END, **keys)).values())
+
+
+def test_the_first_of_several_answers_counts_in_any_format(tmp_path):
+    frame = pandas.DataFrame([row([15, 3], ["trout", "goat"]), row([3], ["goat"])])
+    digest = build(tmp_path, train(row(15, "trout"), row(3, "goat")), **BY_TEXT).digest
+    for name, content in (
+        ("train.jsonl", frame.to_json(orient="records", lines=True)),
+        ("train.csv", frame.to_csv(index=False)),
+        ("train.parquet", frame.to_parquet()),
+    ):
+        assert build(tmp_path, {name: content}, **BY_TEXT).digest == digest
+
+
+@pytest.mark.parametrize(
+    ("start", "answer", "cause"),
+    [
+        (26, "goat", 'is "goat", but at `start` 26 the passage has " goa"; the text stands at 27'),
+        (4, "goat", "the text stands at 3"),
+        (3, "Goat", "the text is nowhere in it"),
+        (-4, "goat", "`start` is -4, which is outside the passage of 31 characters"),
+        ("x", "goat", "no character offset"),
+        (3, [], "the target `answer` is empty"),
+        ([], ["goat"], "the target `start` is empty"),
+    ],
+)
+def test_a_text_that_is_not_at_its_offset_is_a_bad_row(tmp_path, start, answer, cause):
+    cache = build(tmp_path, train(row(3, "goat"), row(start, answer)), **BY_TEXT, max_bad_rows=0.5)
+    assert cache.rejects["line"].tolist() == [2]
+    assert cause in cache.rejects["cause"][0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"target": ["start", "answer"]}, 'set `target = { start = "start", text = "answer" }`'),
+        ({"target": {"start": "start", "end": "end"}}, "should name just two columns"),
+        ({"target": {"start": "start", "text": "start"}}, "twice"),
+        ({"target": {"start": "start", "text": "end_positions"}}, "the name of another batch key"),
+        ({"task": "classification"}, 'is for `task = "mrc"`'),
+    ],
+)
+def test_a_target_of_the_wrong_form(tmp_path, keys, message):
+    assert message in refusal(tmp_path, train(row(3, "goat")), **BY_TEXT | keys)
