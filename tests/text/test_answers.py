@@ -3,9 +3,10 @@
 import pandas
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 import batchmill
-from tests.text.data import TINY_BERT, build, jsonl, listed, refusal, tensors, whole
+from tests.text.data import TINY_BERT, build, jsonl, listed, notes, refusal, tensors, whole
 
 PASSAGE = " A goat met 12 trout and a goat"
 BY_TEXT = {"task": "mrc", "inputs": ["question", "passage"], "target": {"start": "start", "text": "answer"}}
@@ -81,3 +82,68 @@ def test_a_text_that_is_not_at_its_offset_is_a_bad_row(tmp_path, start, answer, 
 )
 def test_a_target_of_the_wrong_form(tmp_path, keys, message):
     assert message in refusal(tmp_path, train(row(3, "goat")), **BY_TEXT | keys)
+
+
+ABSENT = [
+    row(-1, "", end=-1),
+    row(0, "", end=0),
+    row(None, None, end=None),
+    row("", " ", end=""),
+    row([], [], end=[]),
+    row([-1], [""], end=[-1]),
+    row("-1.0", None, end="-1.0"),
+]
+every_form = pytest.mark.parametrize("keys", [BY_TEXT, BY_END, BY_TEXT | {"target": ["start", "end"]}])
+
+
+@every_form
+@either_tokenizer
+def test_a_missing_answer_points_at_the_first_token(tmp_path, tokenizer, keys):
+    rows = [row(1, "A", end=2), *ABSENT]
+    cache = build(tmp_path, train(*rows), **keys, tokenizer=tokenizer, unanswerable=True)
+    batch = tensors(cache)
+    start, end = (batch.get(f"{side}_positions", batch.get(side)) for side in ("start", "end"))
+    assert start[1:].tolist() == end[1:].tolist() == [0] * 7
+    assert decoded_targets(cache, batch | {"start_positions": start, "end_positions": end}) == ["A", *[""] * 7]
+    assert listed(cache.encode(rows)) == listed(batch)
+    assert "there is no answer to 7 questions" in notes(cache)
+
+
+@every_form
+def test_without_the_key_a_missing_answer_names_it(tmp_path, keys):
+    cache = build(tmp_path, train(row(1, "A", end=2), *ABSENT), **keys, max_bad_rows=0.9)
+    assert cache.rejects["cause"].str.endswith("set `unanswerable = true`").tolist() == [True] * 7
+
+
+@pytest.mark.parametrize("keys", [BY_TEXT, BY_END])
+def test_half_an_answer_is_still_a_bad_row(tmp_path, keys):
+    rows = [row(1, "A", end=2), row(-1, "goat", end=-1), row(3, "", end=7), row(None, "goat", end=7)]
+    cache = build(tmp_path, train(*rows), **keys, unanswerable=True, max_bad_rows=0.9)
+    assert cache.rejects["line"].tolist() == [2, 3, 4]
+
+
+def test_empty_targets_count_except_for_prediction(tmp_path):
+    files = dict.fromkeys(["train.jsonl", "dev.jsonl", "predict.jsonl"], jsonl(row([], [])))
+    cache = build(tmp_path, files, **BY_TEXT, unanswerable=True)
+    assert whole(cache, "dev")["start_positions"] == cache.encode([row([], [])])["start_positions"].tolist() == [0]
+    assert "start_positions" not in whole(cache, "predict")
+    assert "start_positions" not in cache.encode([{"question": "what", "passage": PASSAGE}])
+
+
+def test_the_first_token_follows_padding_on_the_left(tmp_path):
+    AutoTokenizer.from_pretrained(TINY_BERT, padding_side="left").save_pretrained(tmp_path / "left")
+    rows = train(row(3, "goat"), row(-1, "") | {"passage": "a goat"})
+    cache = build(tmp_path, rows, **BY_TEXT, tokenizer=tmp_path / "left", unanswerable=True)
+    batch = tensors(cache)
+    assert batch["input_ids"][1, batch["start_positions"][1]] == cache.tokenizer.cls_token_id
+    assert decoded_targets(cache, batch) == ["goat", ""]
+
+
+def test_the_first_token_is_never_one_of_the_passage(tmp_path):
+    rows = train(row(3, "goat"), row(1, "A") | {"question": ""})
+    keys = BY_TEXT | {"unanswerable": True}
+    assert "`add_start_end = false`" in refusal(tmp_path, rows, **keys, add_start_end=False)
+    keys["tokenizer"] = "openai-community/gpt2"
+    assert "line 2: `question` has no token" in refusal(tmp_path, rows, **keys)
+    assert "List the question first" in refusal(tmp_path, rows, **keys | {"inputs": ["passage", "question"]})
+    assert "`unanswerable` does not apply" in refusal(tmp_path, rows, unanswerable=True)

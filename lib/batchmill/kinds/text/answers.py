@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchmill.errors import BadRow, quoted
-from batchmill.kinds.text.values import single_value
-from batchmill.tabular.cells import Cell
+from batchmill.kinds.text.values import plain_spelling, single_value
+from batchmill.tabular.cells import Cell, is_empty
 
 _OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
+_NO_SPAN = {("", ""), ("-1", "-1"), ("-1", ""), ("-1", "0"), ("0", "0")}  # the starts and ends that mean no answer
+_NO_START = ("", "-1", "0")  # beside an empty text
 
 
 class Answer(NamedTuple):
@@ -19,6 +21,9 @@ class Answer(NamedTuple):
     matches: bool  # the text is what the offsets cover
 
 
+NO_ANSWER = Answer(-1, -1, "", matches=True)
+
+
 @dataclass(frozen=True)
 class AnswerReading:
     """The columns that hold an answer. It has an end, a text, or both."""
@@ -26,10 +31,33 @@ class AnswerReading:
     start: str
     end: str | None
     text: str | None
+    may_be_absent: bool
 
 
 def answer_of(cells: Mapping[str, Cell], passage: str, reading: AnswerReading) -> Answer:
     """Raises `BadRow`."""
+    is_absent = _is_absent(cells, reading)
+    if is_absent and reading.may_be_absent:
+        return NO_ANSWER
+    try:
+        return _present_answer(cells, passage, reading)
+    except BadRow as error:
+        advice = "; if the question has no answer, set `unanswerable = true`" if is_absent else ""
+        raise BadRow(f"{error}{advice}") from None
+
+
+def _is_absent(cells: Mapping[str, Cell], reading: AnswerReading) -> bool:
+    """All columns must agree. A text beside -1 is an answer that was searched for and not found."""
+    if reading.text and not is_empty(_first(cells[reading.text])):
+        return False
+    start = plain_spelling(_first(cells[reading.start]).strip())
+    if not reading.end:
+        return start in _NO_START
+    end = plain_spelling(_first(cells[reading.end]).strip())
+    return (start, end) in _NO_SPAN
+
+
+def _present_answer(cells: Mapping[str, Cell], passage: str, reading: AnswerReading) -> Answer:
     if reading.end:
         return _between_offsets(cells, passage, reading.start, reading.end, reading.text)
     assert reading.text

@@ -20,6 +20,7 @@ from batchmill.kinds.text.tables import (
     EOS,
     IN_WORD,
     LABELS,
+    NO_TOKEN,
     OUTSIDE_TAG,
     PAD,
     START,
@@ -280,8 +281,9 @@ def _passage(given: Rows, placement: _Placement) -> Rows:
         first = given["first"].long() - placement.skipped
         last = given["last"].long() - placement.skipped
         is_whole = (first >= 0) & (last < placement.kept)
-        rows["first"] = torch.where(is_whole, first + placement.before, IGNORED)
-        rows["last"] = torch.where(is_whole, last + placement.before, IGNORED)
+        otherwise = torch.where(given["first"].long() == NO_TOKEN, 0, IGNORED)
+        rows["first"] = torch.where(is_whole, first + placement.before, otherwise)
+        rows["last"] = torch.where(is_whole, last + placement.before, otherwise)
     return rows
 
 

@@ -59,7 +59,7 @@ def show(contents: KindContents, batch: Batch) -> Shown:
 
 def _shown_target(value: Any, labels: Sequence[str] | None) -> Any:
     if labels is None:
-        return value if isinstance(value, str) else numbers(value)
+        return (value or "(no answer)") if isinstance(value, str) else numbers(value)
     return labels[value] if value >= 0 else "(no label)"
 
 

@@ -144,6 +144,8 @@ def split_notes(
         yield f"the answer is cut, so its positions are -100, in {counted(batched.lost_answers, 'sample')}"
     if tokenized.other_answer:
         yield f"in {counted(tokenized.other_answer, 'sample')} the answer's text is not what its offsets cover"
+    if tokenized.unanswered:
+        yield f"there is no answer to {counted(tokenized.unanswered, 'question')}"
     if tokenized.lost_words:
         yield f"the unknown token stands in for {counted(tokenized.lost_words, 'word')} that gave no piece"
     if tokenized.empty:

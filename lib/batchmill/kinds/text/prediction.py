@@ -66,7 +66,6 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
 
 
 def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Iterator[dict[str, Cell]]:
-    """A target that a row lacks is None."""
     needed = Roles.of(recipe, with_targets=False).columns
     wanted = [*needed, *recipe.targets]
     for index, row in enumerate(rows):
@@ -77,13 +76,14 @@ def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Ite
             raise _bad_row(index, str(error)) from None
         if missing := [column for column in needed if column not in cells]:
             raise _bad_row(index, f"has no column `{missing[0]}`; it has {listed(list(map(str, row)))}")
-        yield dict.fromkeys(wanted) | cells
+        yield cells
 
 
 def _samples_of_rows(rows: Sequence[Mapping[str, Cell]], roles: Roles) -> Iterator[Sample]:
+    no_targets: dict[str, Cell] = dict.fromkeys(roles.targets)
     for index, cells in enumerate(rows):
         try:
-            yield sample_of(cells, roles)
+            yield sample_of({**no_targets, **cells}, roles)
         except BadRow as error:
             raise _bad_row(index, str(error)) from None
 
@@ -117,7 +117,7 @@ def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any
         return [contents.tokenizer.decode(row[row >= 0], skip_special_tokens=True) for row in ids]
     if batch is None:
         raise InputError(f"decoding {task} needs the batch that the model read: `cache.decode(output, batch)`")
-    return _tags(output, batch, info) if task == "tagging" else _answers(output, batch)
+    return _tags(output, batch, info) if task == "tagging" else _answers(output, batch, info)
 
 
 def _label_names(ids: Tensor, labels: Sequence[str]) -> list[str | None]:
@@ -152,8 +152,8 @@ def _tagged_tokens(batch: Batch, info: Info) -> Tensor:
     return tagged
 
 
-def _answers(output: Any, batch: Batch) -> list[str]:
-    """The span of the passage with the highest sum of its start's and its end's score."""
+def _answers(output: Any, batch: Batch, info: Info) -> list[str]:
+    """The span of the passage with the highest sum of its start's and its end's score, or "" for no answer."""
     if not isinstance(output, tuple | list) or len(output) != 2:
         raise InputError("`output` of mrc should be a pair: the scores of the start and of the end, each [B, L]")
     begins, ends = batch["passage.offsets"].cpu().unbind(2)
@@ -165,10 +165,21 @@ def _answers(output: Any, batch: Batch) -> list[str]:
     outside_passage = ends == 0
     start_scores, end_scores = (_finite(side).masked_fill(outside_passage, -torch.inf) for side in scores)
     best_start_so_far = start_scores.cummax(1).values
-    last = (best_start_so_far + end_scores).argmax(1, keepdim=True)
+    best_score, last = (best_start_so_far + end_scores).max(1, keepdim=True)
     first = (start_scores == best_start_so_far.gather(1, last)).long().argmax(1, keepdim=True)
-    spans = zip(batch["passage.text"], begins.gather(1, first).tolist(), ends.gather(1, last).tolist(), strict=True)
+    span_begins, span_ends = begins.gather(1, first), ends.gather(1, last)
+    if info.get("unanswerable"):
+        span_ends.masked_fill_(_score_of_no_answer(scores, batch) > best_score, 0)
+    spans = zip(batch["passage.text"], span_begins.tolist(), span_ends.tolist(), strict=True)
     return [text[begin:end] for text, (begin,), (end,) in spans]
+
+
+def _score_of_no_answer(scores: Sequence[Tensor], batch: Batch) -> Tensor:
+    """[B, 1]: the start's and the end's score at each row's first token, which may follow padding."""
+    both = _finite(scores[0]) + _finite(scores[1])
+    if "attention_mask" not in batch:
+        return both[:, :1]
+    return both.gather(1, batch["attention_mask"].cpu().argmax(1, keepdim=True))
 
 
 def _finite(scores: Tensor) -> Tensor:

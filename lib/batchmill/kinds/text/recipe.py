@@ -157,6 +157,7 @@ class TextRecipe(Reading, Recipe):
     word_length: int | None = Field(None, ge=1, le=1024, description="Cut or pad each token to so many characters.")
     embeddings: InputPath | None = Field(None, description="Pretrained word vectors.")
     all_embedding_words: bool = Field(False, description="Add all their words to the vocabulary.")
+    unanswerable: bool = Field(False, description="For mrc: keep questions without an answer.")
     objective: Literal["masked", "causal"] | None = Field(None, description="For lm; masked if there is a mask token.")
     pack: bool = Field(False, description="For causal lm: fill each row with whole documents.")
     eos: bool = Field(False, description="For causal lm: end each document with the end token.")
@@ -229,14 +230,22 @@ class TextRecipe(Reading, Recipe):
         return isinstance(self.target, dict)
 
     @property
+    def target_may_be_empty(self) -> bool:
+        """Whether an empty cell is a target like any other."""
+        return self.unanswerable
+
+    @property
     def has_labels(self) -> bool:
         return self.task in ("classification", "tagging")
 
     @property
     def wraps(self) -> bool:
         """Whether each input stands between <start> and <eos>."""
-        wanted = self.task != "tagging" if self.add_start_end is None else self.add_start_end
-        return wanted and self.task != "mrc" and not self.from_hub
+        if self.from_hub:
+            return False
+        if self.task == "mrc":  # a question without an answer points at <start>
+            return self.unanswerable
+        return self.task != "tagging" if self.add_start_end is None else self.add_start_end
 
     @property
     def unit(self) -> str:
@@ -278,6 +287,8 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
     unused = ["target"] if recipe.task == "lm" else ["objective", "pack", "eos"]
     if not recipe.has_labels:
         unused += ["labels", "unlabelled"]
+    if recipe.task != "mrc":
+        unused.append("unanswerable")
     for key in _given(recipe, unused):
         yield f'`{key}` does not apply to `task = "{recipe.task}"`'
     if recipe.task == "mrc" and "passage" not in recipe.inputs:
@@ -315,6 +326,8 @@ def _word_faults(recipe: TextRecipe) -> Iterator[str]:
             yield f"`{key}` needs whole words, so it does not go with `bpe`"
         if recipe.task in ("tagging", "mrc"):
             yield f"{recipe.task} needs whole words, so it does not go with `bpe`"
+    if recipe.unanswerable and recipe.add_start_end is False:
+        yield "`unanswerable` points at <start>, so it does not go with `add_start_end = false`"
     if recipe.all_embedding_words and not recipe.embeddings:
         yield "`all_embedding_words` needs `embeddings`"
 

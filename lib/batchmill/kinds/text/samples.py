@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, InputError, counted, quoted
-from batchmill.kinds.text.answers import Answer, AnswerReading, answer_of
+from batchmill.kinds.text.answers import NO_ANSWER, Answer, AnswerReading, answer_of
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, Task, TextRecipe
 from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling, single_value
 from batchmill.pipeline.stage import Results
@@ -88,9 +88,9 @@ class Roles:
 
 def _answer_reading(recipe: TextRecipe) -> AnswerReading:
     if isinstance(recipe.target, dict):
-        return AnswerReading(recipe.target["start"], None, recipe.target["text"])
+        return AnswerReading(recipe.target["start"], None, recipe.target["text"], recipe.unanswerable)
     start, end, *text = recipe.target
-    return AnswerReading(start, end, text[0] if text else None)
+    return AnswerReading(start, end, text[0] if text else None, recipe.unanswerable)
 
 
 @dataclass(frozen=True)
@@ -225,6 +225,8 @@ def _answer(cells: Mapping[str, Cell], reading: AnswerReading, roles: Roles) -> 
     """With its offsets in the cleaned passage."""
     passage = str(cells[roles.inputs[roles.passage or 0]])
     answer = answer_of(cells, passage, reading)
+    if answer == NO_ANSWER:
+        return answer
     start, end = (roles.cleaning.moved(passage, offset) for offset in (answer.start, answer.end))
     return answer._replace(start=start, end=end)
 
@@ -264,7 +266,7 @@ class ColumnReading:
         return replace(roles, printed_lists=printed, labels=labels, needs_label=split == TRAIN)
 
     def has_targets(self, split: str) -> bool:
-        """A target column that is wholly empty counts as absent, except in `train`, whose rows are then bad."""
+        """A wholly empty target column counts as absent, except in `train` and where an empty cell is a target."""
         return self._indexes[split].has_optional(self._results) and not self._is_blank(split)
 
     def splits_without_targets(self) -> dict[str, str]:
@@ -307,6 +309,8 @@ class ColumnReading:
         return TRAIN in self._indexes[split].splits
 
     def _is_blank(self, split: str) -> bool:
+        if self._recipe.target_may_be_empty and split != PREDICT:
+            return False
         profiles = [profile for column in self._recipe.targets for profile in self._profiles[split][column].values()]
         return bool(profiles) and not self._reads_train(split) and not any(profile.filled for profile in profiles)
 
@@ -366,12 +370,16 @@ class ColumnReading:
 def roles_of_new_rows(
     recipe: TextRecipe, rows: Sequence[Mapping[str, Cell]], labels: Sequence[str], class_names: Sequence[str]
 ) -> Roles:
-    """As for a file of these rows, in a split other than `train`."""
+    """As for a file of these rows, in a split other than `train`. A row may lack its targets."""
     columns = Roles.of(recipe, with_targets=False).columns + recipe.targets
     profiles = {}
     for column in columns:
-        profiles[column] = Profile.of([row[column] for row in rows])
-    roles = Roles.of(recipe, any(profiles[column].filled for column in recipe.targets))
+        profiles[column] = Profile.of([row.get(column) for row in rows])
+    if recipe.target_may_be_empty:
+        has_targets = any(column in row for row in rows for column in recipe.targets)
+    else:
+        has_targets = any(profiles[column].filled for column in recipe.targets)
+    roles = Roles.of(recipe, has_targets)
     printed = [column for column in _may_be_lists(roles, labels) if profiles[column].holds_printed_lists]
     readings = []
     if recipe.has_labels:

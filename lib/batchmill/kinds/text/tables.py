@@ -42,6 +42,7 @@ SPECIALS = ("<pad>", "<start>", "<eos>", "<unk>")  # the first items of every vo
 PAD, START, EOS, UNK = range(4)
 OUTSIDE_TAG = "O"  # the tag of <start> and <eos>
 IN_WORD, STARTS_WORD = 1, 2
+NO_TOKEN = -1  # `first` and `last` where there is no answer, until the batch step points them at the row's first token
 
 Vocab = Mapping[str, Sequence[str]]  # each vocabulary's items, by id
 Info = Mapping[str, Any]
@@ -170,6 +171,8 @@ def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: st
     }
     if recipe.answer_by_text:
         info["answer_by_text"] = True
+    if recipe.unanswerable:
+        info["unanswerable"] = True
     return info
 
 

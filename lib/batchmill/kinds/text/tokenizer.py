@@ -268,6 +268,11 @@ def check_fit(recipe: TextRecipe, traits: Traits) -> None:
     if frame.room < len(recipe.inputs):
         least = frame.specials + len(recipe.inputs)
         raise InputError(f"`max_length` or `fixed_length` should be at least {least}, as it counts special tokens")
+    if recipe.unanswerable and frame.template[0].input == recipe.passage_input:
+        raise InputError(
+            "`unanswerable` points at a row's first token, and `tokenizer` puts no special token before the passage. "
+            "List the question first in `inputs`."
+        )
     if traits.pad_id is None and traits.eos_id is None:
         raise InputError("`tokenizer` has no token to pad with. Set its `pad_token`, and save it again.")
     if frame.objective == "masked" and traits.mask_id is None:

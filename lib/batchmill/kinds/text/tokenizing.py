@@ -18,9 +18,10 @@ from xxhash import xxh3_64_intdigest
 
 from batchmill.columns.arrays import Array, Columns, Ragged, Strings, strings
 from batchmill.errors import BadRow, quoted
+from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, sample_of
-from batchmill.kinds.text.tables import LABELS, Tokenized
+from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized
 from batchmill.kinds.text.tokenizer import HubFrame, Lexicon, Spans, Traits, load_lexicon
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
@@ -64,6 +65,7 @@ class TokenizeFacts:
     unlabelled: int = 0  # some label is missing
     one_word: int = 0  # a tagged sentence has a single word
     other_answer: int = 0  # the answer's text is not what its offsets cover
+    unanswered: int = 0  # the question has no answer
     unspaced: int = 0  # a script without spaces stays one long token
     lost_words: int = 0  # tagged words that gave no piece
     opened_twice: int = 0  # the text starts with the token that the frame adds too
@@ -172,6 +174,7 @@ def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles:
         counts = replace(counts, one_word=sum(len(sample.texts[0]) == 1 for sample in samples))
     if roles.task == "mrc" and roles.targets:
         counts = replace(counts, other_answer=sum(not sample.targets[0].matches for sample in samples))
+        counts = replace(counts, unanswered=sum(sample.targets[0] == NO_ANSWER for sample in samples))
     return counts
 
 
@@ -250,6 +253,7 @@ class HubUse:
     split_special_tokens: bool
     needs_words: bool  # to know which pieces start a word
     longest_question: int | None  # mrc cuts only the passage
+    needs_question: bool  # no special token opens a row, so a missing answer points at the question
     stand_in: str  # for a tagged word that gives no piece
     opening_id: int | None  # the special tokens that framing puts around a text
     closing_id: int | None
@@ -264,6 +268,7 @@ class HubUse:
             split_special_tokens=traits.split_special_tokens,
             needs_words=recipe.task == "tagging" or frame.objective == "masked",
             longest_question=frame.room - 1 if recipe.task == "mrc" else None,
+            needs_question=recipe.unanswerable and frame.opening_id is None,
             stand_in=traits.unknown_token or "?",
             opening_id=frame.opening_id,
             closing_id=frame.closing_id,
@@ -295,6 +300,9 @@ def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -
             tokenized.columns["word_number"] = _word_numbers(Ragged(pieces.details, pieces.ids.offsets))
         if index != roles.passage and use.longest_question is not None:
             faults |= _overlong_questions(pieces.ids, use.longest_question, column)
+        if index != roles.passage and use.needs_question:
+            empty = np.flatnonzero(pieces.ids.lengths == 0).tolist()
+            faults |= dict.fromkeys(empty, f"`{column}` has no token, and `unanswerable` needs one before the passage")
         faults |= overlong
 
     first_input = tokenized.columns["piece 0"]
@@ -402,11 +410,12 @@ def _add_passages(
     # Spans are in order, so a token's position is the number of those before it.
     first = _count_in_rows(ends.values <= np.repeat([answer.start for answer in answers], ends.lengths), ends)
     last = _count_in_rows(begins.values < np.repeat([answer.end for answer in answers], ends.lengths), ends) - 1
-    tokenized.columns.update(first=first, last=last)
+    has_answer = np.array([answer != NO_ANSWER for answer in answers], bool)
+    tokenized.columns.update(first=np.where(has_answer, first, NO_TOKEN), last=np.where(has_answer, last, NO_TOKEN))
     if roles.answer and roles.answer.text:
         tokenized.columns["answer"] = strings([answer.text for answer in answers])
     covers_nothing = (first > last) | np.array([answer.start >= answer.end for answer in answers], bool)
-    return dict.fromkeys(np.flatnonzero(covers_nothing).tolist(), "the answer's offsets cover no token")
+    return dict.fromkeys(np.flatnonzero(has_answer & covers_nothing).tolist(), "the answer's offsets cover no token")
 
 
 def _count_in_rows(flags: Array, rows: Ragged) -> Array:
