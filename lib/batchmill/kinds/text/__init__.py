@@ -2,7 +2,7 @@
 
 `plan` declares the stages of a build. A row of a table passes through these modules:
 
-1. `samples` checks and cleans its cells. It reads targets with `values`, and those of mrc with `answers`.
+1. `samples` checks and cleans its cells. It reads targets with `values`, `answers` and `label_sets`.
 2. `tokenizing` turns its texts into ids, with the word tokenizer or Hugging Face tokenizer that `tokenizer` saved.
 3. `vocab` numbers the words, characters, features and labels of all rows.
 4. `batching` and `framing` give it the final ids, and cut, pad and wrap it as the cache stores it (see `tables`).

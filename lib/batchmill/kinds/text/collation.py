@@ -86,7 +86,11 @@ def _hub_batch(request: Request) -> Batch:
     batch |= _targets(rows, info, width) | _passage(rows, width)
     if info["task"] == "tagging" and _gives_word_starts(request):
         batch["word_starts"] = _column(rows, "word_flags", width) == STARTS_WORD
-    return _padded_left(batch, width - rows["ids.lengths"]) if info["pad_left"] else batch
+    if not info["pad_left"]:
+        return batch
+    not_by_token = target_keys(info) if info["task"] == "multi_label" else ()
+    by_token = {key: value for key, value in batch.items() if key not in not_by_token}
+    return batch | _padded_left(by_token, width - rows["ids.lengths"])
 
 
 def _hub_inputs(rows: Rows, info: Info, width: int, gives_types: bool) -> Batch:
@@ -157,10 +161,19 @@ def _targets(rows: Rows, info: Info, width: int) -> Batch:
         return {key: rows[f"number {target}"] for target, key in enumerate(keys)}
     if "labels 0" not in rows:
         return {}
+    if info["task"] == "multi_label":
+        return {keys[0]: _label_flags(rows, info["num_labels"])}
     if info["task"] == "tagging":
         fill = IGNORED if "ids" in rows else PAD
         return {key: _column(rows, f"labels {target}", width, fill) for target, key in enumerate(keys)}
     return {key: rows[f"labels {target}"].long() for target, key in enumerate(keys)}
+
+
+def _label_flags(rows: Rows, num_labels: int) -> Tensor:
+    """[B, labels] as float32, with 1 for each of a row's labels."""
+    ids = _column(rows, "labels 0", rows["labels 0"].shape[1], fill=num_labels)  # padding marks a spare last column
+    flags = ids.new_zeros(len(ids), num_labels + 1, dtype=torch.float32).scatter_(1, ids, 1.0)
+    return flags[:, :num_labels].contiguous()
 
 
 def _passage(rows: Rows, width: int) -> Batch:

@@ -253,6 +253,8 @@ def _kept_by_hub(sizes: list[Tensor], frame: HubFrame, passage: int | None) -> l
 
 def _labels(given: Rows, name: str, placement: _Placement, framing: Framing, vocab: Vocab) -> Rows:
     """One target's labels. Tags are framed like the first input."""
+    if framing.task == "multi_label":
+        return _ragged(name, given[name], given[f"{name}.lengths"])
     if framing.task != "tagging":
         return {name: given[name]}
     if isinstance(framing.frame, HubFrame):

@@ -1,6 +1,7 @@
 """A cache as people see it: what a report measures and shows."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,8 @@ def show(contents: KindContents, batch: Batch) -> Shown:
 def _shown_target(value: Any, labels: Sequence[str] | None) -> Any:
     if labels is None:
         return (value or "(no answer)") if isinstance(value, str) else numbers(value)
+    if value.ndim:  # multi_label has a 0 or 1 for each label
+        return ", ".join(compress(labels, value.tolist())) or "(no label)"
     return labels[value] if value >= 0 else "(no label)"
 
 

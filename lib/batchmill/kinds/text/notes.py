@@ -1,5 +1,6 @@
 """The build's notes: keys without effect, losses, and data that looks misread."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
@@ -17,6 +18,7 @@ from batchmill.kinds.text.vocab import EmbeddingFacts, numeric_value
 from batchmill.tabular.cells import name_key
 
 _WRITTEN_FOR_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
+_BETWEEN_LABELS = re.compile(r"[\s,;|/+]+")
 _ALIKE_LABELS_SHOWN = 3
 _CONLL_SHARE = 0.9  # of sentences with one word, from which a file seems to have a word a line
 
@@ -46,14 +48,16 @@ def hub_notes(recipe: TextRecipe, traits: Traits) -> Iterator[str]:
 
 def label_notes(recipe: TextRecipe, labels: Sequence[str], respelled: Mapping[str, str]) -> Iterator[str]:
     """On labels that were found in the data. Whoever lists them, or reuses a vocabulary, has chosen."""
-    if recipe.labels or recipe.vocab:
+    if recipe.listed_labels or recipe.vocab:
         return
     classes = _classes(recipe, labels)
-    if recipe.task == "classification" and (alike := _alike_labels(labels)):
+    if recipe.task != "tagging" and (alike := _alike_labels(labels)):
         shown = " and ".join(map(quoted, alike[:_ALIKE_LABELS_SHOWN]))
         yield f"{shown} are different labels; if they mean the same, spell them alike"
-    if recipe.task == "classification" and (strays := _stray_labels(labels)):
+    if recipe.task != "tagging" and (strays := _stray_labels(labels)):
         yield f"{quoted(strays[0])} is a class; if it means that a row has no label, name it in `unlabelled`"
+    if recipe.task == "multi_label" and (joined := _joined_label(labels)):
+        yield f"{quoted(joined)} is one label, though its parts are labels too; if it is several, set `label_separator`"
     if respelled:
         spelling, label = next(iter(respelled.items()))
         yield f"{quoted(spelling)} is read as the label {quoted(label)}; to keep them apart, list both in `labels`"
@@ -91,6 +95,16 @@ def _alike_labels(labels: Sequence[str]) -> list[str]:
     return next((group for group in groups.values() if len(group) > 1), [])
 
 
+def _joined_label(labels: Sequence[str]) -> str | None:
+    """The first label that is made of others, as "war drama" is beside "war" and "drama"."""
+    known = set(labels)
+    for label in labels:
+        parts = _BETWEEN_LABELS.split(label)
+        if len(parts) > 1 and known.issuperset(parts):
+            return label
+    return None
+
+
 def _stray_labels(labels: Sequence[str]) -> list[str]:
     """Those that tools write for a missing value, or else the few that are no number among numbers."""
     missing = [label for label in labels if label.lower() in _WRITTEN_FOR_MISSING]
@@ -111,6 +125,8 @@ def split_notes(
     if tokenized.unlabelled:
         why = "; -1 is its only value, and is a class only if `labels` lists it" if only_minus_one else ""
         yield f"a label is missing, and so is -100, in {counted(tokenized.unlabelled, 'sample')}{why}"
+    if tokenized.empty_sets:
+        yield f"there is no label, so the target is all zeros, in {counted(tokenized.empty_sets, 'sample')}"
     if only_minus_one and recipe.task == "regression":
         yield "every target is -1, as where the true ones are withheld; a loss on this split would mean nothing"
     if samples > 1 and tokenized.one_word >= _CONLL_SHARE * samples:

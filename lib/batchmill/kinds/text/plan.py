@@ -67,7 +67,7 @@ class _Planner:
         self._recipe = recipe
         self._inputs = inputs
         self._conf = read_conf(inputs.file(recipe.config).path) if recipe.config else None
-        if NO_LABEL in map(plain_spelling, recipe.labels or ()):
+        if NO_LABEL in map(plain_spelling, recipe.listed_labels or ()):
             raise InputError(f"`labels` has {NO_LABEL}, which means no label and is never a class. Remove it.")
 
         self._hub = self._hub_stage() if recipe.from_hub else None
@@ -144,7 +144,7 @@ class _Planner:
         )
 
     def _reading(self, results: Results) -> ColumnReading:
-        given_labels = self._reused.facts(results).labels if self._reused else self._recipe.labels
+        given_labels = self._reused.facts(results).labels if self._reused else self._recipe.listed_labels
         return ColumnReading(self._recipe, self._indexes, results, given_labels)
 
     def _roles_of_chunks(self, split: str, results: Results) -> list[Roles]:
@@ -188,8 +188,8 @@ class _Planner:
             "vocab",
             reuse_shard,
             file=later(lambda _: self._inputs.file(path)),
-            numbering=_numbering(self._recipe, self._recipe.labels),
-            check=self._check_outside_tag,
+            numbering=_numbering(self._recipe, self._recipe.listed_labels),
+            check=self._check_label_vocabulary,
         )
 
     def _counted_splits(self) -> list[str]:
@@ -226,7 +226,7 @@ class _Planner:
             return None
 
         def numbering(results: Results) -> Numbering:
-            labels = recipe.labels
+            labels = recipe.listed_labels
             if not labels and recipe.label_order == "sorted":
                 labels = self._reading(results).class_names or None
             return _numbering(recipe, labels)
@@ -241,7 +241,7 @@ class _Planner:
             numbering=later(numbering, *self._before_reading),
             counts=later(counts, *self._counts),
             version=2,
-            check=self._check_outside_tag,
+            check=self._check_label_vocabulary,
         )
 
     def _embeddings_stage(self) -> Handle[EmbeddingFacts] | None:
@@ -261,7 +261,9 @@ class _Planner:
     def _labels(self, results: Results) -> list[str] | None:
         return self._vocab.facts(results).labels if self._vocab else None
 
-    def _check_outside_tag(self, results: Results) -> None:
+    def _check_label_vocabulary(self, results: Results) -> None:
+        if self._recipe.task == "multi_label" and not self._labels(results):
+            raise InputError(f"no row has a label in `{self._recipe.targets[0]}`. Check `target`, or set `labels`.")
         if self._recipe.task == "tagging" and self._recipe.wraps and OUTSIDE_TAG not in (self._labels(results) or ()):
             raise InputError(f"`add_start_end` tags start and end as `{OUTSIDE_TAG}`, and there is no such tag")
 
@@ -409,7 +411,7 @@ def _counted_vocabularies(recipe: TextRecipe) -> list[str]:
     """Those that the recipe neither reuses nor lists."""
     if recipe.vocab:
         return []
-    return [name for name in tables.vocabulary_names(recipe) if not (name == LABELS and recipe.labels)]
+    return [name for name in tables.vocabulary_names(recipe) if not (name == LABELS and recipe.listed_labels)]
 
 
 def _numbering(recipe: TextRecipe, labels: list[str] | None) -> Numbering:

@@ -1,6 +1,7 @@
 """Using a trained model: new rows become a batch, and its output becomes labels, numbers, tags, answers or text."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,8 @@ def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any
     task = info["task"]
     if task == "classification":
         return _label_names(chosen_ids(output, "[B]", len(info["labels"])), info["labels"])
+    if task == "multi_label":
+        return _label_sets(output, info["labels"])
     if task == "regression":
         numbers = as_tensor(output)
         by_sample = numbers.squeeze(1) if numbers.ndim == 2 else numbers.reshape(-1)
@@ -125,6 +128,14 @@ def _label_names(ids: Tensor, labels: Sequence[str]) -> list[str | None]:
     has_label = ids != IGNORED
     names = iter(named(ids[has_label], labels))
     return [next(names) if is_labelled else None for is_labelled in has_label.tolist()]
+
+
+def _label_sets(output: Any, labels: Sequence[str]) -> list[list[str]]:
+    """A logit above 0 is a probability above a half. The same test serves for booleans, and for 0 and 1."""
+    values = as_tensor(output)
+    if values.ndim != 2 or values.shape[1] != len(labels):
+        raise InputError(f"`output` should be logits or booleans [B, {len(labels)}], not {list(values.shape)}")
+    return [list(compress(labels, row)) for row in (values > 0).tolist()]
 
 
 def _tags(output: Any, batch: Batch, info: Info) -> list[list[str | None]]:

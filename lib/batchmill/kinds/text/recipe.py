@@ -24,7 +24,7 @@ from batchmill.tabular.options import Reading, TableSplit, check_splits
 from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
 from batchmill.tokenizing.words import splitters
 
-Task = Literal["classification", "regression", "tagging", "mrc", "lm"]
+Task = Literal["classification", "multi_label", "regression", "tagging", "mrc", "lm"]
 PASSAGE = "passage"  # the input of mrc that holds the answer
 TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
 MAX_LENGTH = 1 << 20
@@ -149,6 +149,7 @@ class TextRecipe(Reading, Recipe):
     labels: Labels | None = Field(None, description="The labels, in the order of their ids.")
     unlabelled: Unlabelled = Field([], description="Values of the target that mean that a row has no label.")
     label_order: Literal["sorted", "frequency"] = Field("sorted", description="The order without `labels`.")
+    label_separator: str | None = Field(None, min_length=1, description="For multi_label: what parts a cell's labels.")
     vocab: InputPath | None = Field(None, description="Reuse a cache's vocab.json or NeuronBlocks' problem.pkl.")
     add_start_end: bool | None = Field(None, description="Wrap each input in <start> and <eos>.")
     max_length: PerInput | None = Field(None, description="Cut longer inputs to so many tokens.")
@@ -232,11 +233,21 @@ class TextRecipe(Reading, Recipe):
     @property
     def target_may_be_empty(self) -> bool:
         """Whether an empty cell is a target like any other."""
-        return self.unanswerable
+        return self.unanswerable or (self.task == "multi_label" and not self.has_label_columns)
 
     @property
     def has_labels(self) -> bool:
-        return self.task in ("classification", "tagging")
+        return self.task in ("classification", "multi_label", "tagging")
+
+    @property
+    def has_label_columns(self) -> bool:
+        """Whether each target is a column of 0 and 1, whose name is a label."""
+        return self.task == "multi_label" and len(self.target) > 1
+
+    @property
+    def listed_labels(self) -> list[str] | None:
+        """The labels by id, if the recipe settles them."""
+        return self.targets if self.has_label_columns else self.labels
 
     @property
     def wraps(self) -> bool:
@@ -289,8 +300,13 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
         unused += ["labels", "unlabelled"]
     if recipe.task != "mrc":
         unused.append("unanswerable")
+    if recipe.task != "multi_label":
+        unused.append("label_separator")
     for key in _given(recipe, unused):
         yield f'`{key}` does not apply to `task = "{recipe.task}"`'
+    if recipe.has_label_columns and not recipe.answer_by_text:
+        for key in _given(recipe, ["labels", "label_order", "label_separator"]):
+            yield f"`{key}` does not apply to several columns of 0 and 1: the labels are those of `target`, in order"
     if recipe.task == "mrc" and "passage" not in recipe.inputs:
         yield 'mrc needs an input named `passage`, such as `inputs = { question = "question", passage = "context" }`'
     if recipe.task == "mrc" and len(recipe.target) not in (2, 3):
@@ -356,7 +372,9 @@ def _batch_key_faults(recipe: TextRecipe) -> Iterator[str]:
     if recipe.from_hub and len(recipe.targets) > 1:  # a single target becomes `labels`
         taken.update(_HUB_BATCH_KEYS)
     targets = recipe.targets
-    if recipe.answer_by_text:  # only the text keeps its name
+    if recipe.has_label_columns:  # together they become `labels`
+        targets = []
+    elif recipe.answer_by_text:  # only the text keeps its name
         taken.update(POSITION_KEYS)
         targets = targets[1:]
     elif recipe.from_hub and recipe.task == "mrc":  # the first two become `start_positions` and `end_positions`

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.text.answers import NO_ANSWER, Answer, AnswerReading, answer_of
+from batchmill.kinds.text.label_sets import LabelSetReading, is_set, listed_in
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, Task, TextRecipe
 from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling, single_value
 from batchmill.pipeline.stage import Results
@@ -37,7 +38,7 @@ _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 class Sample(NamedTuple):
     texts: list[Text]
     features: list[list[str]]
-    targets: list[Any]  # a list of labels for each column, or a number; for mrc, an `Answer`
+    targets: list[Any]  # a list of labels for each column, or a number; one `Answer`; or one set of labels
 
 
 class FeatureColumn(NamedTuple):
@@ -61,6 +62,7 @@ class Roles:
     labels: Sequence[LabelReading] = ()  # for each target, in a task with labels
     needs_label: bool = False  # a row without any is bad
     answer: AnswerReading | None = None  # for mrc
+    label_set: LabelSetReading | None = None  # for multi_label
 
     @classmethod
     def of(cls, recipe: TextRecipe, with_targets: bool) -> Roles:
@@ -78,6 +80,7 @@ class Roles:
             cleaning=Cleaning(recipe.lowercase, recipe.fix_unicode, recipe.fix_width),
             uncut_chars=[] if recipe.word_length else [names.index(name) for name in recipe.char_inputs],
             answer=_answer_reading(recipe) if recipe.task == "mrc" else None,
+            label_set=_label_set_reading(recipe) if recipe.task == "multi_label" else None,
         )
 
     @property
@@ -91,6 +94,10 @@ def _answer_reading(recipe: TextRecipe) -> AnswerReading:
         return AnswerReading(recipe.target["start"], None, recipe.target["text"], recipe.unanswerable)
     start, end, *text = recipe.target
     return AnswerReading(start, end, text[0] if text else None, recipe.unanswerable)
+
+
+def _label_set_reading(recipe: TextRecipe) -> LabelSetReading:
+    return LabelSetReading(recipe.label_separator, list(map(plain_spelling, recipe.unlabelled)))
 
 
 @dataclass(frozen=True)
@@ -153,6 +160,8 @@ def sample_of(cells: Mapping[str, Cell], roles: Roles) -> Sample:
         return Sample(texts, features, [])
     if roles.answer:
         return Sample(texts, features, [_answer(cells, roles.answer, roles)])
+    if roles.label_set:
+        return Sample(texts, features, [_label_set(cells, roles.label_set, roles)])
     if roles.task == "regression":
         return Sample(texts, features, [_number(cells[column], column) for column in roles.targets])
     labels = [_labels(cells[reading.column], reading, roles.task, texts[0]) for reading in roles.labels]
@@ -209,6 +218,21 @@ def _labels(cell: Cell, reading: LabelReading, task: Task, text: Text) -> list[s
     return reading.labels_of(values)
 
 
+def _label_set(cells: Mapping[str, Cell], reading: LabelSetReading, roles: Roles) -> list[str]:
+    if len(roles.targets) > 1:
+        return [column for column in roles.targets if is_set(cells[column], column, reading)]
+    (of_column,) = roles.labels
+    values = listed_in(cells[of_column.column], of_column.column, reading)
+    for value in values:
+        if plain_spelling(value) in of_column.unlabelled:  # the loss of multi_label can ignore nothing
+            raise BadRow(
+                f"`{of_column.column}` has {value}, which stands for a withheld label; "
+                "if the row has no label, name that value in `unlabelled`"
+            )
+    labels = dict.fromkeys(of_column.labels_of(values))
+    return [label for label in labels if label != NO_LABEL]
+
+
 def _number(cell: Cell, column: str) -> float:
     value = single_value(cell, column)
     if NUMBER.fullmatch(value):
@@ -263,11 +287,14 @@ class ColumnReading:
         if not self._recipe.has_labels:
             return replace(roles, printed_lists=printed)
         labels = [self._label_reading(split, file, column) for column in roles.targets]
+        if roles.label_set and split == PREDICT:
+            roles = replace(roles, label_set=replace(roles.label_set, unlabelled=[*roles.label_set.unlabelled, ""]))
         return replace(roles, printed_lists=printed, labels=labels, needs_label=split == TRAIN)
 
     def has_targets(self, split: str) -> bool:
         """A wholly empty target column counts as absent, except in `train` and where an empty cell is a target."""
-        return self._indexes[split].has_optional(self._results) and not self._is_blank(split)
+        has_columns = self._indexes[split].has_optional(self._results)
+        return has_columns and not self._is_blank(split) and not self._withholds_label_sets(split)
 
     def splits_without_targets(self) -> dict[str, str]:
         """Why each lacks them. The split that is named for prediction needs none."""
@@ -279,6 +306,8 @@ class ColumnReading:
                 reasons[split] = lack
             elif self._is_blank(split):
                 reasons[split] = f"the column `{self._recipe.targets[0]}` is empty in every row"
+            elif self._withholds_label_sets(split):
+                reasons[split] = f"the column `{self._recipe.targets[0]}` is -1 in every row"
         return reasons
 
     def is_hidden(self, split: str, column: str) -> bool:
@@ -314,6 +343,12 @@ class ColumnReading:
         profiles = [profile for column in self._recipe.targets for profile in self._profiles[split][column].values()]
         return bool(profiles) and not self._reads_train(split) and not any(profile.filled for profile in profiles)
 
+    def _withholds_label_sets(self, split: str) -> bool:
+        """A set of labels has no value like -100, so a split whose sets are all withheld has no targets."""
+        if self._recipe.task != "multi_label" or HIDDEN in map(plain_spelling, self._given_labels):
+            return False
+        return all(self.is_hidden(split, column) for column in self._recipe.targets)
+
     def _names_by_file(self, column: str) -> list[list[str]]:
         """From each file in which the column is a ClassLabel, starting with those of `train`."""
         train_first = sorted(self._profiles, key=lambda split: split != TRAIN)
@@ -323,7 +358,7 @@ class ColumnReading:
     @cached_property
     def _names_by_target(self) -> dict[str, list[str]]:
         """The first file's names, and then those that only other files have."""
-        if not self._recipe.has_labels:
+        if not self._recipe.has_labels or self._recipe.has_label_columns:
             return {}
         by_target = {}
         for column in self._recipe.targets:
@@ -390,11 +425,14 @@ def roles_of_new_rows(
 
 
 def _may_be_lists(roles: Roles, labels: Sequence[str]) -> list[str]:
-    """A document and a passage are always text, and so is a label that is listed with its brackets."""
+    """A document and a passage are always text, and so is a label that is listed with its brackets.
+
+    `label_sets` finds the printed lists among its cells itself, as they may be the few among single labels.
+    """
     if roles.task == "lm":
         return []
     passage = None if roles.passage is None else roles.inputs[roles.passage]
-    targets = [] if any(map(looks_printed, labels)) else roles.targets
+    targets = [] if roles.label_set or any(map(looks_printed, labels)) else roles.targets
     return [column for column in [*roles.columns, *targets] if column != passage]
 
 

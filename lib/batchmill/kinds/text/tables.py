@@ -5,6 +5,7 @@ Columns are named by position, with `i` an input, `j` a feature and `t` a target
 | column | content |
 |---|---|
 | `word i`, `feature j i`, `labels t` | ids in the vocabularies `word`, `feature j` and `labels` |
+| `labels 0` | multi_label: all of a row's labels, however many columns the target has |
 | `piece i` | a Hugging Face tokenizer's ids |
 | `word_number` | for each piece of input 0, the word that it starts, or -1 |
 | `number t` | a regression target |
@@ -207,6 +208,8 @@ def target_keys(info: Info) -> Sequence[str]:
     targets: list[str] = info["targets"]
     if info.get("answer_by_text"):
         return [*POSITION_KEYS, targets[1]]
+    if info["task"] == "multi_label" and len(targets) > 1:
+        return ["labels"]
     if "unit" in info:  # a word tokenizer
         return targets
     if info["task"] == "mrc":
@@ -257,5 +260,9 @@ def _target_shapes(info: Info, width: str) -> dict[str, str]:
     keys = target_keys(info)
     if info["task"] == "mrc":
         return dict(zip(keys, ["int64 [B]", "int64 [B]", "str [B]"], strict=False))
-    shapes = {"regression": "float32 [B]", "tagging": f"int64 [B, {width}]"}
+    shapes = {
+        "regression": "float32 [B]",
+        "tagging": f"int64 [B, {width}]",
+        "multi_label": f"float32 [B, {info['num_labels']}]",
+    }
     return dict.fromkeys(keys, shapes.get(info["task"], "int64 [B]"))

@@ -63,6 +63,7 @@ class TokenizeFacts:
     empty: int = 0  # documents without a token, which are passed over
     blank: int = 0  # every input is empty
     unlabelled: int = 0  # some label is missing
+    empty_sets: int = 0  # multi_label: the row has no label
     one_word: int = 0  # a tagged sentence has a single word
     other_answer: int = 0  # the answer's text is not what its offsets cover
     unanswered: int = 0  # the question has no answer
@@ -170,6 +171,8 @@ def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles:
     counts = replace(counts, blank=sum(not any(sample.texts) for sample in samples))
     if roles.labels:
         counts = replace(counts, unlabelled=sum(NO_LABEL in chain(*sample.targets) for sample in samples))
+    if roles.label_set and roles.targets:
+        counts = replace(counts, empty_sets=sum(not sample.targets[0] for sample in samples))
     if roles.task == "tagging":
         counts = replace(counts, one_word=sum(len(sample.texts[0]) == 1 for sample in samples))
     if roles.task == "mrc" and roles.targets:
@@ -392,6 +395,8 @@ def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
     if roles.task == "regression":
         for target in targets:
             tokenized.columns[f"number {target}"] = np.array([sample.targets[target] for sample in samples], np.float32)
+    elif roles.label_set and targets:
+        tokenized.add(LABELS, [0], Tokens.of([sample.targets[0] for sample in samples]))
     elif roles.task != "mrc" and targets:
         cells = [sample.targets[target] for target in targets for sample in samples]
         tokenized.add(LABELS, targets, Tokens.of(cells))
