@@ -6,6 +6,7 @@
 2. `tokenizing` turns its texts into ids, with the word tokenizer or Hugging Face tokenizer that `tokenizer` saved.
 3. `vocab` numbers the words, characters, features and labels of all rows.
 4. `batching` and `framing` give it the final ids, and cut, pad and wrap it as the cache stores it (see `tables`).
+   With `stride`, `windows` first makes several samples of it.
 5. `collation` makes batches of stored rows, at training time.
 
 It may use `kind` and the layers below it, but no other kind. Only `framing`, `collation` and `prediction` import torch.

@@ -9,6 +9,7 @@ import numpy as np
 from batchmill.columns.arrays import Columns, Ragged
 from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, vocabulary_of
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
+from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.pipeline.ledger import ORIGINS, several_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -72,7 +73,7 @@ class SampleRun:
 @dataclass(frozen=True)
 class BatchCounts:
     cut: int = 0  # samples that lost tokens
-    lost_answers: int = 0  # samples whose mrc answer is cut
+    lost_answers: int = 0  # samples whose mrc answer is cut; with `stride`, rows whose answer is whole in no window
     tokens: int = 0  # in packed rows
 
 
@@ -91,13 +92,20 @@ class BatchFacts:
 
 
 @shard("batchmill.kinds.text.batch_step.batch_shard")
-def batch_shard(out: Output, *, pieces: Sequence[SampleRun], framing: Framing, vocab: Blob | None) -> BatchFacts:
+def batch_shard(
+    out: Output, *, pieces: Sequence[SampleRun], framing: Framing, vocab: Blob | None, windowing: Windowing | None
+) -> BatchFacts:
     # Imported here, as planning a build must not load torch.
     from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
     from batchmill.ops.devices import find_device, to_host
 
     samples = Tokenized.join([Tokenized.read(piece.samples).between(piece.start, piece.stop) for piece in pieces])
     origins = _origins(pieces)
+    in_no_window = 0
+    if windowing:
+        windows = cut_windows(samples, windowing)
+        samples, in_no_window = windows.tokenized, windows.lost_answers
+        origins = {name: column[windows.samples] for name, column in origins.items()}
     vocabularies = vocab.json() if vocab else {}
     try:
         framed = frame_samples(samples, framing, vocabularies, find_device(out.device))
@@ -109,7 +117,7 @@ def batch_shard(out: Output, *, pieces: Sequence[SampleRun], framing: Framing, v
     rows = framed.rows
     counts = {"cut": framed.cut}
     if framing.task == "mrc":
-        counts["lost_answers"] = framed.lost_answers
+        counts["lost_answers"] = framed.lost_answers + in_no_window
     if isinstance(framing.frame, HubFrame) and framing.frame.pack and framing.frame.max_length:
         rows, held = pack(rows, framing.frame.max_length)
         origins = several_origins(origins["source"][held.values], origins["number"][held.values], held.lengths)

@@ -31,7 +31,7 @@ Rows = Mapping[str, Any]
 def collate(request: Request) -> Batch:
     if "ids" in request.rows:
         return _hub_batch(request)
-    return _word_batch(request.rows, request.contents.manifest.info)
+    return _word_batch(request)
 
 
 def lengths(contents: Contents, split: str, positions: Array) -> Array | None:
@@ -47,7 +47,8 @@ def lengths(contents: Contents, split: str, positions: Array) -> Array | None:
 # With a word tokenizer.
 
 
-def _word_batch(rows: Rows, info: Info) -> Batch:
+def _word_batch(request: Request) -> Batch:
+    rows, info = request.rows, request.contents.manifest.info
     batch, widths = {}, {}
     for index, name in enumerate(info["inputs"]):
         words = rows[f"word {index}"].long()
@@ -60,7 +61,7 @@ def _word_batch(rows: Rows, info: Info) -> Batch:
         for number, feature in enumerate(info["features"]):
             if (column := f"feature {number} {index}") in rows:
                 batch[f"{name}.{feature}"] = _column(rows, column, widths[name])
-    return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(rows, widths.get("passage", 0))
+    return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(request, widths.get("passage", 0))
 
 
 def _chars(chars: Tensor, widths: Tensor, word_length: int | None) -> Tensor:
@@ -83,9 +84,11 @@ def _hub_batch(request: Request) -> Batch:
     batch = _hub_inputs(rows, info, width, _gives_types(request))
     if info["objective"] == "masked":
         batch |= _masked(batch["input_ids"], request)
-    batch |= _targets(rows, info, width) | _passage(rows, width)
+    batch |= _targets(rows, info, width) | _passage(request, width)
     if info["task"] == "tagging" and _gives_word_starts(request):
         batch["word_starts"] = _column(rows, "word_flags", width) == STARTS_WORD
+    if "first_word" in rows:
+        batch["first_word"] = rows["first_word"].long()
     if not info["pad_left"]:
         return batch
     not_by_token = target_keys(info) if info["task"] == "multi_label" else ()
@@ -176,11 +179,23 @@ def _label_flags(rows: Rows, num_labels: int) -> Tensor:
     return flags[:, :num_labels].contiguous()
 
 
-def _passage(rows: Rows, width: int) -> Batch:
+def _passage(request: Request, width: int) -> Batch:
+    rows = request.rows
     if "passage" not in rows:
         return {}
     offsets = torch.stack([_column(rows, "begins", width), _column(rows, "ends", width)], 2)
-    return {"passage.text": rows["passage"], "passage.offsets": offsets}
+    return {"passage.text": _passage_texts(request), "passage.offsets": offsets}
+
+
+def _passage_texts(request: Request) -> Any:
+    """Of a row's windows, only the first stores the passage."""
+    rows = request.rows
+    if "window" not in rows:
+        return rows["passage"]
+    first_windows = request.positions - rows["window"].cpu().numpy()
+    if request.split not in request.contents.manifest.splits:  # new rows, whose windows are all here
+        return [rows["passage"][position] for position in first_windows.tolist()]
+    return request.contents.table(request.split).take(first_windows, only="passage")["passage"]
 
 
 def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:

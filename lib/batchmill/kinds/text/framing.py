@@ -43,6 +43,8 @@ from batchmill.tokenizing.words.tokens import Tokens
 
 Rows = dict[str, Any]
 
+_STORED_AS_GIVEN = ("number", "passage", "answer", "window", "first_word")
+
 
 @dataclass(frozen=True)
 class Framed:
@@ -95,7 +97,7 @@ def frame_samples(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: 
         rows = _word_rows(tokenized, given, placements, framing.frame, vocab)
     else:
         rows, placements = _hub_rows(given, framing.frame, framing.passage)
-    rows |= {name: given[name] for name in tokenized.columns if name.startswith(("number", "passage", "answer"))}
+    rows |= {name: given[name] for name in tokenized.columns if name.startswith(_STORED_AS_GIVEN)}
     for name in tokenized.columns:
         if vocabulary_of(name) == LABELS:
             rows |= _labels(given, name, placements[0], framing, vocab)
@@ -271,7 +273,8 @@ def _tags_of_pieces(given: Rows, name: str, pieces_in_row: Tensor) -> Tensor:
     """A word's first piece carries its tag, and its other pieces are ignored."""
     words = given["word_number"].long()
     first_tag_of_row = spread(offsets_of(given[f"{name}.lengths"])[:-1], pieces_in_row, len(words))
-    return torch.where(words >= 0, given[name][first_tag_of_row + words.clamp(min=0)], IGNORED)
+    tags_then_none = torch.nn.functional.pad(given[name], (0, 1), value=IGNORED)  # a window may start no word at all
+    return tags_then_none[torch.where(words >= 0, first_tag_of_row + words, len(given[name]))]
 
 
 def _passage(given: Rows, placement: _Placement) -> Rows:

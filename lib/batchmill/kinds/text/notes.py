@@ -156,7 +156,9 @@ def split_notes(
         )
     if batched.cut and (recipe.task == "lm" or not (recipe.max_length or recipe.fixed_length)):
         yield f"{counted(batched.cut, 'sample')} cut to {max_length} tokens"
-    if batched.lost_answers:
+    if batched.lost_answers and recipe.stride is not None:
+        yield f"no window holds the whole answer to {counted(batched.lost_answers, 'question')}; raise `stride`"
+    elif batched.lost_answers:
         yield f"the answer is cut, so its positions are -100, in {counted(batched.lost_answers, 'sample')}"
     if tokenized.other_answer:
         yield f"in {counted(tokenized.other_answer, 'sample')} the answer's text is not what its offsets cover"

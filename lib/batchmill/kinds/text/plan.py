@@ -41,6 +41,7 @@ from batchmill.kinds.text.vocab import (
     merge_shard,
     reuse_shard,
 )
+from batchmill.kinds.text.windows import Windowing
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle, for_each, later
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
@@ -275,6 +276,7 @@ class _Planner:
             "batch",
             batch_shard,
             framing=later(self._framing, self._tokenizer),
+            windowing=later(lambda results: Windowing.of(self._recipe, self._traits(results)), self._tokenizer),
             pieces=for_each(partial(self._cut_parts, split), self._indexes[split].stage, self._tokenize[split]),
             vocab=self._final_vocab.only_blob(VOCAB_FILE) if self._final_vocab else None,
             version=3,

@@ -14,11 +14,12 @@ from batchmill.errors import BadRow, InputError, quoted
 from batchmill.kind import KindContents
 from batchmill.kinds.text.collation import collate
 from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
-from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.recipe import WINDOW_ROWS_KEY, TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, roles_of_new_rows, sample_of
 from batchmill.kinds.text.tables import PAD, Framing, Info, Tokenized, target_keys
 from batchmill.kinds.text.tokenizer import LEXICON_FILE, Traits, load_lexicon
 from batchmill.kinds.text.tokenizing import HubUse, Outcome, by_hub, by_words
+from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
@@ -45,10 +46,16 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     _refuse_faults(outcome, recipe)
 
     tokenized = Tokenized.join([outcome.tokenized])  # a copy, as the batch step gets one
+    row_of_sample = np.arange(len(samples))
+    if windowing := Windowing.of(recipe, traits):
+        windows = cut_windows(tokenized, windowing)
+        tokenized, row_of_sample = windows.tokenized, windows.samples
     try:
         framed = frame_samples(tokenized, Framing.of(recipe, traits), contents.vocab, device).rows
     except LabelNotListed as error:
-        raise _bad_row(error.sample, f"the label {quoted(error.label)} is not among the labels") from None
+        raise _bad_row(
+            row_of_sample[error.sample], f"the label {quoted(error.label)} is not among the labels"
+        ) from None
     if recipe.pack:
         framed = pack(framed, info["max_length"]).rows
 
@@ -57,13 +64,14 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     request = Request(
         DeviceTables(contents, device),
         split="",
-        positions=np.arange(len(samples)),
+        positions=np.arange(len(row_of_sample)),
         rows=to_device(padded, device),
         augment=None,
         seed=0,
         epoch=0,
     )
-    return collate(request)
+    batch = collate(request)
+    return batch | to_device({WINDOW_ROWS_KEY: row_of_sample}, device) if windowing else batch
 
 
 def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Iterator[dict[str, Cell]]:
@@ -179,7 +187,7 @@ def _answers(output: Any, batch: Batch, info: Info) -> list[str]:
     best_score, last = (best_start_so_far + end_scores).max(1, keepdim=True)
     first = (start_scores == best_start_so_far.gather(1, last)).long().argmax(1, keepdim=True)
     span_begins, span_ends = begins.gather(1, first), ends.gather(1, last)
-    if info.get("unanswerable"):
+    if "unanswerable" in info or "stride" in info:
         span_ends.masked_fill_(_score_of_no_answer(scores, batch) > best_score, 0)
     spans = zip(batch["passage.text"], span_begins.tolist(), span_ends.tolist(), strict=True)
     return [text[begin:end] for text, (begin,), (end,) in spans]

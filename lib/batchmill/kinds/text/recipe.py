@@ -29,6 +29,7 @@ PASSAGE = "passage"  # the input of mrc that holds the answer
 TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
 MAX_LENGTH = 1 << 20
 POSITION_KEYS = ("start_positions", "end_positions")  # of an mrc answer, in a batch
+WINDOW_ROWS_KEY = "overflow_to_sample_mapping"  # from `encode` with `stride`, under the name that tokenizers give it
 
 _WORD_TOKENIZERS = splitters.LIBRARIES.keys()
 _WORD_ONLY_KEYS = (
@@ -159,6 +160,7 @@ class TextRecipe(Reading, Recipe):
     embeddings: InputPath | None = Field(None, description="Pretrained word vectors.")
     all_embedding_words: bool = Field(False, description="Add all their words to the vocabulary.")
     unanswerable: bool = Field(False, description="For mrc: keep questions without an answer.")
+    stride: int | None = Field(None, ge=0, le=MAX_LENGTH, description="Make windows that share so many tokens.")
     objective: Literal["masked", "causal"] | None = Field(None, description="For lm; masked if there is a mask token.")
     pack: bool = Field(False, description="For causal lm: fill each row with whole documents.")
     eos: bool = Field(False, description="For causal lm: end each document with the end token.")
@@ -236,6 +238,11 @@ class TextRecipe(Reading, Recipe):
         return self.unanswerable or (self.task == "multi_label" and not self.has_label_columns)
 
     @property
+    def may_lack_answer(self) -> bool:
+        """Whether an mrc sample may point at its first token, for want of an answer in its passage or its window."""
+        return self.task == "mrc" and (self.unanswerable or self.stride is not None)
+
+    @property
     def has_labels(self) -> bool:
         return self.task in ("classification", "multi_label", "tagging")
 
@@ -300,6 +307,8 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
         unused += ["labels", "unlabelled"]
     if recipe.task != "mrc":
         unused.append("unanswerable")
+    if recipe.task not in ("mrc", "tagging"):
+        unused.append("stride")
     if recipe.task != "multi_label":
         unused.append("label_separator")
     for key in _given(recipe, unused):
@@ -331,12 +340,16 @@ def _hub_faults(recipe: TextRecipe) -> Iterator[str]:
         yield f"`{key}` does not apply to a Hugging Face tokenizer, which brings its own vocabulary and special tokens"
     if len(recipe.inputs) > 2:
         yield "a Hugging Face tokenizer takes one input or a pair; `inputs` has more"
+    if recipe.stride is not None and recipe.task == "tagging" and len(recipe.inputs) > 1:
+        yield "`stride` takes one input for tagging"
     for key in _LENGTH_KEYS:
         if isinstance(getattr(recipe, key), dict):
             yield f"`{key}` is one number with a Hugging Face tokenizer: the whole row's tokens, special ones included"
 
 
 def _word_faults(recipe: TextRecipe) -> Iterator[str]:
+    if recipe.stride is not None:
+        yield '`stride` needs a Hugging Face `tokenizer`, such as "google-bert/bert-base-uncased"'
     if recipe.bpe:
         for key in _given(recipe, ["chars", "features", "embeddings"]):
             yield f"`{key}` needs whole words, so it does not go with `bpe`"
@@ -371,6 +384,8 @@ def _batch_key_faults(recipe: TextRecipe) -> Iterator[str]:
     taken = {f"{name}.{suffix}" for name in recipe.inputs for suffix in (*_BATCH_KEY_SUFFIXES, *recipe.features)}
     if recipe.from_hub and len(recipe.targets) > 1:  # a single target becomes `labels`
         taken.update(_HUB_BATCH_KEYS)
+    if recipe.stride is not None and len(recipe.targets) > 1:
+        taken.update(("first_word", WINDOW_ROWS_KEY))
     targets = recipe.targets
     if recipe.has_label_columns:  # together they become `labels`
         targets = []

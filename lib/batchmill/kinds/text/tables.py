@@ -20,6 +20,8 @@ The batch step keeps those names, except that `ids` and `word_flags` replace `pi
 | `ids`, `types` | a Hugging Face tokenizer's whole row, and its token types unless they are all 0 |
 | `word_flags` | `STARTS_WORD`, `IN_WORD`, or 0 for a special token |
 | `documents` | the lengths of the documents in a packed row |
+| `window` | mrc with `stride`: the window's number in its row; only window 0 has the `passage` |
+| `first_word` | tagging with `stride`: the number in its sentence of the first word that starts in the window |
 """
 
 from __future__ import annotations
@@ -174,6 +176,8 @@ def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: st
         info["answer_by_text"] = True
     if recipe.unanswerable:
         info["unanswerable"] = True
+    if recipe.stride is not None:
+        info["stride"] = recipe.stride
     return info
 
 
@@ -233,6 +237,8 @@ def batch_keys(
         keys |= _target_shapes(info, width)
     if recipe.task == "mrc":
         keys |= {"passage.text": "str [B]", "passage.offsets": f"int64 [B, {width}, 2]"}
+    if recipe.task == "tagging" and recipe.stride is not None:
+        keys["first_word"] = "int64 [B]"
     return keys
 
 

@@ -268,10 +268,18 @@ def check_fit(recipe: TextRecipe, traits: Traits) -> None:
     if frame.room < len(recipe.inputs):
         least = frame.specials + len(recipe.inputs)
         raise InputError(f"`max_length` or `fixed_length` should be at least {least}, as it counts special tokens")
-    if recipe.unanswerable and frame.template[0].input == recipe.passage_input:
+    if recipe.stride is not None and not frame.max_length:
+        raise InputError("`stride` needs `max_length`, the length of a window, since `tokenizer` has no limit")
+    if recipe.stride is not None and recipe.stride >= frame.room:
         raise InputError(
-            "`unanswerable` points at a row's first token, and `tokenizer` puts no special token before the passage. "
-            "List the question first in `inputs`."
+            f"`stride` is the overlap of two windows, and should be less than the {frame.room} tokens of text "
+            "that a window holds. Lower it, or raise `max_length`."
+        )
+    if recipe.may_lack_answer and frame.template[0].input == recipe.passage_input:
+        key = "unanswerable" if recipe.unanswerable else "stride"
+        raise InputError(
+            f"with `{key}`, a missing answer points at the first token, and `tokenizer` puts no special token "
+            "before the passage. List the question first in `inputs`."
         )
     if traits.pad_id is None and traits.eos_id is None:
         raise InputError("`tokenizer` has no token to pad with. Set its `pad_token`, and save it again.")

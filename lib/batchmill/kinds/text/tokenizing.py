@@ -23,6 +23,7 @@ from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, sample_of
 from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized
 from batchmill.kinds.text.tokenizer import HubFrame, Lexicon, Spans, Traits, load_lexicon
+from batchmill.kinds.text.windows import Windowing, layout_of, window_faults
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -46,6 +47,7 @@ SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch
 PLACES = "places"  # the blob with each sample's line and row
 MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it
 
+_TOKEN_BYTES = 4  # of text, roughly
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _IDEOGRAPHS = "[\u3040-\u30ff\u3400-\u9fff]"  # Chinese and Japanese
 _ABUGIDAS = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"  # Thai, Lao, Burmese and Khmer
@@ -117,7 +119,11 @@ def tokenize_shard(
 
     tokenized = outcome.tokenized if is_kept.all() else outcome.tokenized.take(kept)
     tokenized.write(out)
-    out.part(SIZES, _sizes(kept_samples))
+    sizes = _sizes(kept_samples)
+    if hub_use and hub_use.windowing:  # overlaps make a row weigh more than its text
+        later_windows = layout_of(tokenized, hub_use.windowing).counts - 1
+        sizes = {**sizes, "bytes": sizes["bytes"] + later_windows * hub_use.windowing.room * _TOKEN_BYTES}
+    out.part(SIZES, sizes)
     out.part(PLACES, {name: places[name][kept_rows] for name in ("line", "row")})
     faults = read.faults | {read.row_of_sample[sample]: fault for sample, fault in outcome.faults.items()}
     _write_rejects(out, faults, places["line"])
@@ -262,6 +268,7 @@ class HubUse:
     closing_id: int | None
     end_id: int | None  # that a causal document should have, unless the frame adds it
     adds_end: bool
+    windowing: Windowing | None
 
     @classmethod
     def of(cls, recipe: TextRecipe, traits: Traits) -> HubUse:
@@ -271,12 +278,13 @@ class HubUse:
             split_special_tokens=traits.split_special_tokens,
             needs_words=recipe.task == "tagging" or frame.objective == "masked",
             longest_question=frame.room - 1 if recipe.task == "mrc" else None,
-            needs_question=recipe.unanswerable and frame.opening_id is None,
+            needs_question=recipe.may_lack_answer and frame.opening_id is None,
             stand_in=traits.unknown_token or "?",
             opening_id=frame.opening_id,
             closing_id=frame.closing_id,
             end_id=traits.eos_id if needs_end else None,
             adds_end=recipe.eos,
+            windowing=Windowing.of(recipe, traits),
         )
 
 
@@ -305,8 +313,10 @@ def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -
             faults |= _overlong_questions(pieces.ids, use.longest_question, column)
         if index != roles.passage and use.needs_question:
             empty = np.flatnonzero(pieces.ids.lengths == 0).tolist()
-            faults |= dict.fromkeys(empty, f"`{column}` has no token, and `unanswerable` needs one before the passage")
+            faults |= dict.fromkeys(empty, f"`{column}` has no token, so a missing answer could point at none")
         faults |= overlong
+    if use.windowing:
+        faults = window_faults(tokenized, use.windowing) | faults
 
     first_input = tokenized.columns["piece 0"]
     last_input = tokenized.columns[f"piece {len(roles.inputs) - 1}"]
