@@ -20,6 +20,7 @@ from batchmill.kinds.text.tables import (
     EOS,
     IN_WORD,
     LABELS,
+    NO_TOKEN,
     OUTSIDE_TAG,
     PAD,
     START,
@@ -41,6 +42,8 @@ from batchmill.tokenizing import vocabulary
 from batchmill.tokenizing.words.tokens import Tokens
 
 Rows = dict[str, Any]
+
+_STORED_AS_GIVEN = ("number", "passage", "answer", "window", "first_word")
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ def frame_samples(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: 
         rows = _word_rows(tokenized, given, placements, framing.frame, vocab)
     else:
         rows, placements = _hub_rows(given, framing.frame, framing.passage)
-    rows |= {name: given[name] for name in tokenized.columns if name.startswith(("number", "passage", "answer"))}
+    rows |= {name: given[name] for name in tokenized.columns if name.startswith(_STORED_AS_GIVEN)}
     for name in tokenized.columns:
         if vocabulary_of(name) == LABELS:
             rows |= _labels(given, name, placements[0], framing, vocab)
@@ -252,6 +255,8 @@ def _kept_by_hub(sizes: list[Tensor], frame: HubFrame, passage: int | None) -> l
 
 def _labels(given: Rows, name: str, placement: _Placement, framing: Framing, vocab: Vocab) -> Rows:
     """One target's labels. Tags are framed like the first input."""
+    if framing.task == "multi_label":
+        return _ragged(name, given[name], given[f"{name}.lengths"])
     if framing.task != "tagging":
         return {name: given[name]}
     if isinstance(framing.frame, HubFrame):
@@ -268,7 +273,8 @@ def _tags_of_pieces(given: Rows, name: str, pieces_in_row: Tensor) -> Tensor:
     """A word's first piece carries its tag, and its other pieces are ignored."""
     words = given["word_number"].long()
     first_tag_of_row = spread(offsets_of(given[f"{name}.lengths"])[:-1], pieces_in_row, len(words))
-    return torch.where(words >= 0, given[name][first_tag_of_row + words.clamp(min=0)], IGNORED)
+    tags_then_none = torch.nn.functional.pad(given[name], (0, 1), value=IGNORED)  # a window may start no word at all
+    return tags_then_none[torch.where(words >= 0, first_tag_of_row + words, len(given[name]))]
 
 
 def _passage(given: Rows, placement: _Placement) -> Rows:
@@ -280,8 +286,9 @@ def _passage(given: Rows, placement: _Placement) -> Rows:
         first = given["first"].long() - placement.skipped
         last = given["last"].long() - placement.skipped
         is_whole = (first >= 0) & (last < placement.kept)
-        rows["first"] = torch.where(is_whole, first + placement.before, IGNORED)
-        rows["last"] = torch.where(is_whole, last + placement.before, IGNORED)
+        otherwise = torch.where(given["first"].long() == NO_TOKEN, 0, IGNORED)
+        rows["first"] = torch.where(is_whole, first + placement.before, otherwise)
+        rows["last"] = torch.where(is_whole, last + placement.before, otherwise)
     return rows
 
 

@@ -1,6 +1,7 @@
 """Using a trained model: new rows become a batch, and its output becomes labels, numbers, tags, answers or text."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from batchmill.errors import BadRow, InputError, quoted
 from batchmill.kind import KindContents
 from batchmill.kinds.text.collation import collate
 from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
-from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.recipe import WINDOW_ROWS_KEY, TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, roles_of_new_rows, sample_of
 from batchmill.kinds.text.tables import PAD, Framing, Info, Tokenized, target_keys
 from batchmill.kinds.text.tokenizer import LEXICON_FILE, Traits, load_lexicon
 from batchmill.kinds.text.tokenizing import HubUse, Outcome, by_hub, by_words
+from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
@@ -45,10 +47,16 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     _refuse_faults(outcome, recipe)
 
     tokenized = Tokenized.join([outcome.tokenized])  # a copy, as the batch step gets one
+    row_of_sample = np.arange(len(samples))
+    if windowing := Windowing.of(recipe, traits):
+        windows = cut_windows(tokenized, windowing)
+        tokenized, row_of_sample = windows.tokenized, windows.samples
     try:
         framed = frame_samples(tokenized, Framing.of(recipe, traits), contents.vocab, device).rows
     except LabelNotListed as error:
-        raise _bad_row(error.sample, f"the label {quoted(error.label)} is not among the labels") from None
+        raise _bad_row(
+            row_of_sample[error.sample], f"the label {quoted(error.label)} is not among the labels"
+        ) from None
     if recipe.pack:
         framed = pack(framed, info["max_length"]).rows
 
@@ -57,17 +65,17 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     request = Request(
         DeviceTables(contents, device),
         split="",
-        positions=np.arange(len(samples)),
+        positions=np.arange(len(row_of_sample)),
         rows=to_device(padded, device),
         augment=None,
         seed=0,
         epoch=0,
     )
-    return collate(request)
+    batch = collate(request)
+    return batch | to_device({WINDOW_ROWS_KEY: row_of_sample}, device) if windowing else batch
 
 
 def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Iterator[dict[str, Cell]]:
-    """A target that a row lacks is None."""
     needed = Roles.of(recipe, with_targets=False).columns
     wanted = [*needed, *recipe.targets]
     for index, row in enumerate(rows):
@@ -77,13 +85,14 @@ def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Ite
             raise _bad_row(index, str(error)) from None
         if missing := [column for column in needed if column not in cells]:
             raise _bad_row(index, f"has no column `{missing[0]}`; it has {listed(list(field_names(row, wanted)))}")
-        yield dict.fromkeys(wanted) | cells
+        yield cells
 
 
 def _samples_of_rows(rows: Sequence[Mapping[str, Cell]], roles: Roles) -> Iterator[Sample]:
+    no_targets: dict[str, Cell] = dict.fromkeys(roles.targets)
     for index, cells in enumerate(rows):
         try:
-            yield sample_of(cells, roles)
+            yield sample_of({**no_targets, **cells}, roles)
         except BadRow as error:
             raise _bad_row(index, str(error)) from None
 
@@ -108,6 +117,8 @@ def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any
     task = info["task"]
     if task == "classification":
         return _label_names(chosen_ids(output, "[B]", len(info["labels"])), info["labels"])
+    if task == "multi_label":
+        return _label_sets(output, info["labels"])
     if task == "regression":
         numbers = as_tensor(output)
         by_sample = numbers.squeeze(1) if numbers.ndim == 2 else numbers.reshape(-1)
@@ -117,7 +128,7 @@ def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any
         return [contents.tokenizer.decode(row[row >= 0], skip_special_tokens=True) for row in ids]
     if batch is None:
         raise InputError(f"decoding {task} needs the batch that the model read: `cache.decode(output, batch)`")
-    return _tags(output, batch, info) if task == "tagging" else _answers(output, batch)
+    return _tags(output, batch, info) if task == "tagging" else _answers(output, batch, info)
 
 
 def _label_names(ids: Tensor, labels: Sequence[str]) -> list[str | None]:
@@ -125,6 +136,14 @@ def _label_names(ids: Tensor, labels: Sequence[str]) -> list[str | None]:
     has_label = ids != IGNORED
     names = iter(named(ids[has_label], labels))
     return [next(names) if is_labelled else None for is_labelled in has_label.tolist()]
+
+
+def _label_sets(output: Any, labels: Sequence[str]) -> list[list[str]]:
+    """A logit above 0 is a probability above a half. The same test serves for booleans, and for 0 and 1."""
+    values = as_tensor(output)
+    if values.ndim != 2 or values.shape[1] != len(labels):
+        raise InputError(f"`output` should be logits or booleans [B, {len(labels)}], not {list(values.shape)}")
+    return [list(compress(labels, row)) for row in (values > 0).tolist()]
 
 
 def _tags(output: Any, batch: Batch, info: Info) -> list[list[str | None]]:
@@ -152,8 +171,8 @@ def _tagged_tokens(batch: Batch, info: Info) -> Tensor:
     return tagged
 
 
-def _answers(output: Any, batch: Batch) -> list[str]:
-    """The span of the passage with the highest sum of its start's and its end's score."""
+def _answers(output: Any, batch: Batch, info: Info) -> list[str]:
+    """The span of the passage with the highest sum of its start's and its end's score, or "" for no answer."""
     if not isinstance(output, tuple | list) or len(output) != 2:
         raise InputError("`output` of mrc should be a pair: the scores of the start and of the end, each [B, L]")
     begins, ends = batch["passage.offsets"].cpu().unbind(2)
@@ -165,10 +184,21 @@ def _answers(output: Any, batch: Batch) -> list[str]:
     outside_passage = ends == 0
     start_scores, end_scores = (_finite(side).masked_fill(outside_passage, -torch.inf) for side in scores)
     best_start_so_far = start_scores.cummax(1).values
-    last = (best_start_so_far + end_scores).argmax(1, keepdim=True)
+    best_score, last = (best_start_so_far + end_scores).max(1, keepdim=True)
     first = (start_scores == best_start_so_far.gather(1, last)).long().argmax(1, keepdim=True)
-    spans = zip(batch["passage.text"], begins.gather(1, first).tolist(), ends.gather(1, last).tolist(), strict=True)
+    span_begins, span_ends = begins.gather(1, first), ends.gather(1, last)
+    if "unanswerable" in info or "stride" in info:
+        span_ends.masked_fill_(_score_of_no_answer(scores, batch) > best_score, 0)
+    spans = zip(batch["passage.text"], span_begins.tolist(), span_ends.tolist(), strict=True)
     return [text[begin:end] for text, (begin,), (end,) in spans]
+
+
+def _score_of_no_answer(scores: Sequence[Tensor], batch: Batch) -> Tensor:
+    """[B, 1]: the start's and the end's score at each row's first token, which may follow padding."""
+    both = _finite(scores[0]) + _finite(scores[1])
+    if "attention_mask" not in batch:
+        return both[:, :1]
+    return both.gather(1, batch["attention_mask"].cpu().argmax(1, keepdim=True))
 
 
 def _finite(scores: Tensor) -> Tensor:

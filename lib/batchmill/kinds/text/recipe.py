@@ -24,10 +24,12 @@ from batchmill.tabular.options import Reading, TableSplit, check_splits
 from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
 from batchmill.tokenizing.words import splitters
 
-Task = Literal["classification", "regression", "tagging", "mrc", "lm"]
+Task = Literal["classification", "multi_label", "regression", "tagging", "mrc", "lm"]
 PASSAGE = "passage"  # the input of mrc that holds the answer
 TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
 MAX_LENGTH = 1 << 20
+POSITION_KEYS = ("start_positions", "end_positions")  # of an mrc answer, in a batch
+WINDOW_ROWS_KEY = "overflow_to_sample_mapping"  # from `encode` with `stride`, under the name that tokenizers give it
 
 _WORD_TOKENIZERS = splitters.LIBRARIES.keys()
 _WORD_ONLY_KEYS = (
@@ -36,7 +38,7 @@ _WORD_ONLY_KEYS = (
 )
 _LENGTH_KEYS = ("max_length", "fixed_length")
 _BATCH_KEY_SUFFIXES = ("word", "bpe", "char", "length", "labels", "text", "offsets")  # as in `question.length`
-_HUB_BATCH_KEYS = ("input_ids", "attention_mask", "token_type_ids", "start_positions", "end_positions")
+_HUB_BATCH_KEYS = ("input_ids", "attention_mask", "token_type_ids", *POSITION_KEYS)
 
 
 # Values that may be written in several ways, each brought to one form.
@@ -56,6 +58,18 @@ def _distinct(items: list[str]) -> list[str]:
             raise ValueError(f"has {quoted(item)} twice")
         seen.add(item)
     return items
+
+
+def _target(value: object) -> object:
+    if not isinstance(value, dict):
+        return _names(value)
+    if value.keys() != {"start", "text"} or not all(isinstance(name, str) for name in value.values()):
+        raise ValueError(
+            'as a table should name just two columns, as in { start = "answer_start", text = "answer_text" }. '
+            'An answer with an end is a list, such as ["start", "end", "answer"]'
+        )
+    start, text = _names([value["start"], value["text"]])
+    return {"start": start, "text": text}
 
 
 def _inputs(value: object) -> object:
@@ -102,6 +116,7 @@ def _tokenizer(name: str, info: ValidationInfo) -> str:
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
+Target = Annotated[list[str] | dict[str, str], BeforeValidator(_target)]
 InputColumns = Annotated[dict[str, str], BeforeValidator(_inputs), Field(min_length=1)]
 Chars = Annotated[bool | list[str], BeforeValidator(_chars)]
 PerInput = Annotated[int | dict[str, int], BeforeValidator(_per_input)]
@@ -120,7 +135,7 @@ class TextRecipe(Reading, Recipe):
     config: InputPath | None = Field(None, description="A NeuronBlocks conf, which supplies the keys not given here.")
     task: Task = Field("classification", description="What the model predicts.")
     inputs: InputColumns = Field({"text": "text"}, description="The columns that the model reads.")
-    target: Names = Field(["label"], description="The columns to predict; for mrc, start, end and perhaps the answer.")
+    target: Target = Field(["label"], description="The columns to predict; for mrc, [start, end] or {start, text}.")
     tokenizer: AnyTokenizer = Field("words", description="words, nltk, jieba, space, or a Hugging Face folder or name.")
     lowercase: bool = Field(False, description="Lower the inputs' letter case.")
     fix_unicode: bool = Field(False, description="Repair the inputs with ftfy.")
@@ -135,6 +150,7 @@ class TextRecipe(Reading, Recipe):
     labels: Labels | None = Field(None, description="The labels, in the order of their ids.")
     unlabelled: Unlabelled = Field([], description="Values of the target that mean that a row has no label.")
     label_order: Literal["sorted", "frequency"] = Field("sorted", description="The order without `labels`.")
+    label_separator: str | None = Field(None, min_length=1, description="For multi_label: what parts a cell's labels.")
     vocab: InputPath | None = Field(None, description="Reuse a cache's vocab.json or NeuronBlocks' problem.pkl.")
     add_start_end: bool | None = Field(None, description="Wrap each input in <start> and <eos>.")
     max_length: PerInput | None = Field(None, description="Cut longer inputs to so many tokens.")
@@ -143,6 +159,8 @@ class TextRecipe(Reading, Recipe):
     word_length: int | None = Field(None, ge=1, le=1024, description="Cut or pad each token to so many characters.")
     embeddings: InputPath | None = Field(None, description="Pretrained word vectors.")
     all_embedding_words: bool = Field(False, description="Add all their words to the vocabulary.")
+    unanswerable: bool = Field(False, description="For mrc: keep questions without an answer.")
+    stride: int | None = Field(None, ge=0, le=MAX_LENGTH, description="Make windows that share so many tokens.")
     objective: Literal["masked", "causal"] | None = Field(None, description="For lm; masked if there is a mask token.")
     pack: bool = Field(False, description="For causal lm: fill each row with whole documents.")
     eos: bool = Field(False, description="For causal lm: end each document with the end token.")
@@ -205,17 +223,47 @@ class TextRecipe(Reading, Recipe):
 
     @property
     def targets(self) -> list[str]:
+        if isinstance(self.target, dict):
+            return list(self.target.values())
         return [] if self.task == "lm" else self.target
 
     @property
+    def answer_by_text(self) -> bool:
+        """Whether an mrc answer is a start and a text, with no column for its end."""
+        return isinstance(self.target, dict)
+
+    @property
+    def target_may_be_empty(self) -> bool:
+        """Whether an empty cell is a target like any other."""
+        return self.unanswerable or (self.task == "multi_label" and not self.has_label_columns)
+
+    @property
+    def may_lack_answer(self) -> bool:
+        """Whether an mrc sample may point at its first token, for want of an answer in its passage or its window."""
+        return self.task == "mrc" and (self.unanswerable or self.stride is not None)
+
+    @property
     def has_labels(self) -> bool:
-        return self.task in ("classification", "tagging")
+        return self.task in ("classification", "multi_label", "tagging")
+
+    @property
+    def has_label_columns(self) -> bool:
+        """Whether each target is a column of 0 and 1, whose name is a label."""
+        return self.task == "multi_label" and len(self.target) > 1
+
+    @property
+    def listed_labels(self) -> list[str] | None:
+        """The labels by id, if the recipe settles them."""
+        return self.targets if self.has_label_columns else self.labels
 
     @property
     def wraps(self) -> bool:
         """Whether each input stands between <start> and <eos>."""
-        wanted = self.task != "tagging" if self.add_start_end is None else self.add_start_end
-        return wanted and self.task != "mrc" and not self.from_hub
+        if self.from_hub:
+            return False
+        if self.task == "mrc":  # a question without an answer points at <start>
+            return self.unanswerable
+        return self.task != "tagging" if self.add_start_end is None else self.add_start_end
 
     @property
     def unit(self) -> str:
@@ -257,12 +305,23 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
     unused = ["target"] if recipe.task == "lm" else ["objective", "pack", "eos"]
     if not recipe.has_labels:
         unused += ["labels", "unlabelled"]
+    if recipe.task != "mrc":
+        unused.append("unanswerable")
+    if recipe.task not in ("mrc", "tagging"):
+        unused.append("stride")
+    if recipe.task != "multi_label":
+        unused.append("label_separator")
     for key in _given(recipe, unused):
         yield f'`{key}` does not apply to `task = "{recipe.task}"`'
+    if recipe.has_label_columns and not recipe.answer_by_text:
+        for key in _given(recipe, ["labels", "label_order", "label_separator"]):
+            yield f"`{key}` does not apply to several columns of 0 and 1: the labels are those of `target`, in order"
     if recipe.task == "mrc" and "passage" not in recipe.inputs:
         yield 'mrc needs an input named `passage`, such as `inputs = { question = "question", passage = "context" }`'
     if recipe.task == "mrc" and len(recipe.target) not in (2, 3):
         yield '`target` of mrc should name two or three columns, such as ["start", "end", "answer"]'
+    if recipe.task != "mrc" and recipe.answer_by_text:
+        yield '`target` with `start` and `text` is for `task = "mrc"`'
     if recipe.task == "lm" and not recipe.from_hub:
         yield '`task = "lm"` needs a Hugging Face `tokenizer`, such as "openai-community/gpt2"'
     if recipe.task == "lm" and len(recipe.inputs) > 1:
@@ -281,17 +340,23 @@ def _hub_faults(recipe: TextRecipe) -> Iterator[str]:
         yield f"`{key}` does not apply to a Hugging Face tokenizer, which brings its own vocabulary and special tokens"
     if len(recipe.inputs) > 2:
         yield "a Hugging Face tokenizer takes one input or a pair; `inputs` has more"
+    if recipe.stride is not None and recipe.task == "tagging" and len(recipe.inputs) > 1:
+        yield "`stride` takes one input for tagging"
     for key in _LENGTH_KEYS:
         if isinstance(getattr(recipe, key), dict):
             yield f"`{key}` is one number with a Hugging Face tokenizer: the whole row's tokens, special ones included"
 
 
 def _word_faults(recipe: TextRecipe) -> Iterator[str]:
+    if recipe.stride is not None:
+        yield '`stride` needs a Hugging Face `tokenizer`, such as "google-bert/bert-base-uncased"'
     if recipe.bpe:
         for key in _given(recipe, ["chars", "features", "embeddings"]):
             yield f"`{key}` needs whole words, so it does not go with `bpe`"
         if recipe.task in ("tagging", "mrc"):
             yield f"{recipe.task} needs whole words, so it does not go with `bpe`"
+    if recipe.unanswerable and recipe.add_start_end is False:
+        yield "`unanswerable` points at <start>, so it does not go with `add_start_end = false`"
     if recipe.all_embedding_words and not recipe.embeddings:
         yield "`all_embedding_words` needs `embeddings`"
 
@@ -319,8 +384,15 @@ def _batch_key_faults(recipe: TextRecipe) -> Iterator[str]:
     taken = {f"{name}.{suffix}" for name in recipe.inputs for suffix in (*_BATCH_KEY_SUFFIXES, *recipe.features)}
     if recipe.from_hub and len(recipe.targets) > 1:  # a single target becomes `labels`
         taken.update(_HUB_BATCH_KEYS)
+    if recipe.stride is not None and len(recipe.targets) > 1:
+        taken.update(("first_word", WINDOW_ROWS_KEY))
     targets = recipe.targets
-    if recipe.from_hub and recipe.task == "mrc":  # the first two become `start_positions` and `end_positions`
+    if recipe.has_label_columns:  # together they become `labels`
+        targets = []
+    elif recipe.answer_by_text:  # only the text keeps its name
+        taken.update(POSITION_KEYS)
+        targets = targets[1:]
+    elif recipe.from_hub and recipe.task == "mrc":  # the first two become `start_positions` and `end_positions`
         targets = targets[2:]
     for column in targets:
         if column in taken:

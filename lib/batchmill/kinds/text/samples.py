@@ -6,7 +6,6 @@ such as whether -1 is a class, so `ColumnReading` works them out from what the i
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,10 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, InputError, counted, quoted
+from batchmill.kinds.text.answers import NO_ANSWER, Answer, AnswerReading, answer_of
+from batchmill.kinds.text.label_sets import LabelSetReading, is_set, listed_in
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, Task, TextRecipe
+from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling, single_value
 from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import looks_printed, printed_list
@@ -27,10 +29,7 @@ NO_LABEL = "-100"  # never a class; its id is the same number, which torch's los
 HIDDEN = "-1"  # what `datasets` and many benchmarks put for a label that is withheld
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
-WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WHOLE_WITH_POINT = re.compile(rf"({WHOLE_NUMBER.pattern})\.0+")
 _NUMBER_WITH_SEPARATORS = re.compile(r"[-+\d.,' ]+")
-_OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
 _OPENS_A_LIST = re.compile(r"""\[['"].*['"],? """)
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -39,14 +38,7 @@ _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 class Sample(NamedTuple):
     texts: list[Text]
     features: list[list[str]]
-    targets: list[Any]  # a list of labels for each column, or a number; for mrc, an `Answer`
-
-
-class Answer(NamedTuple):
-    start: int  # in the cleaned passage
-    end: int
-    text: str | None
-    matches: bool  # the text is what the offsets cover
+    targets: list[Any]  # a list of labels for each column, or a number; one `Answer`; or one set of labels
 
 
 class FeatureColumn(NamedTuple):
@@ -69,6 +61,8 @@ class Roles:
     printed_lists: Sequence[str] = ()  # columns whose text is a printed list
     labels: Sequence[LabelReading] = ()  # for each target, in a task with labels
     needs_label: bool = False  # a row without any is bad
+    answer: AnswerReading | None = None  # for mrc
+    label_set: LabelSetReading | None = None  # for multi_label
 
     @classmethod
     def of(cls, recipe: TextRecipe, with_targets: bool) -> Roles:
@@ -85,12 +79,25 @@ class Roles:
             passage=recipe.passage_input,
             cleaning=Cleaning(recipe.lowercase, recipe.fix_unicode, recipe.fix_width),
             uncut_chars=[] if recipe.word_length else [names.index(name) for name in recipe.char_inputs],
+            answer=_answer_reading(recipe) if recipe.task == "mrc" else None,
+            label_set=_label_set_reading(recipe) if recipe.task == "multi_label" else None,
         )
 
     @property
     def columns(self) -> list[str]:
         """Those that every row needs."""
         return list(dict.fromkeys([*self.inputs, *(feature.column for feature in self.features)]))
+
+
+def _answer_reading(recipe: TextRecipe) -> AnswerReading:
+    if isinstance(recipe.target, dict):
+        return AnswerReading(recipe.target["start"], None, recipe.target["text"], recipe.unanswerable)
+    start, end, *text = recipe.target
+    return AnswerReading(start, end, text[0] if text else None, recipe.unanswerable)
+
+
+def _label_set_reading(recipe: TextRecipe) -> LabelSetReading:
+    return LabelSetReading(recipe.label_separator, list(map(plain_spelling, recipe.unlabelled)))
 
 
 @dataclass(frozen=True)
@@ -139,14 +146,6 @@ class LabelReading:
         return NO_LABEL if plain in self.unlabelled else value
 
 
-@functools.lru_cache(1 << 12)
-def plain_spelling(label: str) -> str:
-    """A label as JSON Lines would give it. pandas writes 1 as 1.0 in a column that had a gap, and true as True."""
-    if match := _WHOLE_WITH_POINT.fullmatch(label):
-        return match[1]
-    return label.lower() if label in ("True", "False", "TRUE", "FALSE") else label
-
-
 # Reading one row.
 
 
@@ -159,8 +158,10 @@ def sample_of(cells: Mapping[str, Cell], roles: Roles) -> Sample:
     features = [_aligned(cells[column], column, texts[index]) for _, index, column in roles.features]
     if not roles.targets:
         return Sample(texts, features, [])
-    if roles.task == "mrc":
-        return Sample(texts, features, [_answer(cells, roles)])
+    if roles.answer:
+        return Sample(texts, features, [_answer(cells, roles.answer, roles)])
+    if roles.label_set:
+        return Sample(texts, features, [_label_set(cells, roles.label_set, roles)])
     if roles.task == "regression":
         return Sample(texts, features, [_number(cells[column], column) for column in roles.targets])
     labels = [_labels(cells[reading.column], reading, roles.task, texts[0]) for reading in roles.labels]
@@ -213,12 +214,27 @@ def _labels(cell: Cell, reading: LabelReading, task: Task, text: Text) -> list[s
         if "" not in reading.unlabelled:
             raise BadRow(f"the target `{reading.column}` is empty")
         return [NO_LABEL] * (len(text) if task == "tagging" else 1)
-    values = _aligned(cell, reading.column, text) if task == "tagging" else [_single_value(cell, reading.column)]
+    values = _aligned(cell, reading.column, text) if task == "tagging" else [single_value(cell, reading.column)]
     return reading.labels_of(values)
 
 
+def _label_set(cells: Mapping[str, Cell], reading: LabelSetReading, roles: Roles) -> list[str]:
+    if len(roles.targets) > 1:
+        return [column for column in roles.targets if is_set(cells[column], column, reading)]
+    (of_column,) = roles.labels
+    values = listed_in(cells[of_column.column], of_column.column, reading)
+    for value in values:
+        if plain_spelling(value) in of_column.unlabelled:  # the loss of multi_label can ignore nothing
+            raise BadRow(
+                f"`{of_column.column}` has {value}, which stands for a withheld label; "
+                "if the row has no label, name that value in `unlabelled`"
+            )
+    labels = dict.fromkeys(of_column.labels_of(values))
+    return [label for label in labels if label != NO_LABEL]
+
+
 def _number(cell: Cell, column: str) -> float:
-    value = _single_value(cell, column)
+    value = single_value(cell, column)
     if NUMBER.fullmatch(value):
         number = float(value)
         if abs(number) < _FLOAT32_OVERFLOW:
@@ -229,34 +245,14 @@ def _number(cell: Cell, column: str) -> float:
     raise BadRow(f"`{column}` is {quoted(value)}, which is no finite number{advice}")
 
 
-def _single_value(cell: Cell, column: str) -> str:
-    """Annotation tools write even a single value as a list."""
-    if isinstance(cell, list) and len(cell) > 1:
-        raise BadRow(f"`{column}` is a list, not one value")
-    value = cell[0] if isinstance(cell, list) and cell else cell
-    if not isinstance(value, str) or not value.strip():
-        raise BadRow(f"the target `{column}` is empty")
-    return value.strip()
-
-
-def _answer(cells: Mapping[str, Cell], roles: Roles) -> Answer:
+def _answer(cells: Mapping[str, Cell], reading: AnswerReading, roles: Roles) -> Answer:
+    """With its offsets in the cleaned passage."""
     passage = str(cells[roles.inputs[roles.passage or 0]])
-    values = [_single_value(cells[column], column) for column in roles.targets]
-    start = _offset(values[0], roles.targets[0])
-    end = _offset(values[1], roles.targets[1])
-    if start < 0 or end > len(passage):
-        raise BadRow(f"the answer from {start} to {end} leaves the passage of {len(passage)} characters")
-    if start >= end:
-        raise BadRow(f"the answer from {start} to {end} covers no token; the end is exclusive")
-    text = values[2] if len(values) > 2 else None
-    matches = text in (None, passage[start:end].strip())
-    return Answer(roles.cleaning.moved(passage, start), roles.cleaning.moved(passage, end), text, matches)
-
-
-def _offset(value: str, column: str) -> int:
-    if match := _OFFSET.fullmatch(value):
-        return int(match[1])
-    raise BadRow(f"`{column}` is {quoted(value)}, which is no character offset")
+    answer = answer_of(cells, passage, reading)
+    if answer == NO_ANSWER:
+        return answer
+    start, end = (roles.cleaning.moved(passage, offset) for offset in (answer.start, answer.end))
+    return answer._replace(start=start, end=end)
 
 
 # Working out the roles from whole columns.
@@ -291,11 +287,14 @@ class ColumnReading:
         if not self._recipe.has_labels:
             return replace(roles, printed_lists=printed)
         labels = [self._label_reading(split, file, column) for column in roles.targets]
+        if roles.label_set and split == PREDICT:
+            roles = replace(roles, label_set=replace(roles.label_set, unlabelled=[*roles.label_set.unlabelled, ""]))
         return replace(roles, printed_lists=printed, labels=labels, needs_label=split == TRAIN)
 
     def has_targets(self, split: str) -> bool:
-        """A target column that is wholly empty counts as absent, except in `train`, whose rows are then bad."""
-        return self._indexes[split].has_optional(self._results) and not self._is_blank(split)
+        """A wholly empty target column counts as absent, except in `train` and where an empty cell is a target."""
+        has_columns = self._indexes[split].has_optional(self._results)
+        return has_columns and not self._is_blank(split) and not self._withholds_label_sets(split)
 
     def splits_without_targets(self) -> dict[str, str]:
         """Why each lacks them. The split that is named for prediction needs none."""
@@ -307,6 +306,8 @@ class ColumnReading:
                 reasons[split] = lack
             elif self._is_blank(split):
                 reasons[split] = f"the column `{self._recipe.targets[0]}` is empty in every row"
+            elif self._withholds_label_sets(split):
+                reasons[split] = f"the column `{self._recipe.targets[0]}` is -1 in every row"
         return reasons
 
     def is_hidden(self, split: str, column: str) -> bool:
@@ -337,8 +338,16 @@ class ColumnReading:
         return TRAIN in self._indexes[split].splits
 
     def _is_blank(self, split: str) -> bool:
+        if self._recipe.target_may_be_empty and split != PREDICT:
+            return False
         profiles = [profile for column in self._recipe.targets for profile in self._profiles[split][column].values()]
         return bool(profiles) and not self._reads_train(split) and not any(profile.filled for profile in profiles)
+
+    def _withholds_label_sets(self, split: str) -> bool:
+        """A set of labels has no value like -100, so a split whose sets are all withheld has no targets."""
+        if self._recipe.task != "multi_label" or HIDDEN in map(plain_spelling, self._given_labels):
+            return False
+        return all(self.is_hidden(split, column) for column in self._recipe.targets)
 
     def _names_by_file(self, column: str) -> list[list[str]]:
         """From each file in which the column is a ClassLabel, starting with those of `train`."""
@@ -349,7 +358,7 @@ class ColumnReading:
     @cached_property
     def _names_by_target(self) -> dict[str, list[str]]:
         """The first file's names, and then those that only other files have."""
-        if not self._recipe.has_labels:
+        if not self._recipe.has_labels or self._recipe.has_label_columns:
             return {}
         by_target = {}
         for column in self._recipe.targets:
@@ -396,12 +405,16 @@ class ColumnReading:
 def roles_of_new_rows(
     recipe: TextRecipe, rows: Sequence[Mapping[str, Cell]], labels: Sequence[str], class_names: Sequence[str]
 ) -> Roles:
-    """As for a file of these rows, in a split other than `train`."""
+    """As for a file of these rows, in a split other than `train`. A row may lack its targets."""
     columns = Roles.of(recipe, with_targets=False).columns + recipe.targets
     profiles = {}
     for column in columns:
-        profiles[column] = Profile.of([row[column] for row in rows])
-    roles = Roles.of(recipe, any(profiles[column].filled for column in recipe.targets))
+        profiles[column] = Profile.of([row.get(column) for row in rows])
+    if recipe.target_may_be_empty:
+        has_targets = any(column in row for row in rows for column in recipe.targets)
+    else:
+        has_targets = any(profiles[column].filled for column in recipe.targets)
+    roles = Roles.of(recipe, has_targets)
     printed = [column for column in _may_be_lists(roles, labels) if profiles[column].holds_printed_lists]
     readings = []
     if recipe.has_labels:
@@ -412,11 +425,14 @@ def roles_of_new_rows(
 
 
 def _may_be_lists(roles: Roles, labels: Sequence[str]) -> list[str]:
-    """A document and a passage are always text, and so is a label that is listed with its brackets."""
+    """A document and a passage are always text, and so is a label that is listed with its brackets.
+
+    `label_sets` finds the printed lists among its cells itself, as they may be the few among single labels.
+    """
     if roles.task == "lm":
         return []
     passage = None if roles.passage is None else roles.inputs[roles.passage]
-    targets = [] if any(map(looks_printed, labels)) else roles.targets
+    targets = [] if roles.label_set or any(map(looks_printed, labels)) else roles.targets
     return [column for column in [*roles.columns, *targets] if column != passage]
 
 

@@ -5,6 +5,7 @@ Columns are named by position, with `i` an input, `j` a feature and `t` a target
 | column | content |
 |---|---|
 | `word i`, `feature j i`, `labels t` | ids in the vocabularies `word`, `feature j` and `labels` |
+| `labels 0` | multi_label: all of a row's labels, however many columns the target has |
 | `piece i` | a Hugging Face tokenizer's ids |
 | `word_number` | for each piece of input 0, the word that it starts, or -1 |
 | `number t` | a regression target |
@@ -19,6 +20,8 @@ The batch step keeps those names, except that `ids` and `word_flags` replace `pi
 | `ids`, `types` | a Hugging Face tokenizer's whole row, and its token types unless they are all 0 |
 | `word_flags` | `STARTS_WORD`, `IN_WORD`, or 0 for a special token |
 | `documents` | the lengths of the documents in a packed row |
+| `window` | mrc with `stride`: the window's number in its row; only window 0 has the `passage` |
+| `first_word` | tagging with `stride`: the number in its sentence of the first word that starts in the window |
 """
 
 from __future__ import annotations
@@ -31,7 +34,7 @@ import numpy as np
 import pyarrow
 
 from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
-from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.kinds.text.recipe import POSITION_KEYS, TextRecipe
 from batchmill.kinds.text.tokenizer import HubFrame, Traits, WordFrame
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tokenizing.words.tokens import Tokens
@@ -42,6 +45,7 @@ SPECIALS = ("<pad>", "<start>", "<eos>", "<unk>")  # the first items of every vo
 PAD, START, EOS, UNK = range(4)
 OUTSIDE_TAG = "O"  # the tag of <start> and <eos>
 IN_WORD, STARTS_WORD = 1, 2
+NO_TOKEN = -1  # `first` and `last` where there is no answer, until the batch step points them at the row's first token
 
 Vocab = Mapping[str, Sequence[str]]  # each vocabulary's items, by id
 Info = Mapping[str, Any]
@@ -160,7 +164,7 @@ def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: st
         num_labels = len(labels)
     elif recipe.task == "regression":
         num_labels = len(recipe.targets)
-    return {
+    info: dict[str, Any] = {
         "task": recipe.task,
         "inputs": list(recipe.inputs),
         "targets": recipe.targets,
@@ -168,6 +172,13 @@ def task_info(recipe: TextRecipe, labels: Sequence[str] | None, vocab_digest: st
         "num_labels": num_labels,
         "vocab_digest": vocab_digest,
     }
+    if recipe.answer_by_text:
+        info["answer_by_text"] = True
+    if recipe.unanswerable:
+        info["unanswerable"] = True
+    if recipe.stride is not None:
+        info["stride"] = recipe.stride
+    return info
 
 
 def word_info(recipe: TextRecipe, vocab_sizes: Mapping[str, int], embedding_dim: int | None) -> dict[str, Any]:
@@ -199,10 +210,14 @@ def hub_info(recipe: TextRecipe, traits: Traits) -> dict[str, Any]:
 def target_keys(info: Info) -> Sequence[str]:
     """The targets' batch keys. With a Hugging Face tokenizer, they are the names that Transformers models take."""
     targets: list[str] = info["targets"]
+    if info.get("answer_by_text"):
+        return [*POSITION_KEYS, targets[1]]
+    if info["task"] == "multi_label" and len(targets) > 1:
+        return ["labels"]
     if "unit" in info:  # a word tokenizer
         return targets
     if info["task"] == "mrc":
-        return ["start_positions", "end_positions", *targets[2:]]
+        return [*POSITION_KEYS, *targets[2:]]
     return ["labels"] if len(targets) == 1 else targets
 
 
@@ -222,6 +237,8 @@ def batch_keys(
         keys |= _target_shapes(info, width)
     if recipe.task == "mrc":
         keys |= {"passage.text": "str [B]", "passage.offsets": f"int64 [B, {width}, 2]"}
+    if recipe.task == "tagging" and recipe.stride is not None:
+        keys["first_word"] = "int64 [B]"
     return keys
 
 
@@ -249,5 +266,9 @@ def _target_shapes(info: Info, width: str) -> dict[str, str]:
     keys = target_keys(info)
     if info["task"] == "mrc":
         return dict(zip(keys, ["int64 [B]", "int64 [B]", "str [B]"], strict=False))
-    shapes = {"regression": "float32 [B]", "tagging": f"int64 [B, {width}]"}
+    shapes = {
+        "regression": "float32 [B]",
+        "tagging": f"int64 [B, {width}]",
+        "multi_label": f"float32 [B, {info['num_labels']}]",
+    }
     return dict.fromkeys(keys, shapes.get(info["task"], "int64 [B]"))

@@ -18,10 +18,12 @@ from xxhash import xxh3_64_intdigest
 
 from batchmill.columns.arrays import Array, Columns, Ragged, Strings, strings
 from batchmill.errors import BadRow, quoted
+from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, sample_of
-from batchmill.kinds.text.tables import LABELS, Tokenized
+from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized
 from batchmill.kinds.text.tokenizer import HubFrame, Lexicon, Spans, Traits, load_lexicon
+from batchmill.kinds.text.windows import Windowing, layout_of, window_faults
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -45,6 +47,7 @@ SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch
 PLACES = "places"  # the blob with each sample's line and row
 MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it
 
+_TOKEN_BYTES = 4  # of text, roughly
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _IDEOGRAPHS = "[\u3040-\u30ff\u3400-\u9fff]"  # Chinese and Japanese
 _ABUGIDAS = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"  # Thai, Lao, Burmese and Khmer
@@ -62,8 +65,10 @@ class TokenizeFacts:
     empty: int = 0  # documents without a token, which are passed over
     blank: int = 0  # every input is empty
     unlabelled: int = 0  # some label is missing
+    empty_sets: int = 0  # multi_label: the row has no label
     one_word: int = 0  # a tagged sentence has a single word
     other_answer: int = 0  # the answer's text is not what its offsets cover
+    unanswered: int = 0  # the question has no answer
     unspaced: int = 0  # a script without spaces stays one long token
     lost_words: int = 0  # tagged words that gave no piece
     opened_twice: int = 0  # the text starts with the token that the frame adds too
@@ -114,7 +119,11 @@ def tokenize_shard(
 
     tokenized = outcome.tokenized if is_kept.all() else outcome.tokenized.take(kept)
     tokenized.write(out)
-    out.part(SIZES, _sizes(kept_samples))
+    sizes = _sizes(kept_samples)
+    if hub_use and hub_use.windowing:  # overlaps make a row weigh more than its text
+        later_windows = layout_of(tokenized, hub_use.windowing).counts - 1
+        sizes = {**sizes, "bytes": sizes["bytes"] + later_windows * hub_use.windowing.room * _TOKEN_BYTES}
+    out.part(SIZES, sizes)
     out.part(PLACES, {name: places[name][kept_rows] for name in ("line", "row")})
     faults = read.faults | {read.row_of_sample[sample]: fault for sample, fault in outcome.faults.items()}
     _write_rejects(out, faults, places["line"])
@@ -168,10 +177,13 @@ def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles:
     counts = replace(counts, blank=sum(not any(sample.texts) for sample in samples))
     if roles.labels:
         counts = replace(counts, unlabelled=sum(NO_LABEL in chain(*sample.targets) for sample in samples))
+    if roles.label_set and roles.targets:
+        counts = replace(counts, empty_sets=sum(not sample.targets[0] for sample in samples))
     if roles.task == "tagging":
         counts = replace(counts, one_word=sum(len(sample.texts[0]) == 1 for sample in samples))
     if roles.task == "mrc" and roles.targets:
         counts = replace(counts, other_answer=sum(not sample.targets[0].matches for sample in samples))
+        counts = replace(counts, unanswered=sum(sample.targets[0] == NO_ANSWER for sample in samples))
     return counts
 
 
@@ -250,11 +262,13 @@ class HubUse:
     split_special_tokens: bool
     needs_words: bool  # to know which pieces start a word
     longest_question: int | None  # mrc cuts only the passage
+    needs_question: bool  # no special token opens a row, so a missing answer points at the question
     stand_in: str  # for a tagged word that gives no piece
     opening_id: int | None  # the special tokens that framing puts around a text
     closing_id: int | None
     end_id: int | None  # that a causal document should have, unless the frame adds it
     adds_end: bool
+    windowing: Windowing | None
 
     @classmethod
     def of(cls, recipe: TextRecipe, traits: Traits) -> HubUse:
@@ -264,11 +278,13 @@ class HubUse:
             split_special_tokens=traits.split_special_tokens,
             needs_words=recipe.task == "tagging" or frame.objective == "masked",
             longest_question=frame.room - 1 if recipe.task == "mrc" else None,
+            needs_question=recipe.may_lack_answer and frame.opening_id is None,
             stand_in=traits.unknown_token or "?",
             opening_id=frame.opening_id,
             closing_id=frame.closing_id,
             end_id=traits.eos_id if needs_end else None,
             adds_end=recipe.eos,
+            windowing=Windowing.of(recipe, traits),
         )
 
 
@@ -295,7 +311,12 @@ def by_hub(samples: Sequence[Sample], roles: Roles, backend: Any, use: HubUse) -
             tokenized.columns["word_number"] = _word_numbers(Ragged(pieces.details, pieces.ids.offsets))
         if index != roles.passage and use.longest_question is not None:
             faults |= _overlong_questions(pieces.ids, use.longest_question, column)
+        if index != roles.passage and use.needs_question:
+            empty = np.flatnonzero(pieces.ids.lengths == 0).tolist()
+            faults |= dict.fromkeys(empty, f"`{column}` has no token, so a missing answer could point at none")
         faults |= overlong
+    if use.windowing:
+        faults = window_faults(tokenized, use.windowing) | faults
 
     first_input = tokenized.columns["piece 0"]
     last_input = tokenized.columns[f"piece {len(roles.inputs) - 1}"]
@@ -384,6 +405,8 @@ def _with_targets(samples: Sequence[Sample], roles: Roles) -> Tokenized:
     if roles.task == "regression":
         for target in targets:
             tokenized.columns[f"number {target}"] = np.array([sample.targets[target] for sample in samples], np.float32)
+    elif roles.label_set and targets:
+        tokenized.add(LABELS, [0], Tokens.of([sample.targets[0] for sample in samples]))
     elif roles.task != "mrc" and targets:
         cells = [sample.targets[target] for target in targets for sample in samples]
         tokenized.add(LABELS, targets, Tokens.of(cells))
@@ -402,11 +425,12 @@ def _add_passages(
     # Spans are in order, so a token's position is the number of those before it.
     first = _count_in_rows(ends.values <= np.repeat([answer.start for answer in answers], ends.lengths), ends)
     last = _count_in_rows(begins.values < np.repeat([answer.end for answer in answers], ends.lengths), ends) - 1
-    tokenized.columns.update(first=first, last=last)
-    if len(roles.targets) > 2:
+    has_answer = np.array([answer != NO_ANSWER for answer in answers], bool)
+    tokenized.columns.update(first=np.where(has_answer, first, NO_TOKEN), last=np.where(has_answer, last, NO_TOKEN))
+    if roles.answer and roles.answer.text:
         tokenized.columns["answer"] = strings([answer.text for answer in answers])
     covers_nothing = (first > last) | np.array([answer.start >= answer.end for answer in answers], bool)
-    return dict.fromkeys(np.flatnonzero(covers_nothing).tolist(), "the answer's offsets cover no token")
+    return dict.fromkeys(np.flatnonzero(has_answer & covers_nothing).tolist(), "the answer's offsets cover no token")
 
 
 def _count_in_rows(flags: Array, rows: Ragged) -> Array:
