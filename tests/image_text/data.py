@@ -96,8 +96,8 @@ def write(folder, files, task, splits=("train",), **keys):
             path.write_bytes(text.encode() if isinstance(text, str) else text)
     if not isinstance(splits, dict):
         usual = {"annotations": "dataset.json", "images": "images"}
-        splits = {name: {"images": name} if task == "imagenet" else usual for name in splits}
-    defaults = {"input_size": SIDE} | ({} if task == "imagenet" else {"tokenizer": MODEL})
+        splits = {name: {"images": name} if task in ("imagenet", "classification") else usual for name in splits}
+    defaults = {"input_size": SIDE} | ({} if task in ("imagenet", "classification") else {"tokenizer": MODEL})
     keys = {"kind": "image_text", "task": task, "splits": splits} | defaults | keys
     lines = [f"{key} = {toml(value)}\n" for key, value in keys.items() if value is not None]
     (folder / "recipe.toml").write_text("".join(lines))

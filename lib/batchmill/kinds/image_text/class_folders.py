@@ -60,12 +60,17 @@ def index_classes(out: Output, *, split: str, images: Sequence[Sequence[str]]) -
 
 
 @dataclass(frozen=True)
-class _Listing:
+class Listing:
     """What lies in one split's folder. All paths start at that folder."""
 
+    suffixes: tuple[str, ...]  # of the files that count as images
     images: dict[str, list[str]] = field(default_factory=dict)  # by class
+    loose: list[str] = field(default_factory=list)  # images beside the class folders, which are in `skipped` too
     skipped: list[str] = field(default_factory=list)  # hidden names, and files that are no image of a class
     leftovers: list[str] = field(default_factory=list)  # folders that tools left, which are never opened
+
+    def is_image(self, name: str) -> bool:
+        return name.lower().endswith(self.suffixes) and not name.startswith(".")
 
 
 class _Folder(NamedTuple):
@@ -79,7 +84,7 @@ class ClassFolders:
     def __init__(self, roots: Mapping[str, Path]) -> None:
         self._roots = roots
         self._defining_split = TRAIN if TRAIN in roots else "val"  # its folders are the classes
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[str, Listing] = {}
 
     def classes(self) -> list[str]:
         return list(self._listing(self._defining_split).images)
@@ -89,25 +94,36 @@ class ClassFolders:
 
     def notes(self) -> Iterator[str]:
         for split, root in self._roots.items():
-            yield from _skip_notes(split, root, self._listing(split))
-        yield from _layout_notes(self._roots[self._defining_split], self._listing(self._defining_split))
-        yield from _name_notes(self.classes())
+            yield from skip_notes(split, root, self._listing(split))
+        yield from layout_notes(self._roots[self._defining_split], self._listing(self._defining_split))
+        yield from name_notes(self.classes())
 
-    def _listing(self, split: str) -> _Listing:
+    def _listing(self, split: str) -> Listing:
         if split not in self._listings:
-            known_classes = None if split == self._defining_split else self.classes()
-            self._listings[split] = _list_classes(self._roots[split], known_classes)
+            root = self._roots[split]
+            listing = list_classes(root, SUFFIXES)
+            check_has_classes(root, listing)
+            if split != self._defining_split:
+                check_known(root, listing.images, self.classes())
+            self._listings[split] = listing
         return self._listings[split]
 
 
-def _list_classes(root: Path, known_classes: Sequence[str] | None) -> _Listing:
-    listing = _Listing()
+def check_has_classes(root: Path, listing: Listing) -> None:
+    if listing.loose and not listing.images:
+        raise InputError(f"{root} has images but no class folders. Move each image into a folder named for its class.")
+
+
+def check_known(root: Path, folders: Collection[str], classes: Sequence[str], advice: str = "") -> None:
+    if unknown := sorted(set(folders) - set(classes)):
+        raise InputError(f"{root} has classes that `train` lacks:{bullets([f'`{name}`' for name in unknown])}{advice}")
+
+
+def list_classes(root: Path, suffixes: Sequence[str]) -> Listing:
+    listing = Listing(tuple(suffixes))
     folders, files = entries(root)
     classes = _wanted_folders("", folders, listing)
-    if not classes and any(map(_is_image, files)):
-        raise InputError(f"{root} has images but no class folders. Move each image into a folder named for its class.")
-    if known_classes is not None and (unknown := sorted(set(classes) - set(known_classes))):
-        raise InputError(f"{root} has classes that `train` lacks:{bullets([f'`{name}`' for name in unknown])}")
+    listing.loose.extend(filter(listing.is_image, files))
     listing.skipped.extend(files)
     for name in classes:
         walked = sorted(_walk(root, name, [root.resolve()], listing))
@@ -115,19 +131,19 @@ def _list_classes(root: Path, known_classes: Sequence[str] | None) -> _Listing:
     return listing
 
 
-def _walk(root: Path, folder: str, ancestors: list[Path], listing: _Listing) -> Iterator[_Folder]:
+def _walk(root: Path, folder: str, ancestors: list[Path], listing: Listing) -> Iterator[_Folder]:
     """This folder and all below it. Links are followed, so `ancestors` are the real paths of the folders above."""
     real_path = (root / folder).resolve()
     if real_path in ancestors:
         raise InputError(f"{root / folder} is a link to a folder that holds it. Remove the link.")
     folders, files = entries(root / folder)
-    listing.skipped.extend(f"{folder}/{name}" for name in files if not _is_image(name))
-    yield _Folder(folder, list(filter(_is_image, files)))
+    listing.skipped.extend(f"{folder}/{name}" for name in files if not listing.is_image(name))
+    yield _Folder(folder, list(filter(listing.is_image, files)))
     for name in _wanted_folders(f"{folder}/", folders, listing):
         yield from _walk(root, f"{folder}/{name}", [*ancestors, real_path], listing)
 
 
-def _wanted_folders(prefix: str, names: Sequence[str], listing: _Listing) -> list[str]:
+def _wanted_folders(prefix: str, names: Sequence[str], listing: Listing) -> list[str]:
     """Those that a person made. The others are entered in the listing."""
     wanted = []
     for name in names:
@@ -140,14 +156,10 @@ def _wanted_folders(prefix: str, names: Sequence[str], listing: _Listing) -> lis
     return wanted
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
-
-
 # Notes on what builds as it is, but is likely a mistake
 
 
-def _skip_notes(split: str, root: Path, listing: _Listing) -> Iterator[str]:
+def skip_notes(split: str, root: Path, listing: Listing) -> Iterator[str]:
     if skipped := listing.skipped:
         yield (
             f"split `{split}` skips {counted(len(skipped), 'name')} that are hidden or no image of a class, "
@@ -160,7 +172,7 @@ def _skip_notes(split: str, root: Path, listing: _Listing) -> Iterator[str]:
         )
 
 
-def _layout_notes(root: Path, listing: _Listing) -> Iterator[str]:
+def layout_notes(root: Path, listing: Listing) -> Iterator[str]:
     filled = {name: images for name, images in listing.images.items() if images}
     if sign := _sign_of_wrong_level(filled):
         yield f"{root}: {sign}. `images` should name the folder that holds a folder for each class"
@@ -200,7 +212,7 @@ def _subfolders(folder: str, paths: Sequence[str]) -> set[str]:
     return {path.partition("/")[0] for path in relative_paths if "/" in path}
 
 
-def _name_notes(classes: Sequence[str]) -> Iterator[str]:
+def name_notes(classes: Sequence[str]) -> Iterator[str]:
     numbers = {name: int(name.partition(".")[0]) for name in classes if _WHOLE_NUMBER.fullmatch(name)}
     renumbered = [(name, label) for label, name in enumerate(classes) if name in numbers and numbers[name] != label]
     if renumbered and _are_most(numbers, classes):

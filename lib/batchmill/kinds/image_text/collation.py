@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.kinds.image_text.features import evaluation_view, short_side_of, stored_image
+from batchmill.kinds.image_text.pixels import evaluation_view, short_side_of, stored_image
+from batchmill.kinds.image_text.recipe import WITH_CLASSES
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NUMBER_KEYS, VQA_SCORES
 from batchmill.loading.request import Batch, Request
 from batchmill.ops import numpy_paths
@@ -78,7 +79,7 @@ def _augmented_images(request: Request, key: str, rows: Array, normalisation: _N
     sizes = np.array(request.contents.table(IMAGE_TABLE).views("size", rows), np.int64)
     policy = None
     if augment.randaug:
-        policy = choices.IMAGENET if info["task"] == "imagenet" else choices.FIXED
+        policy = choices.IMAGENET if info["task"] in WITH_CLASSES else choices.FIXED
     chosen = choices.choose(sizes, side, augment.crop_scale, augment.flip_prob, policy, draws)
 
     crops = _crops(request, rows, sizes, chosen.boxes)

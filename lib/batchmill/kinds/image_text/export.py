@@ -13,7 +13,7 @@ from batchmill.columns.arrays import Array, Ragged
 from batchmill.columns.table import Table
 from batchmill.errors import InputError
 from batchmill.kind import Exported, KindContents
-from batchmill.kinds.image_text.recipe import TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import TRAIN, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, REST_VAL, TRAINABLE_VAL, VQA_SCORES, export_table
 
 SLICE_ROWS = 1 << 14
@@ -70,7 +70,7 @@ def _index_files(recipe: ImageTextRecipe) -> list[_IndexFile]:
 def _file_name(task: str, split: str) -> str:
     if task == "nlvr2":
         return f"nlvr2.{_NLVR2_SPLITS[split]}.index.jsonl"
-    if task == "imagenet":
+    if task in WITH_CLASSES:
         return f"imagenet.{split}.index.jsonl"
     if task == "nocaps" and split == TRAIN:  # nocaps trains on COCO
         return "coco_captioning.train.jsonl"
@@ -130,7 +130,7 @@ def _as_list(column: Ragged | Array | list[str]) -> list[Any]:
 def _item(task: str, row: dict[str, Any], prefix: str) -> Item:
     """Its keys are in BEiT-3's order, so that the files agree byte for byte."""
     item: Item = {f"{key}_path": posixpath.join(prefix, row[key]) for key in IMAGE_KEYS if key in row}
-    if task != "imagenet":
+    if task not in WITH_CLASSES:
         item["text_segment"] = row.get("tokens")
     if task == "vqav2":
         item["labels"] = row.get("labels", [])

@@ -4,53 +4,35 @@ The `Catalog` lists the distinct images for the plan, and `image_shard` decodes 
 of its image: the `view` that is served without augmentation, and the `data` that augmentation crops from.
 """
 
-import errno
-import functools
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, bullets, counted
 from batchmill.kinds.image_text.indexing import Portion
+from batchmill.kinds.image_text.pixels import Decoded, decode_image, evaluation_view, read_header, resized_size
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import IMAGE_KEYS
-from batchmill.ops.forks import thread_lock
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import Results, Shard, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.folders import Describer, Scanned, scan_files
-from batchmill.sources.inputs import LFS_POINTER, InputFile, Inputs
+from batchmill.sources.inputs import InputFile, Inputs
 
 IMAGES = "images"  # the blob of a shard
 PART_BYTES = 64 << 20
 FILE_SHARE = 4  # a quarter of a file's size counts too, so that a shard's work is bounded where little is stored
 LISTED_IMAGES = 20
 MAX_FILE_BYTES = 1 << 30
-MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
-MAX_ERROR_LENGTH = 100
-JPEG_FORMATS = ("JPEG", "MPO")
-OPAQUE = 255
 NOTHING = np.empty(0, np.uint8)
-
-_TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-# Pillow scales the pixels of these PNG depths to 8 bits, but not the colour that the file names as transparent.
-_TRANSPARENT_COLOUR_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
+HEADER = Describer("header", read_header)
 
 
 @dataclass(frozen=True)
@@ -60,6 +42,7 @@ class DecodeSettings:
     exif: bool
     max_side: int | None
     allow_truncated: bool
+    as_viewed: bool  # see `decode_image`
 
 
 @dataclass(frozen=True)
@@ -145,11 +128,14 @@ class Catalog:
         total = counted(len(self._files) + len(self._unreadable), "image")
         return f"\nIn all, {len(lines):,} of {total} cannot be used:{bullets(lines, most=LISTED_IMAGES)}"
 
-    def notes(self, shards: Sequence[Finished[ImageFacts]]) -> Iterator[str]:
+    def notes(self, shards: Sequence[Finished[ImageFacts]], as_viewed: bool) -> Iterator[str]:
         facts = _joined_facts(shards)
+        deep = "have over 8 bits a value, so all above 255 is white"
+        if as_viewed:
+            deep = "do not say which value is white, so it is the least of 1, 255 and 65,535 that fits"
         findings = {
             "are cut short, and used as far as they go": facts.cut,
-            "have over 8 bits a value, so all above 255 is white": facts.deep,
+            deep: facts.deep,
             "have transparent pixels, which show the colour stored under them, often black": facts.transparent,
             "are in `train` and in another split": np.flatnonzero(self._in_train & self._in_other_split).tolist(),
         }
@@ -169,7 +155,7 @@ class Catalog:
     def _add_files(self, folder: Path, names: Sequence[str], inputs: Inputs) -> Mapping[str, int]:
         """Gives each name's row."""
         row_of = {}
-        scans = scan_files(inputs, folder, names, Describer("header", read_header))
+        scans = scan_files(inputs, folder, names, HEADER)
         for name, scanned in zip(names, scans, strict=True):
             if isinstance(scanned, str):
                 self._unreadable.append(_Unreadable(folder / name, scanned))
@@ -216,14 +202,6 @@ def _joined_facts(shards: Sequence[Finished[ImageFacts]]) -> ImageFacts:
 # The shard
 
 
-class Decoded(NamedTuple):
-    image: Image.Image  # RGB
-    is_jpeg: bool
-    is_cut: bool  # the file ends early
-    is_deep: bool  # over 8 bits a value, which Pillow clips
-    is_transparent: bool
-
-
 class _Row(NamedTuple):
     view: Array
     data: Array
@@ -240,7 +218,7 @@ def image_shard(out: Output, *, photos: Sequence[Photo], treatment: DecodeSettin
             if photo.file.size > MAX_FILE_BYTES:
                 raise BadRow(f"is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
             content = photo.file.read()
-            decoded = decode_image(content, treatment.exif, treatment.allow_truncated)
+            decoded = decode_image(content, treatment.exif, treatment.allow_truncated, treatment.as_viewed)
             rows.append(_stored_row(photo, content, decoded, treatment))
         except BadRow as error:
             rows.append(_Row(NOTHING, NOTHING, (0, 0)))
@@ -274,7 +252,7 @@ def _stored_row(photo: Photo, content: bytes, decoded: Decoded, settings: Decode
     if is_shrunk:
         image = image.resize((width, height), Image.Resampling.BICUBIC)
     if settings.short_side:
-        _resized_size(image, settings.short_side)  # refuses now what a loader could not resize
+        resized_size(image, settings.short_side)  # refuses now what a loader could not resize
     view = evaluation_view(image, settings.side, settings.short_side) if photo.has_view else NOTHING
     if photo.as_pixels:
         data = image.tobytes()
@@ -292,142 +270,7 @@ def _as_png(image: Image.Image) -> bytes:
     return png.getvalue()
 
 
-# Decoding and resizing with Pillow. Collation does the same to an image that is stored as a file.
-
-
-def read_header(path: Path) -> Sequence[int]:
-    """The height, the width and whether it is a JPEG. They are zeros for a file that decoding will refuse."""
-    try:
-        with Image.open(path, formats=_formats()) as image:
-            if image.height * image.width <= MAX_PIXELS:
-                return image.height, image.width, image.format in JPEG_FORMATS
-    except Exception as error:  # a damaged file raises almost anything
-        if getattr(error, "errno", None) == errno.EIO:  # the disk's fault, which must not be remembered as the file's
-            raise
-    return 0, 0, False
-
-
-def decode_image(content: bytes, exif: bool, allow_truncated: bool) -> Decoded:
-    """Raises `BadRow`. The first try is always strict, since only its failure shows that a file is cut short."""
-    try:
-        return _decode(content, exif, as_truncated=False)
-    except BadRow as error:
-        if allow_truncated and "truncated" in str(error).lower():
-            return _decode(content, exif, as_truncated=True)
-        raise
-
-
-def stored_image(data: Array, exif: bool) -> Image.Image:
-    """From bytes that a build has checked."""
-    return _rgb(Image.open(io.BytesIO(data.data), formats=("JPEG", "PNG")), exif)
-
-
-def evaluation_view(image: Image.Image, side: int, short_side: int | None) -> Array:
-    """[3, side, side] uint8. With a `short_side` to resize to, it is the centre; else the whole image, squeezed."""
-    if short_side:
-        image = image.resize(_resized_size(image, short_side), Image.Resampling.BICUBIC)
-        left = round((image.width - side) / 2)
-        top = round((image.height - side) / 2)
-        image = image.crop((left, top, left + side, top + side))
-    else:
-        image = image.resize((side, side), Image.Resampling.BICUBIC)
-    return np.stack([np.asarray(plane) for plane in image.split()])
-
-
-def short_side_of(side: int, crop_pct: float | None) -> int | None:
-    return int(side / crop_pct) if crop_pct else None
-
-
-@functools.cache
-def _formats() -> list[str]:
-    Image.preinit()  # puts the common ones first
-    Image.init()
-    return [name for name in Image.ID if name != "EPS"]  # which would run Ghostscript on the file
-
-
-def _decode(content: bytes, exif: bool, as_truncated: bool) -> Decoded:
-    try:
-        with _loading_truncated(as_truncated), Image.open(io.BytesIO(content), formats=_formats()) as image:
-            if image.height * image.width > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            is_transparent = _has_transparent_pixel(image)
-            is_jpeg = image.format in JPEG_FORMATS
-            is_deep = image.mode.startswith(("I", "F"))  # Pillow's modes of wide integers and of floats
-            return Decoded(_rgb(image, exif), is_jpeg, as_truncated, is_deep, is_transparent)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise BadRow(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise BadRow(_why_unidentified(content)) from None
-    except MemoryError:  # the machine's fault, not the file's
-        raise
-    except Exception as error:
-        if "truncated" in str(error).lower() and not as_truncated:
-            raise BadRow("is truncated; `allow_truncated` would take it as far as it goes") from None
-        one_line = " ".join(str(error).split())
-        raise BadRow(f"cannot be decoded ({one_line[:MAX_ERROR_LENGTH]})") from None
-
-
-def _why_unidentified(content: bytes) -> str:
-    if not content:
-        return "is empty"
-    if content.startswith(LFS_POINTER):
-        return "is a Git LFS pointer, not the image"
-    return "is no image that Pillow knows"
-
-
-@contextmanager
-def _loading_truncated(allowed: bool) -> Iterator[None]:
-    """Pillow has only a global for this, which the calling program may have set too."""
-    with thread_lock("truncated images"):
-        before = ImageFile.LOAD_TRUNCATED_IMAGES
-        ImageFile.LOAD_TRUNCATED_IMAGES = allowed
-        try:
-            yield
-        finally:
-            ImageFile.LOAD_TRUNCATED_IMAGES = before
-
-
-def _has_transparent_pixel(image: ImageFile.ImageFile) -> bool:
-    """The pixels decide, since many files have an alpha channel or name a transparent colour, and never use it."""
-    scale: float = 1
-    if image.format == "PNG" and image.tile:  # the tile tells the depth, and is gone once the image is loaded
-        scale = _TRANSPARENT_COLOUR_SCALES.get(str(image.tile[0][3]), 1)
-    image.load()
-    if not image.has_transparency_data:
-        return False
-    if image.mode in ("L", "I;16", "RGB"):
-        colour = (np.ravel(image.info["transparency"]) * scale).astype(np.uint16)
-        return bool((np.atleast_3d(np.asarray(image)) == colour).all(2).any())
-    return bool(np.asarray(image.convert("RGBA").getchannel("A")).min() < OPAQUE)
-
-
-def _rgb(image: Image.Image, exif: bool) -> Image.Image:
-    image.load()
-    turn = _upright_turn(image) if exif else None
-    image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn of it
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
-
-
-def _upright_turn(image: Image.Image) -> Image.Transpose | None:
-    """Pillow's `exif_transpose` will not do: it rewrites all tags, and fails on any that a camera has mistyped."""
-    try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # viewers show such a photo as it is stored
-        return None
-
-
 def _shrunk_size(height: int, width: int, max_side: int | None) -> tuple[int, int]:
     """The height and width under `max_side`. No image grows."""
     factor = min(1, max_side / max(height, width, 1)) if max_side else 1
     return max(round(height * factor), 1), max(round(width * factor), 1)
-
-
-def _resized_size(image: Image.Image, short_side: int) -> tuple[int, int]:
-    """The width and height, in Pillow's order, at which the image has this short side."""
-    width = short_side * image.width // min(image.size)
-    height = short_side * image.height // min(image.size)
-    if width * height > MAX_PIXELS:
-        raise BadRow(f"is too narrow: resized to {width:,} by {height:,}, it passes the limit of {MAX_PIXELS:,} pixels")
-    return width, height

@@ -1,7 +1,7 @@
 """The index step: annotations to samples. `vqa` and `class_folders` read their own formats into the same `Samples`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import NLVR2_LABELS, NO_LABEL
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ledger import Ledger
-from batchmill.pipeline.stage import LocatedBlob, Results, shard
+from batchmill.pipeline.stage import LocatedBlob, Results, Stage, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import cut_texts
 from batchmill.sources.documents import check_text_size, listed_under, plain_keys, read_document, text, whole
@@ -90,6 +90,7 @@ class Portion:
     stage: Handle[SampleFacts]
     image_folder: Path
     sources: Callable[[Results], Sequence[Source]]  # the files that its records come from
+    has_records: bool = True  # false where a sample is only a file in a folder
 
     def samples(self, results: Results) -> Blob:
         return self.stage.blob(results, f"{self.name} samples")
@@ -99,6 +100,16 @@ class Portion:
 
     def rejects(self, results: Results) -> LocatedBlob:
         return LocatedBlob(self.stage.blob(results, f"{self.name} rejects"), self.sources(results))
+
+
+@dataclass(frozen=True)
+class Index:
+    """One task's index stages, and what they give."""
+
+    stages: Sequence[Stage]
+    portions: Sequence[Portion]
+    vocab: Handle[object] | None = None  # the stage that writes the classes or answers
+    notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
 
 
 def filled_text(value: object, name: str) -> str:

@@ -3,7 +3,7 @@
 Each task has its own index stages, which end in portions of samples. The stages after them are the same for all tasks.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,11 @@ from batchmill.cache.origins import FOLDER
 from batchmill.columns.arrays import Array
 from batchmill.errors import LISTED, InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.image_text import batching, class_folders, features, indexing, tables, tokenizing, vqa
+from batchmill.kinds.image_text import batching, class_folders, features, indexing, pixels, tables, tokenizing, vqa
 from batchmill.kinds.image_text.batching import BatchFacts, Frame
-from batchmill.kinds.image_text.indexing import Portion, SampleFacts
-from batchmill.kinds.image_text.recipe import CAPTIONING, FROM_TABLES, TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.classification import classification_index
+from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
+from batchmill.kinds.image_text.recipe import CAPTIONING, OWN_PHOTOS, TRAIN, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
@@ -42,16 +43,6 @@ def plan(recipe: ImageTextRecipe, inputs: Inputs) -> Plan:
 
 
 @dataclass(frozen=True)
-class _Index:
-    """One task's index stages, and what they give."""
-
-    stages: Sequence[Stage]
-    portions: Sequence[Portion]
-    vocab: Handle[object] | None = None  # the stage that writes the classes or answers
-    notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
-
-
-@dataclass(frozen=True)
 class _TextStages:
     tokenizer: Handle[TokenizerFacts]
     tokens: Handle[NoFacts]
@@ -71,6 +62,7 @@ class _Planner:
     def __init__(self, recipe: ImageTextRecipe, inputs: Inputs) -> None:
         self._recipe = recipe
         self._inputs = inputs
+        self._as_viewed = recipe.task == "classification"
         self._index = _index_of(recipe, inputs)
         self._portions = self._index.portions
         self._text = self._text_stages(recipe.tokenizer) if recipe.tokenizer else None
@@ -113,10 +105,10 @@ class _Planner:
 
     def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:
         recipe = self._recipe
-        crop_pct = recipe.crop_pct if recipe.task == "imagenet" else None
-        short_side = features.short_side_of(recipe.input_size, crop_pct)
+        crop_pct = recipe.crop_pct if recipe.task in WITH_CLASSES else None
+        short_side = pixels.short_side_of(recipe.input_size, crop_pct)
         settings = features.DecodeSettings(
-            recipe.input_size, short_side, recipe.exif, recipe.max_side, recipe.allow_truncated
+            recipe.input_size, short_side, recipe.exif, recipe.max_side, recipe.allow_truncated, self._as_viewed
         )
 
         def photo_groups(results: Results) -> list[list[features.Photo]]:
@@ -168,7 +160,7 @@ class _Planner:
                 images=images,
                 faults={str(row): faults[row] for row in used_bad_rows},
                 folder_source=len(portion.sources(results)),
-                has_records=self._recipe.task != "imagenet",
+                has_records=portion.has_records,
             )
 
     def _batched(self, results: Results) -> list[_Batched]:
@@ -249,7 +241,7 @@ class _Planner:
         for split in self._recipe.splits:
             if count := sum(batched.done.facts.with_bos for batched in self._batched_in(results, split)):
                 yield double_bos_note(split, count)
-        yield from self._catalog.notes(self._features.finished(results))
+        yield from self._catalog.notes(self._features.finished(results), self._as_viewed)
 
 
 def _label_ids(parts: Sequence[Blob]) -> Array:
@@ -275,8 +267,10 @@ def _label_notes(task: str, split: str, labels: Array, names: Sequence[str]) -> 
 # Each task's index stages
 
 
-def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
-    if recipe.task in FROM_TABLES:
+def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
+    if recipe.task == "classification":
+        return classification_index(recipe, inputs)
+    if recipe.task in OWN_PHOTOS:
         return _table_index(recipe, inputs)
     if recipe.task == "imagenet":
         return _class_index(recipe)
@@ -285,7 +279,7 @@ def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
     return _annotation_index(recipe, inputs)
 
 
-def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     if recipe.task in CAPTIONING:
         needs = Needs(["image"], optional=["text"], identity=["image"], paths=["image"])
     else:
@@ -298,7 +292,7 @@ def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
     def notes(results: Results) -> list[str]:
         return [note for table in indexes.values() for note in table.notes(results)]
 
-    return _Index(stages, portions, notes=notes)
+    return Index(stages, portions, notes=notes)
 
 
 def _table_portion(split: str, table: TableIndex, image_folder: Path) -> Portion:
@@ -324,7 +318,7 @@ def _table_portion(split: str, table: TableIndex, image_folder: Path) -> Portion
     return Portion(split, split, stage, image_folder, sources)
 
 
-def _class_index(recipe: ImageTextRecipe) -> _Index:
+def _class_index(recipe: ImageTextRecipe) -> Index:
     folders = class_folders.ClassFolders({split: recipe.images_of(split) for split in recipe.splits})
     classes = handles.later(lambda _: folders.classes())
     vocab = handles.each("vocab", "vocab", class_folders.save_classes, classes=classes)
@@ -333,13 +327,13 @@ def _class_index(recipe: ImageTextRecipe) -> _Index:
         images = handles.later(lambda _: folders.images_by_class(split), vocab)
         stage = handles.each(f"index {split}", "index", class_folders.index_classes, split=split, images=images)
         root = recipe.images_of(split)
-        return Portion(split, split, stage, root, _fixed_sources("image", root))
+        return Portion(split, split, stage, root, _fixed_sources("image", root), has_records=False)
 
     portions = [portion_of(split) for split in recipe.splits]
-    return _Index([vocab, *(portion.stage for portion in portions)], portions, vocab, lambda _: folders.notes())
+    return Index([vocab, *(portion.stage for portion in portions)], portions, vocab, lambda _: folders.notes())
 
 
-def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     joins = {split: _vqa_join(recipe, inputs, split) for split in recipe.splits}
     if recipe.answer_vocab:
         vocab = handles.each("vocab", "vocab", vqa.given_answers, file=_hashed(inputs, recipe.answer_vocab))
@@ -364,7 +358,7 @@ def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
     portions = []
     for split in sorted(recipe.splits, key=lambda name: name != TRAIN):  # so `train` starts with its own questions
         portions += _vqa_portions(recipe, split, labelled[split])
-    return _Index([*joins.values(), vocab, *labelled.values()], portions, vocab)
+    return Index([*joins.values(), vocab, *labelled.values()], portions, vocab)
 
 
 def _vqa_join(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Handle[object]:
@@ -395,7 +389,7 @@ def _vqa_portions(recipe: ImageTextRecipe, split: str, stage: Handle[SampleFacts
     ]
 
 
-def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     """For the tasks in which a split is one file of annotations."""
     unit = "line" if recipe.task == "nlvr2" else "record"
     portions = []
@@ -403,7 +397,7 @@ def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
         stage = _annotation_stage(recipe, inputs, split)
         sources = _fixed_sources(unit, recipe.splits[split].annotation_file())
         portions.append(Portion(split, split, stage, recipe.images_of(split), sources))
-    return _Index([portion.stage for portion in portions], portions)
+    return Index([portion.stage for portion in portions], portions)
 
 
 def _annotation_stage(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Handle[SampleFacts]:

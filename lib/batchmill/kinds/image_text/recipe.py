@@ -13,13 +13,23 @@ from batchmill.tokenizing import piece_tokenizer
 from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
 
 Task = Literal[
-    "nlvr2", "vqav2", "flickr30k", "coco_retrieval", "coco_captioning", "nocaps", "imagenet", "captioning", "retrieval"
+    "nlvr2",
+    "vqav2",
+    "flickr30k",
+    "coco_retrieval",
+    "coco_captioning",
+    "nocaps",
+    "imagenet",
+    "captioning",
+    "retrieval",
+    "classification",
 ]
 TASKS = get_args(Task)
 CAPTIONING = ("coco_captioning", "nocaps", "captioning")
 RETRIEVAL = ("flickr30k", "coco_retrieval", "retrieval")
-FROM_TABLES = ("captioning", "retrieval")  # a user's own photos
-WITH_TEXT = tuple(task for task in TASKS if task != "imagenet")
+WITH_CLASSES = ("imagenet", "classification")
+OWN_PHOTOS = ("classification", "captioning", "retrieval")  # the others are BEiT-3's
+WITH_TEXT = tuple(task for task in TASKS if task not in WITH_CLASSES)
 APPLIES_TO = {  # the keys that only some tasks take
     "tokenizer": WITH_TEXT,
     "max_length": WITH_TEXT,
@@ -27,11 +37,11 @@ APPLIES_TO = {  # the keys that only some tasks take
     "answer_vocab": ("vqav2",),
     "normalize_answers": ("vqav2",),
     "rest_val_images": ("vqav2",),
-    "crop_pct": ("imagenet",),
-    "erase_prob": ("imagenet",),
+    "crop_pct": WITH_CLASSES,
+    "erase_prob": WITH_CLASSES,
     "mask_prob": CAPTIONING,
 }
-TRAIN = "train"
+TRAIN, PREDICT = "train", "predict"
 MAX_SIDE = 4096
 _TABLE_KEYS = ("source", "fraction", "group_by", *Reading.model_fields)
 
@@ -58,12 +68,16 @@ class Split(Reading):
     images: Folder | None = Field(None, description="The folder that image names start at.")
     annotations: Files | None = Field(None, description="The task's annotation file, or your own tables.")
     questions: InputPath | None = Field(None, description="vqav2: the questions.")
-    source: str | None = Field(None, alias="from", description="With tables: take photos out of that split instead.")
+    source: str | None = Field(
+        None, alias="from", description="With your own photos: take them out of that split instead."
+    )
     fraction: float | None = Field(None, gt=0, lt=1, description="The share of its photos to take.")
     group_by: str | None = Field(None, description="Rows that agree in this column stay together.")
 
     def table(self) -> TableSplit:
-        return TableSplit.model_construct(files=self.annotations, **{key: getattr(self, key) for key in _TABLE_KEYS})
+        """A folder stands in for the files of a split without a table, so that all splits are checked alike."""
+        files = [Path(self.images)] if self.images and not self.annotations else self.annotations
+        return TableSplit.model_construct(files=files, **{key: getattr(self, key) for key in _TABLE_KEYS})
 
     def annotation_file(self) -> Path | None:
         """For BEiT-3's tasks, in which a split has at most one."""
@@ -74,7 +88,7 @@ class Augment(Settings):
     crop_scale: Annotated[list[float], AfterValidator(_crop_scale)] = Field([0.5, 1.0], description="The crop's area.")
     flip_prob: Share = Field(0.5, description="The chance of a horizontal flip.")
     randaug: bool = Field(False, description="RandAugment's colour and warp operations.")
-    erase_prob: Share | None = Field(None, description="imagenet: the chance of random erasing.")
+    erase_prob: Share | None = Field(None, description="With classes: the chance of random erasing.")
     mask_prob: Share | None = Field(None, description="Captioning: the share of tokens to predict.")
 
 
@@ -83,7 +97,7 @@ class ImageTextRecipe(Recipe):
     tokenizer: Annotated[str, AfterValidator(_tokenizer)] | None = Field(None, description="A file, folder or name.")
     input_size: int = Field(224, ge=1, le=MAX_SIDE, description="The side of the square image.")
     max_length: int = Field(64, ge=3, le=4096, description="Tokens, with BOS and EOS.")
-    crop_pct: float = Field(1.0, gt=0, le=1, description="imagenet: the centre crop's share of the short side.")
+    crop_pct: float = Field(1.0, gt=0, le=1, description="With classes: the crop's share of the short side.")
     min_answer_count: int = Field(9, ge=1, lt=2**63, description="vqav2: the least count of an answer.")
     answer_vocab: InputPath | None = Field(None, description="vqav2: an answer2label.txt, in place of counting.")
     normalize_answers: bool = Field(False, description="vqav2: normalise the annotators' answers too.")
@@ -125,22 +139,30 @@ class ImageTextRecipe(Recipe):
     def _fits_the_task(self) -> Self:
         if self.task == "imagenet" and not 32 < self.input_size <= MAX_SIDE * self.crop_pct:
             raise ValueError(f"imagenet needs an `input_size` above 32, and at most {MAX_SIDE} times `crop_pct`")
+        if self.input_size > MAX_SIDE * self.crop_pct:
+            raise ValueError(f"`input_size` should be at most {MAX_SIDE} times `crop_pct`")
         known_splits = _split_names(self.task)
         for name, split in self.splits.items():
-            if name not in known_splits:
+            if name not in known_splits and self.task != "classification":
                 raise ValueError(f"{self.task} has no split {quoted(name)}; {suggest(name, known_splits)}")
             self._check_source(name, split)
             self._check_keys(name, split)
             self._check_annotation_files(name, split)
-        if self.task in FROM_TABLES:
+        if self.task in OWN_PHOTOS:
             check_splits({name: split.table() for name, split in self.splits.items()}, Reading())
-        may_lack_text = self.task == "imagenet" or (self.task in CAPTIONING and TRAIN not in self.splits)
+        may_lack_text = self.task in WITH_CLASSES or (self.task in CAPTIONING and TRAIN not in self.splits)
         if not self.tokenizer and not may_lack_text:
             raise ValueError(f"{self.task} has text, so it needs `tokenizer`: a .spm file, a folder or a Hub name")
         return self
 
     def _check_source(self, name: str, split: Split) -> None:
-        if self.task not in FROM_TABLES or split.source is None:
+        if self.task not in OWN_PHOTOS or split.source is None:
+            return
+        if self.task == "classification":
+            with_photos = [other for other in self.splits if self.splits[other].source is None]
+            if split.source not in with_photos:
+                advice = suggest(split.source, with_photos)
+                raise ValueError(f"`from` of split `{name}` should name one with photos of its own; {advice}")
             return
         with_tables = [other for other in self.splits if self.splits[other].annotations]
         if split.source not in with_tables:
@@ -149,7 +171,8 @@ class ImageTextRecipe(Recipe):
             )
 
     def _check_keys(self, name: str, split: Split) -> None:
-        needed, optional = _split_keys(self.task, name, is_held_out=split.source is not None)
+        has_table = bool(self.splits.get(split.source or name, split).annotations)
+        needed, optional = _split_keys(self.task, name, split, has_table)
         given = {key for key, value in split if value is not None}
         if missing := needed - given:
             raise ValueError(f"split `{name}` of {self.task} needs `{_as_written(min(missing))}`")
@@ -160,7 +183,7 @@ class ImageTextRecipe(Recipe):
         files = split.annotations or []
         if not split.images and len({file.parent for file in files}) > 1:
             raise ValueError(f"the tables of split `{name}` lie in several folders, so it needs `images`")
-        if self.task not in FROM_TABLES and len(files) > 1:
+        if self.task not in OWN_PHOTOS and len(files) > 1:
             raise ValueError(f"`annotations` of split `{name}` should be one file")
 
 
@@ -181,9 +204,9 @@ def _misplaced(key: str, task: str) -> str | None:
 
 def _task_defaults(task: str) -> dict[str, Any]:
     """Those that differ from the fields' own."""
-    if task == "imagenet":
-        return {"image_store": "jpeg", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-    defaults: dict[str, Any] = {"exif": task in FROM_TABLES}
+    defaults: dict[str, Any] = {"exif": task in OWN_PHOTOS}
+    if task in WITH_CLASSES:
+        return defaults | {"image_store": "jpeg", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
     if task in CAPTIONING:
         return defaults | {"input_size": 480, "max_length": 32}
     if task == "vqav2":
@@ -192,7 +215,7 @@ def _task_defaults(task: str) -> dict[str, Any]:
 
 
 def _augment_defaults(task: str) -> dict[str, Any]:
-    if task == "imagenet":
+    if task in WITH_CLASSES:
         return {"crop_scale": [0.08, 1.0], "randaug": True, "erase_prob": 0.25}
     if task in CAPTIONING:
         return {"randaug": True, "mask_prob": 0.7}
@@ -209,15 +232,17 @@ def _split_names(task: str) -> list[str]:
     return [TRAIN, "val", "test"]
 
 
-def _split_keys(task: str, split: str, is_held_out: bool) -> tuple[set[str], set[str]]:
+def _split_keys(task: str, name: str, split: Split, has_table: bool) -> tuple[set[str], set[str]]:
     """The keys that a split needs, and those that it may have besides."""
-    if task in FROM_TABLES and is_held_out:
-        return {"source", "fraction"}, {"group_by"}
-    if task in FROM_TABLES:
+    if task in OWN_PHOTOS and split.source is not None:
+        return {"source", "fraction"}, {"group_by"} if has_table else set()
+    if task == "classification":
+        return {"images"}, set()
+    if task in OWN_PHOTOS:
         return {"annotations"}, {"images", *Reading.model_fields}
     if task == "imagenet":
         return {"images"}, set()
-    if task == "vqav2" and split in (TRAIN, "val"):
+    if task == "vqav2" and name in (TRAIN, "val"):
         return {"images", "questions", "annotations"}, set()
     if task == "vqav2":
         return {"images", "questions"}, set()

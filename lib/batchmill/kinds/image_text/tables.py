@@ -6,7 +6,7 @@ Each split has a table of samples. Their column `images` points to rows of one i
 from collections.abc import Collection
 from typing import Any
 
-from batchmill.kinds.image_text.recipe import CAPTIONING, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import CAPTIONING, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 
 IMAGE_TABLE = "shared/images"  # no split has a slash in its name
@@ -31,7 +31,7 @@ def export_table(portion: str) -> str:
 def cache_info(recipe: ImageTextRecipe, tokenizer: TokenizerFacts | None, labels: list[str] | None) -> dict[str, Any]:
     """`labels` are the classes or the answers, if the task has a vocabulary of them."""
     info = {key: getattr(recipe, key) for key in ("task", "input_size", "mean", "std", "exif")}
-    if recipe.task == "imagenet":
+    if recipe.task in WITH_CLASSES:
         info["crop_pct"] = recipe.crop_pct
     if tokenizer:
         info["max_length"] = recipe.max_length
