@@ -32,7 +32,9 @@ batchmill.kinds.image_text.tokenizing.save_hub
 batchmill.kinds.image_text.tokenizing.save_model
 batchmill.kinds.image_text.vqa.join_questions
 batchmill.kinds.image_text.vqa.label_questions
+image_text.find_labels
 image_text.index_folder
+image_text.index_labels
 batchmill.kinds.region_text.corpus.count_offsets
 batchmill.kinds.region_text.corpus.index_corpus
 batchmill.kinds.region_text.features.feature_shard

@@ -2,12 +2,13 @@
 
 A build starts in `plan`, which declares the stages. Their shards are, in the order in which they run:
 
-- `indexing`, `vqa`, `class_folders` and `photo_folders`, which read a task's annotations or folders into samples;
+- `indexing`, `vqa`, `class_folders`, `photo_folders` and `table_labels`, which read a task's files into samples;
 - `tokenizing`, which turns the samples' texts into ids, and `features`, which decodes their images;
 - `batching`, which joins the three and leaves out the bad samples.
 
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
-sides share, and `pixels` the decoding and resizing. `classification` declares the index stages of that task.
+sides share, and `pixels` the decoding and resizing. `classification` declares the index stages of that task,
+and `photo_tables` those of a user's tables.
 
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """

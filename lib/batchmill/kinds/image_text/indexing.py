@@ -126,12 +126,19 @@ def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-# A user's own table of `image` and `text`
+# A user's own table of images and captions
 
 
 @shard("batchmill.kinds.image_text.captions.index_captions")
 def index_captions(
-    out: Output, *, split: str, chunks: Sequence[Blob], wanted: Sequence[str], has_text: bool
+    out: Output,
+    *,
+    split: str,
+    chunks: Sequence[Blob],
+    wanted: Sequence[str],
+    image_column: str,
+    text_column: str,
+    has_text: bool,
 ) -> SampleFacts:
     samples = Samples()
     image_ids: dict[str, int] = {}
@@ -143,8 +150,8 @@ def index_captions(
             try:
                 if fault:
                     raise BadRow(fault)
-                image = plain_path(filled_text(row["image"], "image"))
-                captions = _captions(row["text"]) if has_text else []
+                image = plain_path(filled_text(row[image_column], image_column))
+                captions = _captions(row[text_column], text_column) if has_text else []
             except BadRow as error:
                 samples.reject(source=source, number=line, called=image, cause=str(error))
                 continue
@@ -159,23 +166,23 @@ def index_captions(
     if not word_lists:
         return SampleFacts()
     note = (
-        f"split `{split}`: `text` is a list of single words in {counted(len(word_lists), 'row')}, such as "
+        f"split `{split}`: `{text_column}` is a list of single words in {counted(len(word_lists), 'row')}, such as "
         f"{quoted(word_lists[0])}. Each is a caption of its own; join the words of one caption with spaces"
     )
     return SampleFacts([note])
 
 
-def _captions(cell: Cell) -> list[str]:
+def _captions(cell: Cell, column: str) -> list[str]:
     """A list is several captions of one photo, also where it was printed as text. `[2019]` or `[...]` is a caption."""
     if isinstance(cell, str) and ("'" in cell or '"' in cell or cell.strip() == "[]"):
         items = printed_list(cell)
         if items is not None:
             cell = items
     if not isinstance(cell, list):
-        return [filled_text(cell, "text")]
+        return [filled_text(cell, column)]
     if not cell:
-        raise BadRow("`text` is an empty list")
-    return [filled_text(caption, "text") for caption in cell]
+        raise BadRow(f"`{column}` is an empty list")
+    return [filled_text(caption, column) for caption in cell]
 
 
 def _is_one_word(caption: str) -> bool:

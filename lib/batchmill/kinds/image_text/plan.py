@@ -20,6 +20,7 @@ from batchmill.kinds.image_text import batching, class_folders, features, indexi
 from batchmill.kinds.image_text.batching import BatchFacts, Frame
 from batchmill.kinds.image_text.classification import classification_index
 from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
+from batchmill.kinds.image_text.photo_tables import PhotoTable, photo_tables
 from batchmill.kinds.image_text.recipe import CAPTIONING, OWN_PHOTOS, TRAIN, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
@@ -31,9 +32,6 @@ from batchmill.pipeline.store import Blob
 from batchmill.sources.folders import entries
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.cells import listed
-from batchmill.tabular.options import Reading
-from batchmill.tabular.reader import Needs
-from batchmill.tabular.stages import TableIndex, table_indexes
 from batchmill.tokenizing import hub_tokenizer
 
 
@@ -237,7 +235,8 @@ class _Planner:
             if portion.split is None and (count := portion.samples(results).rows):
                 yield f"the recipe has no `train` to take the {count:,} questions of `val` past `rest_val_images`"
             if self._recipe.task == "captioning" and not portion.texts(results):
-                yield f"split `{portion.split}` has no column `text`, so its batches have only images"
+                column = self._recipe.paired_column
+                yield f"split `{portion.split}` has no column `{column}`, so its batches have only images"
         for split in self._recipe.splits:
             if count := sum(batched.done.facts.with_bos for batched in self._batched_in(results, split)):
                 yield double_bos_note(split, count)
@@ -280,42 +279,41 @@ def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
 
 
 def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
-    if recipe.task in CAPTIONING:
-        needs = Needs(["image"], optional=["text"], identity=["image"], paths=["image"])
-    else:
-        needs = Needs(["image", "text"], optional=[], identity=["image"], paths=["image"])
-    indexes = table_indexes({name: split.table() for name, split in recipe.splits.items()}, Reading(), needs, inputs)
-    portions = [_table_portion(split, table, recipe.images_of(split)) for split, table in indexes.items()]
-    stages: list[Stage] = [table.stage for table in indexes.values()]
+    by_owner = photo_tables(recipe, inputs)
+    portions = [_table_portion(recipe, name, by_owner[split.source or name]) for name, split in recipe.splits.items()]
+    stages = [stage for table in by_owner.values() for stage in table.stages]
     stages += [portion.stage for portion in portions]
 
     def notes(results: Results) -> list[str]:
-        return [note for table in indexes.values() for note in table.notes(results)]
+        return [note for table in by_owner.values() for note in table.index(results).notes(results)]
 
     return Index(stages, portions, notes=notes)
 
 
-def _table_portion(split: str, table: TableIndex, image_folder: Path) -> Portion:
+def _table_portion(recipe: ImageTextRecipe, split: str, table: PhotoTable) -> Portion:
     def has_text(results: Results) -> bool:
-        lack = table.lack(results, ["text"])
+        lack = table.index(results).lack(results, [recipe.paired_column])
         if lack and split == TRAIN:
-            raise InputError(f"{lack}. Rename the column of captions.")
+            raise InputError(f'{lack}. Name the column of captions, as in `inputs = {{ caption = "..." }}`.')
         return not lack
 
-    def sources(results: Results) -> list[Source]:
-        return [chunk.source for chunk in table.chunks(results, split)]
+    def chunks(results: Results) -> list[Blob]:
+        return [chunk.blob for chunk in table.index(results).chunks(results, split)]
 
     stage = handles.each(
         f"index samples {split}",
         "index",
         indexing.index_captions,
         split=split,
-        has_text=handles.later(has_text, table.stage),
-        chunks=handles.later(lambda results: [chunk.blob for chunk in table.chunks(results, split)], table.stage),
-        wanted=table.wanted,
+        has_text=handles.later(has_text, *table.stages),
+        chunks=handles.later(chunks, *table.stages),
+        wanted=handles.later(lambda results: table.index(results).wanted, *table.stages),
+        image_column=handles.later(table.image_column, *table.stages),
+        text_column=recipe.paired_column,
         version=2,
     )
-    return Portion(split, split, stage, image_folder, sources)
+    sources = partial(table.sources, split=split)
+    return Portion(split, split, stage, recipe.images_of(split), sources)
 
 
 def _class_index(recipe: ImageTextRecipe) -> Index:

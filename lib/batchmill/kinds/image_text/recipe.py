@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from batchmill.errors import InputError, quoted, suggest
 from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 from batchmill.recipe.file_keys import beside_recipe
+from batchmill.tabular.cells import name_key
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
 from batchmill.tokenizing import piece_tokenizer
 from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
@@ -40,6 +41,8 @@ APPLIES_TO = {  # the keys that only some tasks take
     "crop_pct": WITH_CLASSES,
     "erase_prob": WITH_CLASSES,
     "mask_prob": CAPTIONING,
+    "target": ("classification", "captioning"),
+    **dict.fromkeys(["inputs", *Reading.model_fields], OWN_PHOTOS),
 }
 TRAIN, PREDICT = "train", "predict"
 MAX_SIDE = 4096
@@ -92,9 +95,11 @@ class Augment(Settings):
     mask_prob: Share | None = Field(None, description="Captioning: the share of tokens to predict.")
 
 
-class ImageTextRecipe(Recipe):
+class ImageTextRecipe(Reading, Recipe):
     task: Task = Field(description="What the model predicts, and how the annotations are read.")
     tokenizer: Annotated[str, AfterValidator(_tokenizer)] | None = Field(None, description="A file, folder or name.")
+    inputs: dict[str, str] | None = Field(None, description="With tables: the columns of `image` and `caption`.")
+    target: str | None = Field(None, description="With tables: the column of labels, or of captions to predict.")
     input_size: int = Field(224, ge=1, le=MAX_SIDE, description="The side of the square image.")
     max_length: int = Field(64, ge=3, le=4096, description="Tokens, with BOS and EOS.")
     crop_pct: float = Field(1.0, gt=0, le=1, description="With classes: the crop's share of the short side.")
@@ -120,6 +125,17 @@ class ImageTextRecipe(Recipe):
             return Path(split.images)
         assert split.annotations
         return split.annotations[0].parent
+
+    @property
+    def image_column(self) -> str | None:
+        """None if the recipe leaves it to the table, which may have `image` or `file_name`."""
+        return (self.inputs or {}).get("image")
+
+    @property
+    def paired_column(self) -> str:
+        """The column that goes with an image: its label or its caption."""
+        usual = "label" if self.task == "classification" else "text"
+        return self.target or (self.inputs or {}).get("caption", usual)
 
     @model_validator(mode="before")
     @classmethod
@@ -149,11 +165,29 @@ class ImageTextRecipe(Recipe):
             self._check_keys(name, split)
             self._check_annotation_files(name, split)
         if self.task in OWN_PHOTOS:
-            check_splits({name: split.table() for name, split in self.splits.items()}, Reading())
+            check_splits({name: split.table() for name, split in self.splits.items()}, self)
+            self._check_columns()
         may_lack_text = self.task in WITH_CLASSES or (self.task in CAPTIONING and TRAIN not in self.splits)
         if not self.tokenizer and not may_lack_text:
             raise ValueError(f"{self.task} has text, so it needs `tokenizer`: a .spm file, a folder or a Hub name")
         return self
+
+    def _check_columns(self) -> None:
+        table_keys = _given(self) & {"inputs", "target", *Reading.model_fields}
+        if table_keys and not any(split.annotations for split in self.splits.values()):
+            raise ValueError(f"`{min(table_keys)}` applies to tables, and no split has one in `annotations`")
+        inputs = self.inputs or {}
+        roles = ["image"] if self.task == "classification" else ["image", "caption"]
+        if unknown := inputs.keys() - roles:
+            raise ValueError(f"`inputs` of {self.task} has no {quoted(min(unknown))}; {suggest(min(unknown), roles)}")
+        if not all(column.strip() for column in inputs.values()) or (
+            self.target is not None and not self.target.strip()
+        ):
+            raise ValueError("a column's name in `inputs` or `target` is empty")
+        if inputs.get("caption", self.paired_column) != self.paired_column:
+            raise ValueError("`target` and `caption` in `inputs` both name the column of captions; keep one")
+        if name_key(self.paired_column) == name_key(self.image_column or "image"):
+            raise ValueError(f"the column `{self.paired_column}` cannot hold both the images and what goes with them")
 
     def _check_source(self, name: str, split: Split) -> None:
         if self.task not in OWN_PHOTOS or split.source is None:
@@ -173,7 +207,7 @@ class ImageTextRecipe(Recipe):
     def _check_keys(self, name: str, split: Split) -> None:
         has_table = bool(self.splits.get(split.source or name, split).annotations)
         needed, optional = _split_keys(self.task, name, split, has_table)
-        given = {key for key, value in split if value is not None}
+        given = _given(split)
         if missing := needed - given:
             raise ValueError(f"split `{name}` of {self.task} needs `{_as_written(min(missing))}`")
         if unwanted := given - needed - optional:
@@ -236,7 +270,7 @@ def _split_keys(task: str, name: str, split: Split, has_table: bool) -> tuple[se
     """The keys that a split needs, and those that it may have besides."""
     if task in OWN_PHOTOS and split.source is not None:
         return {"source", "fraction"}, {"group_by"} if has_table else set()
-    if task == "classification":
+    if task == "classification" and not has_table:
         return {"images"}, set()
     if task in OWN_PHOTOS:
         return {"annotations"}, {"images", *Reading.model_fields}
@@ -247,6 +281,12 @@ def _split_keys(task: str, name: str, split: Split, has_table: bool) -> tuple[se
     if task == "vqav2":
         return {"images", "questions"}, set()
     return {"images", "annotations"}, set()
+
+
+def _given(settings: Settings) -> set[str]:
+    """A recipe that is read back from a manifest has every key, so only the values tell."""
+    fields = type(settings).model_fields
+    return {key for key, value in settings if value != fields[key].get_default(call_default_factory=True)}
 
 
 def _as_written(field: str) -> str:
