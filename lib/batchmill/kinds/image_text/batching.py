@@ -23,11 +23,11 @@ TOKENS_WITHOUT_TEXT = 64  # what a sample without text counts for in the size of
 
 @dataclass(frozen=True)
 class Frame:
-    """A text is served as BOS, as many of its tokens as fit, EOS, and padding up to `length`."""
+    """A text is served as BOS, as many of its tokens as fit, EOS, and padding up to `length`. A mark may be None."""
 
     length: int
-    bos: int
-    eos: int
+    bos: int | None
+    eos: int | None
     pad: int
 
 
@@ -79,7 +79,7 @@ def batch_shard(
         out.part(f"{EXPORTED} {number}", {name: part[name] for name in EXPORTED_COLUMNS if name in part})
         out.part(f"{ORIGINS} {number}", _origins(part, folder_source, has_records))
 
-    with_bos = int(columns["tokens"].starts_with(frame.bos)[kept].sum()) if frame else 0
+    with_bos = int(columns["tokens"].starts_with(frame.bos)[kept].sum()) if frame and frame.bos is not None else 0
     return BatchFacts(kept=len(kept), parts=len(starts), columns=list(columns), with_bos=with_bos)
 
 
@@ -141,13 +141,16 @@ def _framed(tokens: Ragged, frame: Frame, device: str) -> Columns:
 
     from batchmill.ops.devices import find_device, to_device, to_host
 
-    room = frame.length - 2  # between BOS and EOS
+    before = 0 if frame.bos is None else 1
+    after = 0 if frame.eos is None else 1
+    room = frame.length - before - after
     windows = windows_at(tokens.values.astype(np.int32), tokens.offsets[:-1], room)
     moved = to_device({"ids": windows, "counts": tokens.lengths}, find_device(device))
-    ids = torch.nn.functional.pad(moved["ids"], (1, 1), value=frame.bos)
-    eos_places = moved["counts"].clamp(max=room) + 1
+    ids = torch.nn.functional.pad(moved["ids"], (before, after), value=frame.bos)
+    ends = moved["counts"].clamp(max=room) + before
     # A short text's window runs on into the next text, so all that follows its last token is overwritten.
     places = torch.arange(frame.length, device=ids.device)
-    ids.masked_fill_(places == eos_places[:, None], frame.eos)
-    ids.masked_fill_(places > eos_places[:, None], frame.pad)
-    return to_host({"tokens": ids, "length": eos_places + 1})
+    ids.masked_fill_(places >= ends[:, None], frame.pad)
+    if frame.eos is not None:
+        ids.masked_fill_(places == ends[:, None], frame.eos)
+    return to_host({"tokens": ids, "length": ends + after})

@@ -114,7 +114,8 @@ def _masked(request: Request, tokens: Tensor, lengths: Tensor, padding: Tensor) 
     is_last = torch.arange(tokens.shape[1], device=tokens.device) == lengths[:, None] - 1
     allowed = ~padding
     allowed &= is_last | ~is_special  # the EOS that ends a row stays allowed: it is how a model learns to stop
-    allowed[:, 0] = False  # BOS
+    if info["bos_token_id"] is not None:
+        allowed[:, 0] = False
 
     # The share is taken of a length that includes BOS, and is rounded half up.
     most = allowed.sum(1)

@@ -44,7 +44,10 @@ class ImageText(Kind):
         return export.export_files(contents)
 
     def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
+        from batchmill.kinds.image_text import tables
+
         check_augment_fits(augment, contents.manifest.info["task"])
+        tables.check_mask_prob(augment.mask_prob, contents.manifest.info)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.image_text import inspection

@@ -3,7 +3,7 @@
 Each task has its own index stages, which end in portions of samples. The stages after them are the same for all tasks.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -81,14 +81,7 @@ class _Planner:
                 "tokenizer", "tokenize", tokenizing.save_model, file=file, libraries=["sentencepiece"]
             )
         else:
-            tokenizer = handles.each(
-                "tokenizer",
-                "tokenize",
-                tokenizing.save_hub,
-                files=handles.later(lambda _: hub_tokenizer.source_files(name, self._inputs)),
-                needs_mask=self._recipe.task in CAPTIONING,
-                libraries=hub_tokenizer.LIBRARIES,
-            )
+            tokenizer = self._hub_stage(name)
 
         def shards(results: Results) -> list[Shard]:
             saved = tokenizer.only(results)
@@ -101,6 +94,17 @@ class _Planner:
         )
         return _TextStages(tokenizer, tokens)
 
+    def _hub_stage(self, name: str) -> Handle[TokenizerFacts]:
+        """BEiT-3's tasks need the special tokens that its models have."""
+        files = handles.later(lambda _: hub_tokenizer.source_files(name, self._inputs))
+        libraries = hub_tokenizer.LIBRARIES
+        if self._recipe.task in OWN_PHOTOS:
+            return handles.each("tokenizer", "tokenize", tokenizing.save_any, files=files, libraries=libraries)
+        needs_mask = self._recipe.task in CAPTIONING
+        return handles.each(
+            "tokenizer", "tokenize", tokenizing.save_hub, files=files, needs_mask=needs_mask, libraries=libraries
+        )
+
     def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:
         recipe = self._recipe
         crop_pct = recipe.crop_pct if recipe.task in WITH_CLASSES else None
@@ -110,6 +114,8 @@ class _Planner:
         )
 
         def photo_groups(results: Results) -> list[list[features.Photo]]:
+            if self._text:
+                tables.check_mask_prob(recipe.augment.mask_prob, self._info(results))
             for split in recipe.splits:
                 self._check_annotations(results, split)
             self._catalog = features.Catalog(self._portions, results, self._inputs)
@@ -198,19 +204,19 @@ class _Planner:
             parts[split] = []
             for batched in self._batched_in(results, split):
                 parts[split] += batched.done.numbered(batching.SERVED)
-            splits[split] = self._split_spec(results, split, len(labels))
+            splits[split] = self._split_spec(results, split, info)
             if splits[split].batch_keys.keys() & {"label", "labels"}:
                 notes += _label_notes(self._recipe.task, split, _label_ids(parts[split]), labels)
         return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)))
 
-    def _split_spec(self, results: Results, split: str, label_count: int) -> SplitSpec:
+    def _split_spec(self, results: Results, split: str, info: Mapping[str, Any]) -> SplitSpec:
         filled = [batched for batched in self._batched_in(results, split) if batched.done.facts.kept]
         origins = []
         for batched in filled:
             portion = batched.portion
             sources = [*portion.sources(results), Source(file=str(portion.image_folder), unit=FOLDER)]
             origins += [LocatedBlob(part, sources) for part in batched.done.numbered(ORIGINS)]
-        batch_keys = tables.batch_keys(self._recipe, filled[0].done.facts.columns, label_count)
+        batch_keys = tables.batch_keys(info, filled[0].done.facts.columns)
         return self._ledger(results, split).spec(batch_keys, origins)
 
     def _info(self, results: Results) -> dict[str, Any]:
@@ -230,6 +236,8 @@ class _Planner:
 
     def _notes(self, results: Results) -> Iterator[str]:
         yield from self._index.notes(results)
+        if self._recipe.task in CAPTIONING and self._text and self._text.tokenizer.facts(results).mask_token_id is None:
+            yield "the tokenizer has no mask token, so the batches have no `masked_tokens`"
         for portion in self._portions:
             yield from portion.stage.facts(results).notes
             if portion.split is None and (count := portion.samples(results).rows):

@@ -20,8 +20,12 @@ def decode(contents: KindContents, output: Any) -> Sequence[str | None]:
         lack = "`answer_vocab`" if info["task"] == "vqav2" else "`tokenizer`"
         raise InputError(f"this cache cannot decode, as its recipe has no {lack}")
     ids = chosen_ids(output, "[B, L]", info["vocab_size"])
-    is_before_eos = (ids == info["eos_token_id"]).cumsum(1) == 0
-    is_caption = is_before_eos & (ids >= 0)
+    is_caption = ids >= 0
+    if info["eos_token_id"] is not None:
+        is_end = ids == info["eos_token_id"]
+        if info["bos_token_id"] == info["eos_token_id"]:  # as in GPT-2
+            is_end[:, :1] = False
+        is_caption &= is_end.cumsum(1) == 0
     return [
         contents.tokenizer.decode(row[is_kept].tolist(), skip_special_tokens=True)
         for row, is_kept in zip(ids, is_caption, strict=True)

@@ -46,6 +46,7 @@ APPLIES_TO = {  # the keys that only some tasks take
 }
 TRAIN, PREDICT = "train", "predict"
 MAX_SIDE = 4096
+MASK_PROB = 0.7
 _TABLE_KEYS = ("source", "fraction", "group_by", *Reading.model_fields)
 
 
@@ -252,7 +253,7 @@ def _augment_defaults(task: str) -> dict[str, Any]:
     if task in WITH_CLASSES:
         return {"crop_scale": [0.08, 1.0], "randaug": True, "erase_prob": 0.25}
     if task in CAPTIONING:
-        return {"randaug": True, "mask_prob": 0.7}
+        return {"randaug": True, "mask_prob": MASK_PROB}
     if task == "vqav2":
         return {"randaug": True}
     return {}

@@ -3,10 +3,11 @@
 Each split has a table of samples. Their column `images` points to rows of one image table, which all splits share.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from batchmill.kinds.image_text.recipe import CAPTIONING, WITH_CLASSES, ImageTextRecipe
+from batchmill.errors import InputError
+from batchmill.kinds.image_text.recipe import CAPTIONING, MASK_PROB, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 
 IMAGE_TABLE = "shared/images"  # no split has a slash in its name
@@ -44,16 +45,26 @@ def cache_info(recipe: ImageTextRecipe, tokenizer: TokenizerFacts | None, labels
     return info
 
 
-def batch_keys(recipe: ImageTextRecipe, columns: Collection[str], label_count: int) -> dict[str, str]:
+def masks_captions(info: Mapping[str, Any]) -> bool:
+    return info["task"] in CAPTIONING and info.get("mask_token_id") is not None
+
+
+def check_mask_prob(mask_prob: float | None, info: Mapping[str, Any]) -> None:
+    """Every captioning recipe has the default, so only another value can have been asked for."""
+    if mask_prob not in (None, MASK_PROB) and "max_length" in info and not masks_captions(info):
+        raise InputError("in `augment`: `mask_prob` does not apply, as the tokenizer has no mask token")
+
+
+def batch_keys(info: Mapping[str, Any], columns: Collection[str]) -> dict[str, str]:
     """The dtype and shape of each key, for a split whose samples have these columns."""
-    side = recipe.input_size
+    side = info["input_size"]
     keys = {key: f"float32 [B, 3, {side}, {side}]" for key in IMAGE_KEYS if key in columns}
     if "tokens" in columns:
         text_keys = ["language_tokens", "padding_mask"]
-        if recipe.task in CAPTIONING:
+        if masks_captions(info):
             text_keys += ["masked_tokens", "language_masked_pos"]
-        keys |= dict.fromkeys(text_keys, f"int64 [B, {recipe.max_length}]")
+        keys |= dict.fromkeys(text_keys, f"int64 [B, {info['max_length']}]")
     if "labels" in columns:
         # Such samples have a `qid` too, but BEiT-3 takes it only where there are no answers.
-        return keys | {"labels": f"float32 [B, {label_count}]"}
+        return keys | {"labels": f"float32 [B, {len(info['labels'])}]"}
     return keys | {key: "int64 [B]" for key in NUMBER_KEYS if key in columns}

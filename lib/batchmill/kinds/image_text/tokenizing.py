@@ -3,7 +3,7 @@
 One shard saves the tokenizer, and the others load it from the store. The batch step adds BOS and EOS.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,8 @@ MAX_MODEL_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class TokenizerFacts:
-    bos_token_id: int
-    eos_token_id: int
+    bos_token_id: int | None  # what starts and ends each text, such as BERT's [CLS] and [SEP]; T5 has only an end
+    eos_token_id: int | None
     pad_token_id: int
     mask_token_id: int | None  # only captioning needs it
     vocab_size: int
@@ -72,6 +72,38 @@ def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: b
             raise InputError(f"`tokenizer` has no {' or '.join(missing)}. Use one that has, such as XLM-R's.")
         hub_tokenizer.save(out, tokenizer)
         return _facts_of(tokenizer, tokenizer.split_special_tokens)
+
+
+@shard("image_text.save_any_tokenizer")
+def save_any(out: Output, *, files: hub_tokenizer.TokenizerSource) -> TokenizerFacts:
+    """For a user's own photos. Where a tokenizer has no BOS or EOS, what it puts around a text stands in."""
+    with hub_tokenizer.loaded(files) as tokenizer:
+        facts = _facts_of(tokenizer, tokenizer.split_special_tokens)
+        before, after = _tokens_around(tokenizer)
+        bos = _only(before) if facts.bos_token_id is None else facts.bos_token_id
+        eos = _only(after) if facts.eos_token_id is None else facts.eos_token_id
+        pad = next(token for token in (facts.pad_token_id, eos, 0) if token is not None)  # GPT-2 has none
+        hub_tokenizer.save(out, tokenizer)
+        return replace(facts, bos_token_id=bos, eos_token_id=eos, pad_token_id=pad)
+
+
+def _tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Those that the tokenizer adds before a text, and after it."""
+    encoding = tokenizer("a", return_special_tokens_mask=True)
+    ids, is_added = encoding["input_ids"], encoding["special_tokens_mask"]
+    if all(is_added):
+        raise InputError('`tokenizer` gives no token for the text "a". Check that its vocabulary is whole.')
+    of_text = [place for place, flag in enumerate(is_added) if not flag]
+    return ids[: of_text[0]], ids[of_text[-1] + 1 :]
+
+
+def _only(added: list[int]) -> int | None:
+    if len(added) > 1:
+        raise InputError(
+            f"`tokenizer` adds {len(added)} tokens at one end of a text, and image_text has room for one. "
+            "Name a tokenizer that has a `bos_token` and an `eos_token`."
+        )
+    return added[0] if added else None
 
 
 @shard("batchmill.kinds.image_text.tokenizing.by_hub")
