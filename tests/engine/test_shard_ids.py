@@ -35,6 +35,7 @@ batchmill.kinds.image_text.vqa.label_questions
 image_text.find_labels
 image_text.index_folder
 image_text.index_labels
+image_text.read_processor
 image_text.save_any_tokenizer
 batchmill.kinds.region_text.corpus.count_offsets
 batchmill.kinds.region_text.corpus.index_corpus

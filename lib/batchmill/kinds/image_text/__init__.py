@@ -3,8 +3,9 @@
 A build starts in `plan`, which declares the stages. Their shards are, in the order in which they run:
 
 - `indexing`, `vqa`, `class_folders`, `photo_folders` and `table_labels`, which read a task's files into samples;
+- `processor`, which finds out how the recipe's `model` prepares images;
 - `tokenizing`, which turns the samples' texts into ids, and `features`, which decodes their images;
-- `batching`, which joins the three and leaves out the bad samples.
+- `batching`, which joins samples, ids and images, and leaves out the bad samples.
 
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
 sides share, and `pixels` the decoding and resizing. `classification` declares the index stages of that task,

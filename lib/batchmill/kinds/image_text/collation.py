@@ -1,4 +1,4 @@
-"""Stored rows to a batch, with only the keys that BEiT-3's engine takes."""
+"""Stored rows to a batch, with only the keys that BEiT-3's engine or the recipe's `model` takes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.kinds.image_text.pixels import evaluation_view, short_side_of, stored_image
+from batchmill.kinds.image_text.pixels import evaluation_view, stored_image
 from batchmill.kinds.image_text.recipe import WITH_CLASSES
-from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NUMBER_KEYS, VQA_SCORES
+from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
 from batchmill.loading.request import Batch, Request
 from batchmill.ops import numpy_paths
 from batchmill.ops.devices import send
@@ -32,6 +32,8 @@ def collate(request: Request) -> Batch:
     contents, rows = request.contents, request.rows
     keys = contents.split(request.split).batch_keys
     image_rows = np.array(contents.table(request.split).views("images", request.positions), np.int64)
+    if "pixel_values" in keys:
+        return _for_model(request, image_rows[:, 0])
     batch = {key: _images(request, key, column) for key, column in zip(IMAGE_KEYS, image_rows.T, strict=False)}
     batch |= {key: rows[key].to(torch.int64, copy=True) for key in NUMBER_KEYS if key in keys}
     if "language_tokens" in keys:
@@ -43,6 +45,21 @@ def collate(request: Request) -> Batch:
             batch["masked_tokens"], batch["language_masked_pos"] = _masked(request, tokens, lengths, padding)
     if "labels" in keys:
         batch["labels"] = _answer_scores(request)
+    return batch
+
+
+def _for_model(request: Request, image_rows: Array) -> Batch:
+    rows = request.rows
+    keys = request.contents.split(request.split).batch_keys
+    batch = {"pixel_values": _images(request, "image", image_rows)}
+    if "input_ids" in keys:
+        tokens = rows["tokens"].to(torch.int64, copy=True)
+        is_real = torch.arange(tokens.shape[1], device=tokens.device) < rows["length"].long()[:, None]
+        batch |= {"input_ids": tokens, "attention_mask": is_real.long()}
+        if "labels" in keys:
+            batch["labels"] = tokens.where(is_real, NO_LABEL)
+    elif "labels" in keys:
+        batch["labels"] = rows["label"].to(torch.int64, copy=True)
     return batch
 
 
@@ -65,8 +82,7 @@ def _views(request: Request, rows: Array) -> Iterator[Array]:
     side = info["input_size"]
     for view, data in zip(table.views("view", rows), table.views("data", rows), strict=True):
         if not len(view):  # the `jpeg` store has none for an image that is only in `train`
-            short_side = short_side_of(side, info.get("crop_pct"))
-            view = evaluation_view(stored_image(data, info["exif"]), side, short_side)
+            view = evaluation_view(stored_image(data, info["exif"]), view_of(info))
         yield view.reshape(3, side, side)
 
 

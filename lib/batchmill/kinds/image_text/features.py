@@ -16,7 +16,7 @@ from PIL import Image
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, bullets, counted
 from batchmill.kinds.image_text.indexing import Portion
-from batchmill.kinds.image_text.pixels import Decoded, decode_image, evaluation_view, read_header, resized_size
+from batchmill.kinds.image_text.pixels import Decoded, View, decode_image, evaluation_view, read_header, resized_size
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import IMAGE_KEYS
 from batchmill.pipeline.handles import Finished
@@ -37,8 +37,7 @@ HEADER = Describer("header", read_header)
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    side: int  # of the square view
-    short_side: int | None  # see `evaluation_view`
+    view: View
     exif: bool
     max_side: int | None
     allow_truncated: bool
@@ -182,7 +181,7 @@ def _photo(file: _ImageFile, settings: DecodeSettings, as_pixels: bool, has_view
     keeps_file = is_jpeg and not as_pixels and size == (height, width)
     stored_bytes = file_size if keeps_file else 3 * size[0] * size[1]
     if has_view:
-        stored_bytes += 3 * settings.side**2
+        stored_bytes += 3 * settings.view.side**2
     return Photo(InputFile(file.path, digest, file_size), as_pixels, has_view, stored_bytes)
 
 
@@ -251,9 +250,8 @@ def _stored_row(photo: Photo, content: bytes, decoded: Decoded, settings: Decode
     is_shrunk = (width, height) != image.size
     if is_shrunk:
         image = image.resize((width, height), Image.Resampling.BICUBIC)
-    if settings.short_side:
-        resized_size(image, settings.short_side)  # refuses now what a loader could not resize
-    view = evaluation_view(image, settings.side, settings.short_side) if photo.has_view else NOTHING
+    resized_size(image, settings.view)  # refuses now what a loader could not resize
+    view = evaluation_view(image, settings.view) if photo.has_view else NOTHING
     if photo.as_pixels:
         data = image.tobytes()
     elif decoded.is_jpeg and not decoded.is_cut and not is_shrunk:

@@ -36,6 +36,8 @@ def measure(contents: KindContents, split: str, positions: Array) -> Measures:
 
 def show(contents: KindContents, batch: Batch) -> Shown:
     info = contents.manifest.info
+    if "pixel_values" in batch:
+        batch = _with_usual_keys(batch)
     shown: dict[str, str | Sequence[Piece] | Picture] = {
         key: _picture(batch[key][0].numpy(), info) for key in IMAGE_KEYS if key in batch
     }
@@ -49,6 +51,15 @@ def show(contents: KindContents, batch: Batch) -> Shown:
         answers = scores.nonzero()[:, 0].tolist()
         shown["answers"] = ", ".join(f"{info['labels'][answer]} ({scores[answer]:.1f})" for answer in answers)
     return shown
+
+
+def _with_usual_keys(of_model: Batch) -> Batch:
+    batch = {"image": of_model["pixel_values"]}
+    if "input_ids" in of_model:
+        batch |= {"language_tokens": of_model["input_ids"], "padding_mask": 1 - of_model["attention_mask"]}
+    elif "labels" in of_model:
+        batch["label"] = of_model["labels"]
+    return batch
 
 
 def _picture(normalised: Array, info: Mapping[str, Any]) -> Picture:

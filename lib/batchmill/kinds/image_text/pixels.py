@@ -3,8 +3,10 @@
 import errno
 import functools
 import io
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +38,17 @@ _TURNS = {  # by EXIF orientation
 }
 # Pillow scales the pixels of these PNG depths to 8 bits, but not the colour that the file names as transparent.
 _TRANSPARENT_COLOUR_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
+
+
+@dataclass(frozen=True)
+class View:
+    """How an image is served without augmentation: it is resized, and a square in its centre is kept."""
+
+    side: int
+    resized: int  # the short side, or both sides if the image is squeezed
+    keeps_ratio: bool
+    resample: int = int(Image.Resampling.BICUBIC)
+    rounds_down: bool = False  # the crop's corner, as Transformers does; torchvision rounds to the nearest
 
 
 class Decoded(NamedTuple):
@@ -83,20 +96,14 @@ def stored_image(data: Array, exif: bool) -> Image.Image:
     return _rgb(Image.open(io.BytesIO(data.data), formats=("JPEG", "PNG")), exif)
 
 
-def evaluation_view(image: Image.Image, side: int, short_side: int | None) -> Array:
-    """[3, side, side] uint8. With a `short_side` to resize to, it is the centre; else the whole image, squeezed."""
-    if short_side:
-        image = image.resize(resized_size(image, short_side), Image.Resampling.BICUBIC)
-        left = round((image.width - side) / 2)
-        top = round((image.height - side) / 2)
-        image = image.crop((left, top, left + side, top + side))
-    else:
-        image = image.resize((side, side), Image.Resampling.BICUBIC)
+def evaluation_view(image: Image.Image, view: View) -> Array:
+    """[3, side, side] uint8."""
+    image = image.resize(resized_size(image, view), view.resample)
+    whole = math.floor if view.rounds_down else round
+    left = whole((image.width - view.side) / 2)
+    top = whole((image.height - view.side) / 2)
+    image = image.crop((left, top, left + view.side, top + view.side))
     return np.stack([np.asarray(plane) for plane in image.split()])
-
-
-def short_side_of(side: int, crop_pct: float | None) -> int | None:
-    return int(side / crop_pct) if crop_pct else None
 
 
 @functools.cache
@@ -229,10 +236,11 @@ def _upright_turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def resized_size(image: Image.Image, short_side: int) -> Size:
-    """The size at which the image has this short side."""
-    width = short_side * image.width // min(image.size)
-    height = short_side * image.height // min(image.size)
+def resized_size(image: Image.Image, view: View) -> Size:
+    if not view.keeps_ratio:
+        return Size(view.resized, view.resized)
+    width = view.resized * image.width // min(image.size)
+    height = view.resized * image.height // min(image.size)
     if width * height > MAX_PIXELS:
         raise BadRow(f"is too narrow: resized to {width:,} by {height:,}, it passes the limit of {MAX_PIXELS:,} pixels")
     return Size(width, height)

@@ -16,7 +16,7 @@ from batchmill.cache.origins import FOLDER
 from batchmill.columns.arrays import Array
 from batchmill.errors import LISTED, InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.image_text import batching, class_folders, features, indexing, pixels, tables, tokenizing, vqa
+from batchmill.kinds.image_text import batching, class_folders, features, indexing, processor, tables, tokenizing, vqa
 from batchmill.kinds.image_text.batching import BatchFacts, Frame
 from batchmill.kinds.image_text.classification import classification_index
 from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
@@ -63,16 +63,30 @@ class _Planner:
         self._as_viewed = recipe.task == "classification"
         self._index = _index_of(recipe, inputs)
         self._portions = self._index.portions
-        self._text = self._text_stages(recipe.tokenizer) if recipe.tokenizer else None
+        self._processor = self._processor_stage(recipe.model) if recipe.model else None
+        self._model_stages = [self._processor] if self._processor else []
+        tokenizer = None if recipe.task in WITH_CLASSES else recipe.tokenizer or recipe.model
+        self._text = self._text_stages(tokenizer) if tokenizer else None
 
         # Decoding can take hours, so it waits until the tokenizer and the annotations are known to be sound.
         first = [self._text.tokenizer, *self._index.stages] if self._text else [*self._index.stages]
+        first = [*self._model_stages, *first]
         self._features = self._features_stage(first)
         heavy = [self._text.tokens, self._features] if self._text else [self._features]
         self._batch = handles.listed(
             "batch", "batch", self._batch_shards, facts=BatchFacts, needs=[*first, *heavy], version=2, check=self._check
         )
         self.stages = [*first, *heavy, self._batch]
+
+    def _processor_stage(self, model: str) -> Handle[processor.ProcessorFacts]:
+        return handles.each(
+            "processor",
+            "features",
+            processor.read_processor,
+            files=handles.later(lambda _: processor.source_files(model, self._inputs)),
+            hub_name=None if Path(model).is_absolute() else model.partition("@")[0],
+            libraries=processor.LIBRARIES,
+        )
 
     def _text_stages(self, name: str) -> _TextStages:
         if tokenizing.is_model_file(name):
@@ -96,10 +110,14 @@ class _Planner:
 
     def _hub_stage(self, name: str) -> Handle[TokenizerFacts]:
         """BEiT-3's tasks need the special tokens that its models have."""
-        files = handles.later(lambda _: hub_tokenizer.source_files(name, self._inputs))
+        is_models = not self._recipe.tokenizer
+        find_files = processor.tokenizer_files if is_models else hub_tokenizer.source_files
+        files = handles.later(lambda _: find_files(name, self._inputs), *self._model_stages)
         libraries = hub_tokenizer.LIBRARIES
         if self._recipe.task in OWN_PHOTOS:
-            return handles.each("tokenizer", "tokenize", tokenizing.save_any, files=files, libraries=libraries)
+            return handles.each(
+                "tokenizer", "tokenize", tokenizing.save_any, files=files, is_models=is_models, libraries=libraries
+            )
         needs_mask = self._recipe.task in CAPTIONING
         return handles.each(
             "tokenizer", "tokenize", tokenizing.save_hub, files=files, needs_mask=needs_mask, libraries=libraries
@@ -107,11 +125,10 @@ class _Planner:
 
     def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:
         recipe = self._recipe
-        crop_pct = recipe.crop_pct if recipe.task in WITH_CLASSES else None
-        short_side = pixels.short_side_of(recipe.input_size, crop_pct)
-        settings = features.DecodeSettings(
-            recipe.input_size, short_side, recipe.exif, recipe.max_side, recipe.allow_truncated, self._as_viewed
-        )
+
+        def settings(results: Results) -> features.DecodeSettings:
+            view = tables.view_of(self._info(results))
+            return features.DecodeSettings(view, recipe.exif, recipe.max_side, recipe.allow_truncated, self._as_viewed)
 
         def photo_groups(results: Results) -> list[list[features.Photo]]:
             if self._text:
@@ -119,14 +136,14 @@ class _Planner:
             for split in recipe.splits:
                 self._check_annotations(results, split)
             self._catalog = features.Catalog(self._portions, results, self._inputs)
-            return self._catalog.photo_groups(recipe.image_store, settings)
+            return self._catalog.photo_groups(recipe.image_store, settings(results))
 
         return handles.each(
             "features",
             "features",
             features.image_shard,
             photos=handles.for_each(photo_groups, *needs),
-            treatment=settings,
+            treatment=handles.later(settings, *needs),
             version=2,
             libraries=["pillow"],
             expected_bytes=features.expected_bytes,
@@ -150,7 +167,7 @@ class _Planner:
         token_parts = []
         if self._text:
             ids = self._text.tokenizer.facts(results)
-            frame = Frame(self._recipe.max_length, ids.bos_token_id, ids.eos_token_id, ids.pad_token_id)
+            frame = Frame(self._info(results)["max_length"], ids.bos_token_id, ids.eos_token_id, ids.pad_token_id)
             token_parts = self._text.tokens.blobs(results, tokenizing.TOKENS)
         remaining_parts = iter(token_parts)  # one for each part of texts, in the order of the portions
         for portion in self._portions:
@@ -205,7 +222,7 @@ class _Planner:
             for batched in self._batched_in(results, split):
                 parts[split] += batched.done.numbered(batching.SERVED)
             splits[split] = self._split_spec(results, split, info)
-            if splits[split].batch_keys.keys() & {"label", "labels"}:
+            if labels and splits[split].batch_keys.keys() & {"label", "labels"}:
                 notes += _label_notes(self._recipe.task, split, _label_ids(parts[split]), labels)
         return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)))
 
@@ -224,7 +241,8 @@ class _Planner:
         labels = None
         if self._index.vocab:
             (labels,) = self._index.vocab.blob(results, VOCAB_FILE).json().values()
-        return tables.cache_info(self._recipe, tokenizer, labels)
+        of_model = self._processor.facts(results) if self._processor else None
+        return tables.cache_info(self._recipe, tokenizer, labels, of_model)
 
     def _files(self, results: Results) -> dict[str, Blob]:
         files: dict[str, Blob] = {}
@@ -236,7 +254,8 @@ class _Planner:
 
     def _notes(self, results: Results) -> Iterator[str]:
         yield from self._index.notes(results)
-        if self._recipe.task in CAPTIONING and self._text and self._text.tokenizer.facts(results).mask_token_id is None:
+        would_mask = self._recipe.task in CAPTIONING and not self._recipe.model
+        if would_mask and self._text and self._text.tokenizer.facts(results).mask_token_id is None:
             yield "the tokenizer has no mask token, so the batches have no `masked_tokens`"
         for portion in self._portions:
             yield from portion.stage.facts(results).notes

@@ -11,7 +11,7 @@ from batchmill.recipe.file_keys import beside_recipe
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
 from batchmill.tokenizing import piece_tokenizer
-from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
+from batchmill.tokenizing.hub_tokenizer import TokenizerName, folder_or_hub_name
 
 Task = Literal[
     "nlvr2",
@@ -42,11 +42,13 @@ APPLIES_TO = {  # the keys that only some tasks take
     "erase_prob": WITH_CLASSES,
     "mask_prob": CAPTIONING,
     "target": ("classification", "captioning"),
-    **dict.fromkeys(["inputs", *Reading.model_fields], OWN_PHOTOS),
+    **dict.fromkeys(["model", "inputs", *Reading.model_fields], OWN_PHOTOS),
 }
 TRAIN, PREDICT = "train", "predict"
 MAX_SIDE = 4096
 MASK_PROB = 0.7
+MODEL_LENGTH = 77  # the default `max_length` with `model`, which is CLIP's
+SET_BY_MODEL = ("input_size", "crop_pct", "mean", "std")
 _TABLE_KEYS = ("source", "fraction", "group_by", *Reading.model_fields)
 
 
@@ -99,6 +101,7 @@ class Augment(Settings):
 class ImageTextRecipe(Reading, Recipe):
     task: Task = Field(description="What the model predicts, and how the annotations are read.")
     tokenizer: Annotated[str, AfterValidator(_tokenizer)] | None = Field(None, description="A file, folder or name.")
+    model: TokenizerName | None = Field(None, description="A Hugging Face model, whose processor shapes the batches.")
     inputs: dict[str, str] | None = Field(None, description="With tables: the columns of `image` and `caption`.")
     target: str | None = Field(None, description="With tables: the column of labels, or of captions to predict.")
     input_size: int = Field(224, ge=1, le=MAX_SIDE, description="The side of the square image.")
@@ -150,7 +153,11 @@ class ImageTextRecipe(Reading, Recipe):
         for key in [*keys, *augment]:
             if fault := _misplaced(key, task):
                 raise ValueError(fault)
-        return _task_defaults(task) | keys | {"augment": _augment_defaults(task) | augment}
+        defaults = _task_defaults(task)
+        if keys.get("model") is not None:
+            _check_beside_model([*keys, *augment])
+            defaults["max_length"] = MODEL_LENGTH
+        return defaults | keys | {"augment": _augment_defaults(task) | augment}
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
@@ -169,7 +176,7 @@ class ImageTextRecipe(Reading, Recipe):
             check_splits({name: split.table() for name, split in self.splits.items()}, self)
             self._check_columns()
         may_lack_text = self.task in WITH_CLASSES or (self.task in CAPTIONING and TRAIN not in self.splits)
-        if not self.tokenizer and not may_lack_text:
+        if not self.tokenizer and not self.model and not may_lack_text:
             raise ValueError(f"{self.task} has text, so it needs `tokenizer`: a .spm file, a folder or a Hub name")
         return self
 
@@ -230,6 +237,14 @@ def check_augment_fits(augment: Augment, task: str) -> None:
             raise InputError(f"in `augment`: {fault}")
         if not fault and value is None:
             raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
+
+
+def _check_beside_model(keys: list[str]) -> None:
+    for key in keys:
+        if key in SET_BY_MODEL:
+            raise ValueError(f"`{key}` does not apply with `model`, whose processor decides it")
+        if key == "mask_prob":
+            raise ValueError("`mask_prob` does not apply with `model`, whose captions are not masked")
 
 
 def _misplaced(key: str, task: str) -> str | None:

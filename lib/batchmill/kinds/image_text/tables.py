@@ -4,10 +4,13 @@ Each split has a table of samples. Their column `images` points to rows of one i
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from typing import Any
 
 from batchmill.errors import InputError
-from batchmill.kinds.image_text.recipe import CAPTIONING, MASK_PROB, WITH_CLASSES, ImageTextRecipe
+from batchmill.kinds.image_text.pixels import View
+from batchmill.kinds.image_text.processor import ProcessorFacts
+from batchmill.kinds.image_text.recipe import CAPTIONING, MASK_PROB, MODEL_LENGTH, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 
 IMAGE_TABLE = "shared/images"  # no split has a slash in its name
@@ -29,13 +32,21 @@ def export_table(portion: str) -> str:
     return f"index/{portion}"
 
 
-def cache_info(recipe: ImageTextRecipe, tokenizer: TokenizerFacts | None, labels: list[str] | None) -> dict[str, Any]:
+def cache_info(
+    recipe: ImageTextRecipe,
+    tokenizer: TokenizerFacts | None,
+    labels: list[str] | None,
+    processor: ProcessorFacts | None,
+) -> dict[str, Any]:
     """`labels` are the classes or the answers, if the task has a vocabulary of them."""
     info = {key: getattr(recipe, key) for key in ("task", "input_size", "mean", "std", "exif")}
-    if recipe.task in WITH_CLASSES:
+    if processor:
+        view = processor.view
+        info |= {"input_size": view.side, "mean": processor.mean, "std": processor.std, "processor": asdict(view)}
+    elif recipe.task in WITH_CLASSES:
         info["crop_pct"] = recipe.crop_pct
     if tokenizer:
-        info["max_length"] = recipe.max_length
+        info["max_length"] = _max_length(recipe, processor.positions if processor else None)
         for key in ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size"):
             info[key] = getattr(tokenizer, key)
     if labels is not None:
@@ -45,19 +56,39 @@ def cache_info(recipe: ImageTextRecipe, tokenizer: TokenizerFacts | None, labels
     return info
 
 
+def _max_length(recipe: ImageTextRecipe, positions: int | None) -> int:
+    if positions is None or recipe.max_length <= positions:
+        return recipe.max_length
+    if recipe.max_length != MODEL_LENGTH or positions < 3:
+        raise InputError(f"`max_length` is {recipe.max_length:,}, and `model` takes at most {positions:,} tokens")
+    return positions
+
+
+def view_of(info: Mapping[str, Any]) -> View:
+    if "processor" in info:
+        return View(**info["processor"])
+    side = info["input_size"]
+    if "crop_pct" in info:
+        return View(side, int(side / info["crop_pct"]), keeps_ratio=True)
+    return View(side, side, keeps_ratio=False)
+
+
 def masks_captions(info: Mapping[str, Any]) -> bool:
-    return info["task"] in CAPTIONING and info.get("mask_token_id") is not None
+    return info["task"] in CAPTIONING and info.get("mask_token_id") is not None and "processor" not in info
 
 
 def check_mask_prob(mask_prob: float | None, info: Mapping[str, Any]) -> None:
     """Every captioning recipe has the default, so only another value can have been asked for."""
     if mask_prob not in (None, MASK_PROB) and "max_length" in info and not masks_captions(info):
-        raise InputError("in `augment`: `mask_prob` does not apply, as the tokenizer has no mask token")
+        cause = "the recipe has `model`" if "processor" in info else "the tokenizer has no mask token"
+        raise InputError(f"in `augment`: `mask_prob` does not apply, as {cause}")
 
 
 def batch_keys(info: Mapping[str, Any], columns: Collection[str]) -> dict[str, str]:
     """The dtype and shape of each key, for a split whose samples have these columns."""
     side = info["input_size"]
+    if "processor" in info:
+        return _model_keys(info, columns)
     keys = {key: f"float32 [B, 3, {side}, {side}]" for key in IMAGE_KEYS if key in columns}
     if "tokens" in columns:
         text_keys = ["language_tokens", "padding_mask"]
@@ -68,3 +99,17 @@ def batch_keys(info: Mapping[str, Any], columns: Collection[str]) -> dict[str, s
         # Such samples have a `qid` too, but BEiT-3 takes it only where there are no answers.
         return keys | {"labels": f"float32 [B, {len(info['labels'])}]"}
     return keys | {key: "int64 [B]" for key in NUMBER_KEYS if key in columns}
+
+
+def _model_keys(info: Mapping[str, Any], columns: Collection[str]) -> dict[str, str]:
+    """Only those that a Transformers model takes."""
+    side = info["input_size"]
+    keys = {"pixel_values": f"float32 [B, 3, {side}, {side}]"}
+    if "tokens" in columns:
+        text_keys = ["input_ids", "attention_mask"]
+        if info["task"] in CAPTIONING:
+            text_keys.append("labels")
+        keys |= dict.fromkeys(text_keys, f"int64 [B, {info['max_length']}]")
+    if "label" in columns:
+        keys["labels"] = "int64 [B]"
+    return keys

@@ -75,14 +75,19 @@ def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: b
 
 
 @shard("image_text.save_any_tokenizer")
-def save_any(out: Output, *, files: hub_tokenizer.TokenizerSource) -> TokenizerFacts:
-    """For a user's own photos. Where a tokenizer has no BOS or EOS, what it puts around a text stands in."""
+def save_any(out: Output, *, files: hub_tokenizer.TokenizerSource, is_models: bool) -> TokenizerFacts:
+    """For a user's own photos. Where a tokenizer has no BOS or EOS, what it puts around a text stands in.
+
+    The tokenizer of a recipe's `model` always frames a text in its own way, since the model was trained on that.
+    """
     with hub_tokenizer.loaded(files) as tokenizer:
         facts = _facts_of(tokenizer, tokenizer.split_special_tokens)
         before, after = _tokens_around(tokenizer)
-        bos = _only(before) if facts.bos_token_id is None else facts.bos_token_id
-        eos = _only(after) if facts.eos_token_id is None else facts.eos_token_id
-        pad = next(token for token in (facts.pad_token_id, eos, 0) if token is not None)  # GPT-2 has none
+        bos = _only(before) if is_models or facts.bos_token_id is None else facts.bos_token_id
+        eos = _only(after) if is_models or facts.eos_token_id is None else facts.eos_token_id
+        pad = next(
+            token for token in (facts.pad_token_id, facts.eos_token_id, eos, 0) if token is not None
+        )  # GPT-2 has none
         hub_tokenizer.save(out, tokenizer)
         return replace(facts, bos_token_id=bos, eos_token_id=eos, pad_token_id=pad)
 
@@ -101,7 +106,7 @@ def _only(added: list[int]) -> int | None:
     if len(added) > 1:
         raise InputError(
             f"`tokenizer` adds {len(added)} tokens at one end of a text, and image_text has room for one. "
-            "Name a tokenizer that has a `bos_token` and an `eos_token`."
+            "In `tokenizer`, name one that has a `bos_token` and an `eos_token`."
         )
     return added[0] if added else None
 
