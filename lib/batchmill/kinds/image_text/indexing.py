@@ -1,7 +1,7 @@
 """The index step: annotations to samples. `vqa` and `class_folders` read their own formats into the same `Samples`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import NLVR2_LABELS, NO_LABEL
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ledger import Ledger
-from batchmill.pipeline.stage import LocatedBlob, Results, shard
+from batchmill.pipeline.stage import LocatedBlob, Results, Stage, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import cut_texts
 from batchmill.sources.documents import check_text_size, listed_under, plain_keys, read_document, text, whole
@@ -90,6 +90,7 @@ class Portion:
     stage: Handle[SampleFacts]
     image_folder: Path
     sources: Callable[[Results], Sequence[Source]]  # the files that its records come from
+    has_records: bool = True  # false where a sample is only a file in a folder
 
     def samples(self, results: Results) -> Blob:
         return self.stage.blob(results, f"{self.name} samples")
@@ -99,6 +100,16 @@ class Portion:
 
     def rejects(self, results: Results) -> LocatedBlob:
         return LocatedBlob(self.stage.blob(results, f"{self.name} rejects"), self.sources(results))
+
+
+@dataclass(frozen=True)
+class Index:
+    """One task's index stages, and what they give."""
+
+    stages: Sequence[Stage]
+    portions: Sequence[Portion]
+    vocab: Handle[object] | None = None  # the stage that writes the classes or answers
+    notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
 
 
 def filled_text(value: object, name: str) -> str:
@@ -115,12 +126,19 @@ def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-# A user's own table of `image` and `text`
+# A user's own table of images and captions
 
 
 @shard("batchmill.kinds.image_text.captions.index_captions")
 def index_captions(
-    out: Output, *, split: str, chunks: Sequence[Blob], wanted: Sequence[str], has_text: bool
+    out: Output,
+    *,
+    split: str,
+    chunks: Sequence[Blob],
+    wanted: Sequence[str],
+    image_column: str,
+    text_column: str,
+    has_text: bool,
 ) -> SampleFacts:
     samples = Samples()
     image_ids: dict[str, int] = {}
@@ -132,8 +150,8 @@ def index_captions(
             try:
                 if fault:
                     raise BadRow(fault)
-                image = plain_path(filled_text(row["image"], "image"))
-                captions = _captions(row["text"]) if has_text else []
+                image = plain_path(filled_text(row[image_column], image_column))
+                captions = _captions(row[text_column], text_column) if has_text else []
             except BadRow as error:
                 samples.reject(source=source, number=line, called=image, cause=str(error))
                 continue
@@ -148,23 +166,23 @@ def index_captions(
     if not word_lists:
         return SampleFacts()
     note = (
-        f"split `{split}`: `text` is a list of single words in {counted(len(word_lists), 'row')}, such as "
+        f"split `{split}`: `{text_column}` is a list of single words in {counted(len(word_lists), 'row')}, such as "
         f"{quoted(word_lists[0])}. Each is a caption of its own; join the words of one caption with spaces"
     )
     return SampleFacts([note])
 
 
-def _captions(cell: Cell) -> list[str]:
+def _captions(cell: Cell, column: str) -> list[str]:
     """A list is several captions of one photo, also where it was printed as text. `[2019]` or `[...]` is a caption."""
     if isinstance(cell, str) and ("'" in cell or '"' in cell or cell.strip() == "[]"):
         items = printed_list(cell)
         if items is not None:
             cell = items
     if not isinstance(cell, list):
-        return [filled_text(cell, "text")]
+        return [filled_text(cell, column)]
     if not cell:
-        raise BadRow("`text` is an empty list")
-    return [filled_text(caption, "text") for caption in cell]
+        raise BadRow(f"`{column}` is an empty list")
+    return [filled_text(caption, column) for caption in cell]
 
 
 def _is_one_word(caption: str) -> bool:

@@ -3,7 +3,7 @@
 Each task has its own index stages, which end in portions of samples. The stages after them are the same for all tasks.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,12 @@ from batchmill.cache.origins import FOLDER
 from batchmill.columns.arrays import Array
 from batchmill.errors import LISTED, InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.image_text import batching, class_folders, features, indexing, tables, tokenizing, vqa
+from batchmill.kinds.image_text import batching, class_folders, features, indexing, processor, tables, tokenizing, vqa
 from batchmill.kinds.image_text.batching import BatchFacts, Frame
-from batchmill.kinds.image_text.indexing import Portion, SampleFacts
-from batchmill.kinds.image_text.recipe import CAPTIONING, FROM_TABLES, TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.classification import classification_index
+from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
+from batchmill.kinds.image_text.photo_tables import PhotoTable, photo_tables
+from batchmill.kinds.image_text.recipe import CAPTIONING, OWN_PHOTOS, TRAIN, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
@@ -30,25 +32,12 @@ from batchmill.pipeline.store import Blob
 from batchmill.sources.folders import entries
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.cells import listed
-from batchmill.tabular.options import Reading
-from batchmill.tabular.reader import Needs
-from batchmill.tabular.stages import TableIndex, table_indexes
 from batchmill.tokenizing import hub_tokenizer
 
 
 def plan(recipe: ImageTextRecipe, inputs: Inputs) -> Plan:
     planner = _Planner(recipe, inputs)
     return handles.plan_of(planner.stages, planner.cache_spec)
-
-
-@dataclass(frozen=True)
-class _Index:
-    """One task's index stages, and what they give."""
-
-    stages: Sequence[Stage]
-    portions: Sequence[Portion]
-    vocab: Handle[object] | None = None  # the stage that writes the classes or answers
-    notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
 
 
 @dataclass(frozen=True)
@@ -71,18 +60,33 @@ class _Planner:
     def __init__(self, recipe: ImageTextRecipe, inputs: Inputs) -> None:
         self._recipe = recipe
         self._inputs = inputs
+        self._as_viewed = recipe.task == "classification"
         self._index = _index_of(recipe, inputs)
         self._portions = self._index.portions
-        self._text = self._text_stages(recipe.tokenizer) if recipe.tokenizer else None
+        self._processor = self._processor_stage(recipe.model) if recipe.model else None
+        self._model_stages = [self._processor] if self._processor else []
+        tokenizer = None if recipe.task in WITH_CLASSES else recipe.tokenizer or recipe.model
+        self._text = self._text_stages(tokenizer) if tokenizer else None
 
         # Decoding can take hours, so it waits until the tokenizer and the annotations are known to be sound.
         first = [self._text.tokenizer, *self._index.stages] if self._text else [*self._index.stages]
+        first = [*self._model_stages, *first]
         self._features = self._features_stage(first)
         heavy = [self._text.tokens, self._features] if self._text else [self._features]
         self._batch = handles.listed(
             "batch", "batch", self._batch_shards, facts=BatchFacts, needs=[*first, *heavy], version=2, check=self._check
         )
         self.stages = [*first, *heavy, self._batch]
+
+    def _processor_stage(self, model: str) -> Handle[processor.ProcessorFacts]:
+        return handles.each(
+            "processor",
+            "features",
+            processor.read_processor,
+            files=handles.later(lambda _: processor.source_files(model, self._inputs)),
+            hub_name=None if Path(model).is_absolute() else model.partition("@")[0],
+            libraries=processor.LIBRARIES,
+        )
 
     def _text_stages(self, name: str) -> _TextStages:
         if tokenizing.is_model_file(name):
@@ -91,14 +95,7 @@ class _Planner:
                 "tokenizer", "tokenize", tokenizing.save_model, file=file, libraries=["sentencepiece"]
             )
         else:
-            tokenizer = handles.each(
-                "tokenizer",
-                "tokenize",
-                tokenizing.save_hub,
-                files=handles.later(lambda _: hub_tokenizer.source_files(name, self._inputs)),
-                needs_mask=self._recipe.task in CAPTIONING,
-                libraries=hub_tokenizer.LIBRARIES,
-            )
+            tokenizer = self._hub_stage(name)
 
         def shards(results: Results) -> list[Shard]:
             saved = tokenizer.only(results)
@@ -111,26 +108,42 @@ class _Planner:
         )
         return _TextStages(tokenizer, tokens)
 
-    def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:
-        recipe = self._recipe
-        crop_pct = recipe.crop_pct if recipe.task == "imagenet" else None
-        short_side = features.short_side_of(recipe.input_size, crop_pct)
-        settings = features.DecodeSettings(
-            recipe.input_size, short_side, recipe.exif, recipe.max_side, recipe.allow_truncated
+    def _hub_stage(self, name: str) -> Handle[TokenizerFacts]:
+        """BEiT-3's tasks need the special tokens that its models have."""
+        is_models = not self._recipe.tokenizer
+        find_files = processor.tokenizer_files if is_models else hub_tokenizer.source_files
+        files = handles.later(lambda _: find_files(name, self._inputs), *self._model_stages)
+        libraries = hub_tokenizer.LIBRARIES
+        if self._recipe.task in OWN_PHOTOS:
+            return handles.each(
+                "tokenizer", "tokenize", tokenizing.save_any, files=files, is_models=is_models, libraries=libraries
+            )
+        needs_mask = self._recipe.task in CAPTIONING
+        return handles.each(
+            "tokenizer", "tokenize", tokenizing.save_hub, files=files, needs_mask=needs_mask, libraries=libraries
         )
 
+    def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:
+        recipe = self._recipe
+
+        def settings(results: Results) -> features.DecodeSettings:
+            view = tables.view_of(self._info(results))
+            return features.DecodeSettings(view, recipe.exif, recipe.max_side, recipe.allow_truncated, self._as_viewed)
+
         def photo_groups(results: Results) -> list[list[features.Photo]]:
+            if self._text:
+                tables.check_mask_prob(recipe.augment.mask_prob, self._info(results))
             for split in recipe.splits:
                 self._check_annotations(results, split)
             self._catalog = features.Catalog(self._portions, results, self._inputs)
-            return self._catalog.photo_groups(recipe.image_store, settings)
+            return self._catalog.photo_groups(recipe.image_store, settings(results))
 
         return handles.each(
             "features",
             "features",
             features.image_shard,
             photos=handles.for_each(photo_groups, *needs),
-            treatment=settings,
+            treatment=handles.later(settings, *needs),
             version=2,
             libraries=["pillow"],
             expected_bytes=features.expected_bytes,
@@ -154,7 +167,7 @@ class _Planner:
         token_parts = []
         if self._text:
             ids = self._text.tokenizer.facts(results)
-            frame = Frame(self._recipe.max_length, ids.bos_token_id, ids.eos_token_id, ids.pad_token_id)
+            frame = Frame(self._info(results)["max_length"], ids.bos_token_id, ids.eos_token_id, ids.pad_token_id)
             token_parts = self._text.tokens.blobs(results, tokenizing.TOKENS)
         remaining_parts = iter(token_parts)  # one for each part of texts, in the order of the portions
         for portion in self._portions:
@@ -168,7 +181,7 @@ class _Planner:
                 images=images,
                 faults={str(row): faults[row] for row in used_bad_rows},
                 folder_source=len(portion.sources(results)),
-                has_records=self._recipe.task != "imagenet",
+                has_records=portion.has_records,
             )
 
     def _batched(self, results: Results) -> list[_Batched]:
@@ -208,19 +221,19 @@ class _Planner:
             parts[split] = []
             for batched in self._batched_in(results, split):
                 parts[split] += batched.done.numbered(batching.SERVED)
-            splits[split] = self._split_spec(results, split, len(labels))
-            if splits[split].batch_keys.keys() & {"label", "labels"}:
+            splits[split] = self._split_spec(results, split, info)
+            if labels and splits[split].batch_keys.keys() & {"label", "labels"}:
                 notes += _label_notes(self._recipe.task, split, _label_ids(parts[split]), labels)
         return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)))
 
-    def _split_spec(self, results: Results, split: str, label_count: int) -> SplitSpec:
+    def _split_spec(self, results: Results, split: str, info: Mapping[str, Any]) -> SplitSpec:
         filled = [batched for batched in self._batched_in(results, split) if batched.done.facts.kept]
         origins = []
         for batched in filled:
             portion = batched.portion
             sources = [*portion.sources(results), Source(file=str(portion.image_folder), unit=FOLDER)]
             origins += [LocatedBlob(part, sources) for part in batched.done.numbered(ORIGINS)]
-        batch_keys = tables.batch_keys(self._recipe, filled[0].done.facts.columns, label_count)
+        batch_keys = tables.batch_keys(info, filled[0].done.facts.columns)
         return self._ledger(results, split).spec(batch_keys, origins)
 
     def _info(self, results: Results) -> dict[str, Any]:
@@ -228,7 +241,8 @@ class _Planner:
         labels = None
         if self._index.vocab:
             (labels,) = self._index.vocab.blob(results, VOCAB_FILE).json().values()
-        return tables.cache_info(self._recipe, tokenizer, labels)
+        of_model = self._processor.facts(results) if self._processor else None
+        return tables.cache_info(self._recipe, tokenizer, labels, of_model)
 
     def _files(self, results: Results) -> dict[str, Blob]:
         files: dict[str, Blob] = {}
@@ -240,16 +254,20 @@ class _Planner:
 
     def _notes(self, results: Results) -> Iterator[str]:
         yield from self._index.notes(results)
+        would_mask = self._recipe.task in CAPTIONING and not self._recipe.model
+        if would_mask and self._text and self._text.tokenizer.facts(results).mask_token_id is None:
+            yield "the tokenizer has no mask token, so the batches have no `masked_tokens`"
         for portion in self._portions:
             yield from portion.stage.facts(results).notes
             if portion.split is None and (count := portion.samples(results).rows):
                 yield f"the recipe has no `train` to take the {count:,} questions of `val` past `rest_val_images`"
             if self._recipe.task == "captioning" and not portion.texts(results):
-                yield f"split `{portion.split}` has no column `text`, so its batches have only images"
+                column = self._recipe.paired_column
+                yield f"split `{portion.split}` has no column `{column}`, so its batches have only images"
         for split in self._recipe.splits:
             if count := sum(batched.done.facts.with_bos for batched in self._batched_in(results, split)):
                 yield double_bos_note(split, count)
-        yield from self._catalog.notes(self._features.finished(results))
+        yield from self._catalog.notes(self._features.finished(results), self._as_viewed)
 
 
 def _label_ids(parts: Sequence[Blob]) -> Array:
@@ -275,8 +293,10 @@ def _label_notes(task: str, split: str, labels: Array, names: Sequence[str]) -> 
 # Each task's index stages
 
 
-def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
-    if recipe.task in FROM_TABLES:
+def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
+    if recipe.task == "classification":
+        return classification_index(recipe, inputs)
+    if recipe.task in OWN_PHOTOS:
         return _table_index(recipe, inputs)
     if recipe.task == "imagenet":
         return _class_index(recipe)
@@ -285,46 +305,45 @@ def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
     return _annotation_index(recipe, inputs)
 
 
-def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
-    if recipe.task in CAPTIONING:
-        needs = Needs(["image"], optional=["text"], identity=["image"], paths=["image"])
-    else:
-        needs = Needs(["image", "text"], optional=[], identity=["image"], paths=["image"])
-    indexes = table_indexes({name: split.table() for name, split in recipe.splits.items()}, Reading(), needs, inputs)
-    portions = [_table_portion(split, table, recipe.images_of(split)) for split, table in indexes.items()]
-    stages: list[Stage] = [table.stage for table in indexes.values()]
+def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
+    by_owner = photo_tables(recipe, inputs)
+    portions = [_table_portion(recipe, name, by_owner[split.source or name]) for name, split in recipe.splits.items()]
+    stages = [stage for table in by_owner.values() for stage in table.stages]
     stages += [portion.stage for portion in portions]
 
     def notes(results: Results) -> list[str]:
-        return [note for table in indexes.values() for note in table.notes(results)]
+        return [note for table in by_owner.values() for note in table.index(results).notes(results)]
 
-    return _Index(stages, portions, notes=notes)
+    return Index(stages, portions, notes=notes)
 
 
-def _table_portion(split: str, table: TableIndex, image_folder: Path) -> Portion:
+def _table_portion(recipe: ImageTextRecipe, split: str, table: PhotoTable) -> Portion:
     def has_text(results: Results) -> bool:
-        lack = table.lack(results, ["text"])
+        lack = table.index(results).lack(results, [recipe.paired_column])
         if lack and split == TRAIN:
-            raise InputError(f"{lack}. Rename the column of captions.")
+            raise InputError(f'{lack}. Name the column of captions, as in `inputs = {{ caption = "..." }}`.')
         return not lack
 
-    def sources(results: Results) -> list[Source]:
-        return [chunk.source for chunk in table.chunks(results, split)]
+    def chunks(results: Results) -> list[Blob]:
+        return [chunk.blob for chunk in table.index(results).chunks(results, split)]
 
     stage = handles.each(
         f"index samples {split}",
         "index",
         indexing.index_captions,
         split=split,
-        has_text=handles.later(has_text, table.stage),
-        chunks=handles.later(lambda results: [chunk.blob for chunk in table.chunks(results, split)], table.stage),
-        wanted=table.wanted,
+        has_text=handles.later(has_text, *table.stages),
+        chunks=handles.later(chunks, *table.stages),
+        wanted=handles.later(lambda results: table.index(results).wanted, *table.stages),
+        image_column=handles.later(table.image_column, *table.stages),
+        text_column=recipe.paired_column,
         version=2,
     )
-    return Portion(split, split, stage, image_folder, sources)
+    sources = partial(table.sources, split=split)
+    return Portion(split, split, stage, recipe.images_of(split), sources)
 
 
-def _class_index(recipe: ImageTextRecipe) -> _Index:
+def _class_index(recipe: ImageTextRecipe) -> Index:
     folders = class_folders.ClassFolders({split: recipe.images_of(split) for split in recipe.splits})
     classes = handles.later(lambda _: folders.classes())
     vocab = handles.each("vocab", "vocab", class_folders.save_classes, classes=classes)
@@ -333,13 +352,13 @@ def _class_index(recipe: ImageTextRecipe) -> _Index:
         images = handles.later(lambda _: folders.images_by_class(split), vocab)
         stage = handles.each(f"index {split}", "index", class_folders.index_classes, split=split, images=images)
         root = recipe.images_of(split)
-        return Portion(split, split, stage, root, _fixed_sources("image", root))
+        return Portion(split, split, stage, root, _fixed_sources("image", root), has_records=False)
 
     portions = [portion_of(split) for split in recipe.splits]
-    return _Index([vocab, *(portion.stage for portion in portions)], portions, vocab, lambda _: folders.notes())
+    return Index([vocab, *(portion.stage for portion in portions)], portions, vocab, lambda _: folders.notes())
 
 
-def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     joins = {split: _vqa_join(recipe, inputs, split) for split in recipe.splits}
     if recipe.answer_vocab:
         vocab = handles.each("vocab", "vocab", vqa.given_answers, file=_hashed(inputs, recipe.answer_vocab))
@@ -364,7 +383,7 @@ def _vqa_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
     portions = []
     for split in sorted(recipe.splits, key=lambda name: name != TRAIN):  # so `train` starts with its own questions
         portions += _vqa_portions(recipe, split, labelled[split])
-    return _Index([*joins.values(), vocab, *labelled.values()], portions, vocab)
+    return Index([*joins.values(), vocab, *labelled.values()], portions, vocab)
 
 
 def _vqa_join(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Handle[object]:
@@ -395,7 +414,7 @@ def _vqa_portions(recipe: ImageTextRecipe, split: str, stage: Handle[SampleFacts
     ]
 
 
-def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
+def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     """For the tasks in which a split is one file of annotations."""
     unit = "line" if recipe.task == "nlvr2" else "record"
     portions = []
@@ -403,7 +422,7 @@ def _annotation_index(recipe: ImageTextRecipe, inputs: Inputs) -> _Index:
         stage = _annotation_stage(recipe, inputs, split)
         sources = _fixed_sources(unit, recipe.splits[split].annotation_file())
         portions.append(Portion(split, split, stage, recipe.images_of(split), sources))
-    return _Index([portion.stage for portion in portions], portions)
+    return Index([portion.stage for portion in portions], portions)
 
 
 def _annotation_stage(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Handle[SampleFacts]:

@@ -8,18 +8,29 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from batchmill.errors import InputError, quoted, suggest
 from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 from batchmill.recipe.file_keys import beside_recipe
+from batchmill.tabular.cells import name_key
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
 from batchmill.tokenizing import piece_tokenizer
-from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
+from batchmill.tokenizing.hub_tokenizer import TokenizerName, folder_or_hub_name
 
 Task = Literal[
-    "nlvr2", "vqav2", "flickr30k", "coco_retrieval", "coco_captioning", "nocaps", "imagenet", "captioning", "retrieval"
+    "nlvr2",
+    "vqav2",
+    "flickr30k",
+    "coco_retrieval",
+    "coco_captioning",
+    "nocaps",
+    "imagenet",
+    "captioning",
+    "retrieval",
+    "classification",
 ]
 TASKS = get_args(Task)
 CAPTIONING = ("coco_captioning", "nocaps", "captioning")
 RETRIEVAL = ("flickr30k", "coco_retrieval", "retrieval")
-FROM_TABLES = ("captioning", "retrieval")  # a user's own photos
-WITH_TEXT = tuple(task for task in TASKS if task != "imagenet")
+WITH_CLASSES = ("imagenet", "classification")
+OWN_PHOTOS = ("classification", "captioning", "retrieval")  # the others are BEiT-3's
+WITH_TEXT = tuple(task for task in TASKS if task not in WITH_CLASSES)
 APPLIES_TO = {  # the keys that only some tasks take
     "tokenizer": WITH_TEXT,
     "max_length": WITH_TEXT,
@@ -27,12 +38,17 @@ APPLIES_TO = {  # the keys that only some tasks take
     "answer_vocab": ("vqav2",),
     "normalize_answers": ("vqav2",),
     "rest_val_images": ("vqav2",),
-    "crop_pct": ("imagenet",),
-    "erase_prob": ("imagenet",),
+    "crop_pct": WITH_CLASSES,
+    "erase_prob": WITH_CLASSES,
     "mask_prob": CAPTIONING,
+    "target": ("classification", "captioning"),
+    **dict.fromkeys(["model", "inputs", *Reading.model_fields], OWN_PHOTOS),
 }
-TRAIN = "train"
+TRAIN, PREDICT = "train", "predict"
 MAX_SIDE = 4096
+MASK_PROB = 0.7
+MODEL_LENGTH = 77  # the default `max_length` with `model`, which is CLIP's
+SET_BY_MODEL = ("input_size", "crop_pct", "mean", "std")
 _TABLE_KEYS = ("source", "fraction", "group_by", *Reading.model_fields)
 
 
@@ -58,12 +74,16 @@ class Split(Reading):
     images: Folder | None = Field(None, description="The folder that image names start at.")
     annotations: Files | None = Field(None, description="The task's annotation file, or your own tables.")
     questions: InputPath | None = Field(None, description="vqav2: the questions.")
-    source: str | None = Field(None, alias="from", description="With tables: take photos out of that split instead.")
+    source: str | None = Field(
+        None, alias="from", description="With your own photos: take them out of that split instead."
+    )
     fraction: float | None = Field(None, gt=0, lt=1, description="The share of its photos to take.")
     group_by: str | None = Field(None, description="Rows that agree in this column stay together.")
 
     def table(self) -> TableSplit:
-        return TableSplit.model_construct(files=self.annotations, **{key: getattr(self, key) for key in _TABLE_KEYS})
+        """A folder stands in for the files of a split without a table, so that all splits are checked alike."""
+        files = [Path(self.images)] if self.images and not self.annotations else self.annotations
+        return TableSplit.model_construct(files=files, **{key: getattr(self, key) for key in _TABLE_KEYS})
 
     def annotation_file(self) -> Path | None:
         """For BEiT-3's tasks, in which a split has at most one."""
@@ -74,16 +94,19 @@ class Augment(Settings):
     crop_scale: Annotated[list[float], AfterValidator(_crop_scale)] = Field([0.5, 1.0], description="The crop's area.")
     flip_prob: Share = Field(0.5, description="The chance of a horizontal flip.")
     randaug: bool = Field(False, description="RandAugment's colour and warp operations.")
-    erase_prob: Share | None = Field(None, description="imagenet: the chance of random erasing.")
+    erase_prob: Share | None = Field(None, description="With classes: the chance of random erasing.")
     mask_prob: Share | None = Field(None, description="Captioning: the share of tokens to predict.")
 
 
-class ImageTextRecipe(Recipe):
+class ImageTextRecipe(Reading, Recipe):
     task: Task = Field(description="What the model predicts, and how the annotations are read.")
     tokenizer: Annotated[str, AfterValidator(_tokenizer)] | None = Field(None, description="A file, folder or name.")
+    model: TokenizerName | None = Field(None, description="A Hugging Face model, whose processor shapes the batches.")
+    inputs: dict[str, str] | None = Field(None, description="With tables: the columns of `image` and `caption`.")
+    target: str | None = Field(None, description="With tables: the column of labels, or of captions to predict.")
     input_size: int = Field(224, ge=1, le=MAX_SIDE, description="The side of the square image.")
     max_length: int = Field(64, ge=3, le=4096, description="Tokens, with BOS and EOS.")
-    crop_pct: float = Field(1.0, gt=0, le=1, description="imagenet: the centre crop's share of the short side.")
+    crop_pct: float = Field(1.0, gt=0, le=1, description="With classes: the crop's share of the short side.")
     min_answer_count: int = Field(9, ge=1, lt=2**63, description="vqav2: the least count of an answer.")
     answer_vocab: InputPath | None = Field(None, description="vqav2: an answer2label.txt, in place of counting.")
     normalize_answers: bool = Field(False, description="vqav2: normalise the annotators' answers too.")
@@ -107,6 +130,17 @@ class ImageTextRecipe(Recipe):
         assert split.annotations
         return split.annotations[0].parent
 
+    @property
+    def image_column(self) -> str | None:
+        """None if the recipe leaves it to the table, which may have `image` or `file_name`."""
+        return (self.inputs or {}).get("image")
+
+    @property
+    def paired_column(self) -> str:
+        """The column that goes with an image: its label or its caption."""
+        usual = "label" if self.task == "classification" else "text"
+        return self.target or (self.inputs or {}).get("caption", usual)
+
     @model_validator(mode="before")
     @classmethod
     def _with_the_tasks_defaults(cls, keys: Any, info: ValidationInfo) -> Any:
@@ -119,28 +153,58 @@ class ImageTextRecipe(Recipe):
         for key in [*keys, *augment]:
             if fault := _misplaced(key, task):
                 raise ValueError(fault)
-        return _task_defaults(task) | keys | {"augment": _augment_defaults(task) | augment}
+        defaults = _task_defaults(task)
+        if keys.get("model") is not None:
+            _check_beside_model([*keys, *augment])
+            defaults["max_length"] = MODEL_LENGTH
+        return defaults | keys | {"augment": _augment_defaults(task) | augment}
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
         if self.task == "imagenet" and not 32 < self.input_size <= MAX_SIDE * self.crop_pct:
             raise ValueError(f"imagenet needs an `input_size` above 32, and at most {MAX_SIDE} times `crop_pct`")
+        if self.input_size > MAX_SIDE * self.crop_pct:
+            raise ValueError(f"`input_size` should be at most {MAX_SIDE} times `crop_pct`")
         known_splits = _split_names(self.task)
         for name, split in self.splits.items():
-            if name not in known_splits:
+            if name not in known_splits and self.task != "classification":
                 raise ValueError(f"{self.task} has no split {quoted(name)}; {suggest(name, known_splits)}")
             self._check_source(name, split)
             self._check_keys(name, split)
             self._check_annotation_files(name, split)
-        if self.task in FROM_TABLES:
-            check_splits({name: split.table() for name, split in self.splits.items()}, Reading())
-        may_lack_text = self.task == "imagenet" or (self.task in CAPTIONING and TRAIN not in self.splits)
-        if not self.tokenizer and not may_lack_text:
+        if self.task in OWN_PHOTOS:
+            check_splits({name: split.table() for name, split in self.splits.items()}, self)
+            self._check_columns()
+        may_lack_text = self.task in WITH_CLASSES or (self.task in CAPTIONING and TRAIN not in self.splits)
+        if not self.tokenizer and not self.model and not may_lack_text:
             raise ValueError(f"{self.task} has text, so it needs `tokenizer`: a .spm file, a folder or a Hub name")
         return self
 
+    def _check_columns(self) -> None:
+        table_keys = _given(self) & {"inputs", "target", *Reading.model_fields}
+        if table_keys and not any(split.annotations for split in self.splits.values()):
+            raise ValueError(f"`{min(table_keys)}` applies to tables, and no split has one in `annotations`")
+        inputs = self.inputs or {}
+        roles = ["image"] if self.task == "classification" else ["image", "caption"]
+        if unknown := inputs.keys() - roles:
+            raise ValueError(f"`inputs` of {self.task} has no {quoted(min(unknown))}; {suggest(min(unknown), roles)}")
+        if not all(column.strip() for column in inputs.values()) or (
+            self.target is not None and not self.target.strip()
+        ):
+            raise ValueError("a column's name in `inputs` or `target` is empty")
+        if inputs.get("caption", self.paired_column) != self.paired_column:
+            raise ValueError("`target` and `caption` in `inputs` both name the column of captions; keep one")
+        if name_key(self.paired_column) == name_key(self.image_column or "image"):
+            raise ValueError(f"the column `{self.paired_column}` cannot hold both the images and what goes with them")
+
     def _check_source(self, name: str, split: Split) -> None:
-        if self.task not in FROM_TABLES or split.source is None:
+        if self.task not in OWN_PHOTOS or split.source is None:
+            return
+        if self.task == "classification":
+            with_photos = [other for other in self.splits if self.splits[other].source is None]
+            if split.source not in with_photos:
+                advice = suggest(split.source, with_photos)
+                raise ValueError(f"`from` of split `{name}` should name one with photos of its own; {advice}")
             return
         with_tables = [other for other in self.splits if self.splits[other].annotations]
         if split.source not in with_tables:
@@ -149,8 +213,9 @@ class ImageTextRecipe(Recipe):
             )
 
     def _check_keys(self, name: str, split: Split) -> None:
-        needed, optional = _split_keys(self.task, name, is_held_out=split.source is not None)
-        given = {key for key, value in split if value is not None}
+        has_table = bool(self.splits.get(split.source or name, split).annotations)
+        needed, optional = _split_keys(self.task, name, split, has_table)
+        given = _given(split)
         if missing := needed - given:
             raise ValueError(f"split `{name}` of {self.task} needs `{_as_written(min(missing))}`")
         if unwanted := given - needed - optional:
@@ -160,7 +225,7 @@ class ImageTextRecipe(Recipe):
         files = split.annotations or []
         if not split.images and len({file.parent for file in files}) > 1:
             raise ValueError(f"the tables of split `{name}` lie in several folders, so it needs `images`")
-        if self.task not in FROM_TABLES and len(files) > 1:
+        if self.task not in OWN_PHOTOS and len(files) > 1:
             raise ValueError(f"`annotations` of split `{name}` should be one file")
 
 
@@ -174,6 +239,14 @@ def check_augment_fits(augment: Augment, task: str) -> None:
             raise InputError(f"in `augment`: `{key}` should be a number from 0 to 1")
 
 
+def _check_beside_model(keys: list[str]) -> None:
+    for key in keys:
+        if key in SET_BY_MODEL:
+            raise ValueError(f"`{key}` does not apply with `model`, whose processor decides it")
+        if key == "mask_prob":
+            raise ValueError("`mask_prob` does not apply with `model`, whose captions are not masked")
+
+
 def _misplaced(key: str, task: str) -> str | None:
     tasks = APPLIES_TO.get(key, TASKS)
     return None if task in tasks else f"`{key}` does not apply to {task}, only to {', '.join(tasks)}"
@@ -181,9 +254,9 @@ def _misplaced(key: str, task: str) -> str | None:
 
 def _task_defaults(task: str) -> dict[str, Any]:
     """Those that differ from the fields' own."""
-    if task == "imagenet":
-        return {"image_store": "jpeg", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-    defaults: dict[str, Any] = {"exif": task in FROM_TABLES}
+    defaults: dict[str, Any] = {"exif": task in OWN_PHOTOS}
+    if task in WITH_CLASSES:
+        return defaults | {"image_store": "jpeg", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
     if task in CAPTIONING:
         return defaults | {"input_size": 480, "max_length": 32}
     if task == "vqav2":
@@ -192,10 +265,10 @@ def _task_defaults(task: str) -> dict[str, Any]:
 
 
 def _augment_defaults(task: str) -> dict[str, Any]:
-    if task == "imagenet":
+    if task in WITH_CLASSES:
         return {"crop_scale": [0.08, 1.0], "randaug": True, "erase_prob": 0.25}
     if task in CAPTIONING:
-        return {"randaug": True, "mask_prob": 0.7}
+        return {"randaug": True, "mask_prob": MASK_PROB}
     if task == "vqav2":
         return {"randaug": True}
     return {}
@@ -209,19 +282,27 @@ def _split_names(task: str) -> list[str]:
     return [TRAIN, "val", "test"]
 
 
-def _split_keys(task: str, split: str, is_held_out: bool) -> tuple[set[str], set[str]]:
+def _split_keys(task: str, name: str, split: Split, has_table: bool) -> tuple[set[str], set[str]]:
     """The keys that a split needs, and those that it may have besides."""
-    if task in FROM_TABLES and is_held_out:
-        return {"source", "fraction"}, {"group_by"}
-    if task in FROM_TABLES:
+    if task in OWN_PHOTOS and split.source is not None:
+        return {"source", "fraction"}, {"group_by"} if has_table else set()
+    if task == "classification" and not has_table:
+        return {"images"}, set()
+    if task in OWN_PHOTOS:
         return {"annotations"}, {"images", *Reading.model_fields}
     if task == "imagenet":
         return {"images"}, set()
-    if task == "vqav2" and split in (TRAIN, "val"):
+    if task == "vqav2" and name in (TRAIN, "val"):
         return {"images", "questions", "annotations"}, set()
     if task == "vqav2":
         return {"images", "questions"}, set()
     return {"images", "annotations"}, set()
+
+
+def _given(settings: Settings) -> set[str]:
+    """A recipe that is read back from a manifest has every key, so only the values tell."""
+    fields = type(settings).model_fields
+    return {key for key, value in settings if value != fields[key].get_default(call_default_factory=True)}
 
 
 def _as_written(field: str) -> str:
