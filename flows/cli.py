@@ -1,8 +1,6 @@
 """The `batchmill` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
 import os
-import shlex
-import shutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,7 +10,7 @@ from typing import Annotated, NoReturn
 
 from cyclopts import App, Parameter
 
-from batchmill.errors import BatchmillError, InputError, cause_of, printable
+from batchmill.errors import BatchmillError, cause_of, printable
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from batchmill.storage.paths import local_path
 from flows.build_options import BuildOptions
@@ -106,26 +104,17 @@ def clean(*, out: Out = "caches", store: Store = None, keep_days: float = KEEP_D
 
 
 @app.command
-def init(kind: str, folder: Path | None = None, /) -> None:
-    """Copy a kind's example and its commented recipe, to start from. Example: `batchmill init graph_qa my-data`
+def init(source: str, target: Path | None = None, /) -> None:
+    """Write a commented recipe for your data, or copy a kind's example. Example: `batchmill init reviews.csv`
 
     Args:
-        kind: The kind of dataset.
-        folder: A new or empty folder; by default one named for the kind.
+        source: A file or folder of your own data, or a kind of dataset.
+        target: The recipe to write, or a folder for it; for a kind, a new or empty folder. By default it is named
+            for the source.
     """
-    from batchmill.registry import find_kind
+    from flows.init_command import run_init
 
-    example = find_kind(kind).example
-    folder = local_path(folder or kind, "the folder")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already holds something. Name a new folder: batchmill init {kind} FOLDER")
-    # File by file: an installed example may be read-only, and the copy should not be.
-    for file in example.rglob("*"):
-        if file.is_file():
-            target = folder / file.relative_to(example)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)
-    print(f"Wrote {folder / 'recipe.toml'} and its data. Next: batchmill build {shlex.quote(str(folder))}")
+    run_init(source, target)
 
 
 @app.command

@@ -36,6 +36,7 @@ image_text.find_labels
 image_text.index_folder
 image_text.index_labels
 image_text.read_processor
+image_text.read_headers
 image_text.save_any_tokenizer
 batchmill.kinds.region_text.corpus.count_offsets
 batchmill.kinds.region_text.corpus.index_corpus
@@ -83,10 +84,12 @@ batchmill.tabular.row_kind.convert_rows
 tabular.arrow
 tabular.coco
 tabular.conll
+tabular.files
 tabular.json
 tabular.packed_parquet
 tabular.parquet
 tabular.squad
+tabular.tar
 tabular.xlsx
 """.split()  # noqa: SIM905
 

@@ -72,7 +72,7 @@ def test_a_new_library_and_a_new_version_of_a_stage(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(type(find_kind("text")), "plan", raised)
     assert planned(cli)[1] == {
         "tokenizer": f"transformers was {installed('transformers')}, and is 99",
-        "index train": "batchmill's version of the stage was 2, and is 99",
+        "index train": "batchmill's version of the stage was 3, and is 99",
     }
 
 

@@ -22,8 +22,9 @@ from batchmill.sources.parquet import ParquetColumns, open_parquet
 from batchmill.sources.streams import unpacked, utf8_lines
 from batchmill.storage import nesting
 from batchmill.tabular.arrow_rows import arrow_rows, select
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.header import Dialect
-from batchmill.tabular.rows import Found
+from batchmill.tabular.rows import Found, Row
 from batchmill.tabular.text_records import Format, text_rows
 
 PATH, NAMES = Path("rows"), ["one", "two", "three"]
@@ -71,14 +72,14 @@ def test_lines_are_the_same_however_the_bytes_arrive_and_the_limit_is_exact(monk
 
 @pytest.mark.parametrize("delimiter", ",;\t|\\]^-")
 def test_csv_rows_are_those_that_pythons_writer_was_given(delimiter):
-    rng, form = random.Random(delimiter), Format("delimited", NAMES, Dialect(delimiter, True), NAMES)
+    rng, form = random.Random(delimiter), Format("delimited", Dialect(delimiter, True), NAMES)
     table = random_table(rng, 700)
     content = csv_file(rng, table, delimiter)
     reader = csv.reader(io.StringIO(content.decode(), newline=""), delimiter=delimiter)
     firsts = [1, *(reader.line_num + 1 for _ in reader)]
-    found = text_rows(PATH, lines.raw_lines(PATH, in_dribs(rng, content)), form, Found())
+    found = text_rows(PATH, lines.raw_lines(PATH, in_dribs(rng, content)), form, Asked(NAMES), Found())
     assert list(found) == [
-        (line, row if "".join(row).strip() else [], "") for line, row in zip(firsts, table, strict=False)
+        Row(line, row if "".join(row).strip() else ()) for line, row in zip(firsts, table, strict=False)
     ]
 
 
@@ -102,9 +103,11 @@ def test_tsv_rows_keep_their_quotes():
     table = [row for row in random_table(random.Random(0), 1500, without="\t\r\n") if "".join(row).strip()]
     writer = csv.writer(file := io.StringIO(), delimiter="\t", quoting=csv.QUOTE_NONE, quotechar=None)
     writer.writerows(table)
-    form = Format("delimited", NAMES[::-1], Dialect("\t", False), NAMES)
-    found = text_rows(PATH, lines.raw_lines(PATH, io.BytesIO(file.getvalue().encode()).read), form, Found())
-    assert list(found) == [(line, row[::-1], "") for line, row in enumerate(table, 1)]
+    form = Format("delimited", Dialect("\t", False), NAMES)
+    found = text_rows(
+        PATH, lines.raw_lines(PATH, io.BytesIO(file.getvalue().encode()).read), form, Asked(NAMES[::-1]), Found()
+    )
+    assert list(found) == [Row(line, row[::-1]) for line, row in enumerate(table, 1)]
 
 
 def random_cell(rng):
@@ -123,7 +126,7 @@ def test_json_lines_are_their_objects_and_a_cut_one_costs_only_itself():
         written.append({"whole": line, "cut": line[: rng.randrange(1, len(line))], "blank": " "}[fate] + "\n")
         expected += {"whole": [(number, list(cells), False)], "cut": [(number, (), True)], "blank": []}[fate]
     found = text_rows(
-        PATH, lines.raw_lines(PATH, in_dribs(rng, "".join(written).encode())), Format("jsonl", NAMES), Found()
+        PATH, lines.raw_lines(PATH, in_dribs(rng, "".join(written).encode())), Format("jsonl"), Asked(NAMES), Found()
     )
     assert [(row.line, row.cells, bool(row.fault)) for row in found] == expected
 
@@ -186,9 +189,9 @@ def test_parquet_rows_are_the_same_however_they_are_stored(tmp_path, monkeypatch
             writer.write_table(piece, rng.choice([7, 100]))
     with path.open("rb") as file:
         columns = ParquetColumns(path, file, open_parquet(file), table.column_names)
-        selection = select(path, columns.table.schema_arrow, table.column_names, {})
+        selection = select(path, columns.table.schema_arrow, Asked(table.column_names), {})
         found = list(arrow_rows(columns.batches(columns.all_groups, share=1), selection))
-    assert found == [(number, row, "") for number, row in enumerate(rows, 1)]
+    assert found == [Row(number, row) for number, row in enumerate(rows, 1)]
 
 
 @pytest.mark.parametrize("seed", range(10))

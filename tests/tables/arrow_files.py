@@ -7,6 +7,7 @@ import pyarrow
 from pyarrow import parquet
 
 from batchmill.tabular.arrow_rows import arrow_rows, select
+from batchmill.tabular.asked import Asked
 from tests.text.data import build, tsv
 
 TEXTS, LABELS = ["good film", "bad film", "fine film"], ["pos", "neg", "pos"]
@@ -35,5 +36,5 @@ def digest_of(root, texts=TEXTS, labels=LABELS):
 def cells(table, name):
     """Each row's cell, or its fault."""
     table = pyarrow.table(table)
-    rows = arrow_rows(table.to_batches(), select("t", table.schema, [name], {}))
+    rows = arrow_rows(table.to_batches(), select("t", table.schema, Asked([name]), {}))
     return [row.fault or row.cells[0] for row in rows]

@@ -2,6 +2,7 @@
 
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular import index
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.format_keys import chosen_reader
 from batchmill.tabular.options import Reading
 from batchmill.tabular.reader import Needs, TableFile
@@ -17,7 +18,9 @@ def stored_rows(folder, name, content, wanted, **keys):
     path = folder / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     reading = Reading(**keys)
-    table = TableFile(path, reading, Needs(wanted, (), wanted), wanted, wanted, None, 1 << 30, Inputs(folder / "notes"))
+    table = TableFile(
+        path, reading, Needs(wanted, (), wanted), wanted, Asked(wanted, chunk_bytes=1 << 30), Inputs(folder / "notes")
+    )
     (planned,) = chosen_reader(path, reading).shards(table)
     planned.shard(parts := _Parts())
     (part,) = parts

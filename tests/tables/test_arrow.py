@@ -13,6 +13,7 @@ import batchmill
 from batchmill.sources import expansion
 from batchmill.sources.ipc import IpcFile
 from batchmill.tabular.arrow_rows import arrow_rows, read_as, select
+from batchmill.tabular.asked import Asked
 from tests.tables.arrow_files import FILMS, LABELS, TEXTS, class_label, digest_of, with_features
 from tests.text.data import build, refusal, whole
 
@@ -115,7 +116,7 @@ def test_damage_gives_rows_or_a_message(tmp_path, new, compression):
         try:
             with path.open("rb") as file, read_as("Arrow", path):
                 opened = IpcFile(path, file)
-                selection = select(path, opened.schema, list(table), {})
+                selection = select(path, opened.schema, Asked(list(table)), {})
                 list(arrow_rows(opened.batches(selection.columns), selection))
         except batchmill.InputError:
             refused += 1

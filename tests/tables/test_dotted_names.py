@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batchmill import InputError
-from batchmill.tabular.objects import cells_of
+from batchmill.tabular.asked import Asked
 from tests.text.data import bad_lines, build, jsonl, refusal, spelled, whole
 
 RECORD = {
@@ -32,8 +32,8 @@ def nested(text, label):
 
 
 def test_what_a_name_reaches():
-    assert cells_of(RECORD, [*CELLS, "data.other", "data.text.0", "tokens.word"]) == CELLS
-    assert cells_of({"a": {"b": "nested"}, "A.b": "flat"}, ["a.b"]) == {"a.b": "flat"}
+    assert Asked([*CELLS, "data.other", "data.text.0", "tokens.word"]).cells_of(RECORD) == CELLS
+    assert Asked(["a.b"]).cells_of({"a": {"b": "nested"}, "A.b": "flat"}) == {"a.b": "flat"}
 
 
 def test_a_build_and_encode_agree(tmp_path):

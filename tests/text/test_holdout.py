@@ -61,7 +61,7 @@ def test_a_later_split_leaves_an_earlier_one_as_it_was(tmp_path):
         ({"files": "train.tsv"}, "either `files`, or `from`"),
         ({"header": True}, "reads no file of its own"),
         ({"group_by": "writer"}, "no column `writer`"),
-        ({"form": "train"}, "did you mean `from`?"),
+        ({"fromm": "train"}, "did you mean `from`?"),
     ],
 )
 def test_a_wrong_holdout(tmp_path, keys, message):

@@ -81,7 +81,9 @@ def test_a_batch_that_was_half_made_at_the_fork_is_made_anew(cache):
 def test_locks_that_were_held_at_the_fork_are_free_in_the_child(images, monkeypatch):
     def work():
         photo = next(find_kind("image_text").example.rglob("*.png")).read_bytes()
-        return epoch(images, "train", device_budget=1 << 20), features.decode_image(photo, False, False).image.size
+        return epoch(images, "train", device_budget=1 << 20), features.decode_image(
+            photo, False, False, False
+        ).image.size
 
     monkeypatch.setattr("batchmill.ops.buffers.SMALLEST", 1)
     expected = work()

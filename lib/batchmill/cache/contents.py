@@ -58,7 +58,7 @@ class Contents:
         for name, split in self.manifest.splits.items():
             for located in split.rejects:
                 columns = Table([(self.data_of(located.part), located.part.rows)]).read()
-                for reject in read_rejects(columns, located.sources):
+                for reject in read_rejects(columns, located.sources, self.data_of):
                     yield SplitReject(name, reject)
 
     @cached_property

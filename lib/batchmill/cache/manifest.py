@@ -72,6 +72,7 @@ class Source(Entry):
     unit: str = "line"
     offset: int = 0
     first_row: int = 0  # is added to the part's column `row`, to count through all files of a split
+    listing: Stored | None = None  # where `file` is a folder: a part whose row `offset + n - 1` has a file's `name`
 
 
 class Located(Entry):
@@ -152,7 +153,9 @@ class Manifest(Entry):
             yield from parts
         yield from self.files.values()
         for split in self.splits.values():
-            yield from (located.part for located in (*split.origins, *split.rejects))
+            for located in (*split.origins, *split.rejects):
+                yield located.part
+                yield from (source.listing for source in located.sources if source.listing)
 
 
 def find_manifest(folder: Path, digest: str | None = None) -> Manifest:

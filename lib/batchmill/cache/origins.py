@@ -7,7 +7,7 @@ A part names a place by two columns. `source` is an index into the `Source`s tha
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,24 @@ DataOf = Callable[[Stored], Array]  # gives the bytes of a cache's file
 Origin = dict[str, Any]  # as `cache.trace` gives it to users, such as {"file": "train.tsv", "line": 18}
 
 FOLDER = "folder"  # the unit of a source whose number n means the file in the part's column `name n`
+WHOLE_FILE = "file"  # the unit of a source whose number n means a file of its `listing`
+
+
+class Place(NamedTuple):
+    file: str
+    unit: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.unit} {self.number}"
+
+
+def place_in(source: Source, number: int, data_of: DataOf) -> Place:
+    """What a part's relative number points to. A whole file starts at its line 1."""
+    if not source.listing:
+        return Place(source.file, source.unit, source.offset + number)
+    name = view_part(data_of(source.listing))["name"][source.offset + number - 1].as_py()
+    return Place(str(Path(source.file, name)), "line", 1)
 
 
 @dataclass(frozen=True)
@@ -44,11 +62,10 @@ class Reject:
         return f"{self.file}, {self.explanation}"
 
 
-def read_rejects(columns: Columns, sources: Sequence[Source]) -> Iterator[Reject]:
+def read_rejects(columns: Columns, sources: Sequence[Source], data_of: DataOf) -> Iterator[Reject]:
     rows = zip(columns["source"].tolist(), columns["number"].tolist(), columns["id"], columns["cause"], strict=True)
     for index, number, row_id, cause in rows:
-        source = sources[index]
-        yield Reject(source.file, source.unit, source.offset + number, row_id, cause)
+        yield Reject(*place_in(sources[index], number, data_of), row_id, cause)
 
 
 def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[Origin]:
@@ -65,7 +82,8 @@ def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[Or
         if source.unit == FOLDER:
             traced.append({"file": str(Path(source.file, row[f"name {number}"][0]))})
         else:
-            traced.append({"file": source.file, source.unit: source.offset + int(number)})
+            place = place_in(source, int(number), data_of)
+            traced.append({"file": place.file, place.unit: place.number})
     return traced
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged, narrow
+from batchmill.columns.carried import carried_key
 from batchmill.columns.padding import Padded, windows_at
 from batchmill.columns.parts import column_forms, map_part
 
@@ -48,6 +49,7 @@ class Table:
         self._forms = column_forms(mapped[0], row_counts[0])
         self.dense = [name for name, form in self._forms.items() if form == "dense"]
         self.ragged = [name for name, form in self._forms.items() if form == "ragged"]
+        self.carried = {name: key for name in self._forms if (key := carried_key(name))}  # the batch key of each
         self._numeric = {*self.dense, *(f"{name}.values" for name in self.ragged)}
         self.nbytes = sum(array.nbytes for part in mapped for array in part.values())
 

@@ -28,6 +28,7 @@ from batchmill.tokenizing import hub_tokenizer, piece_tokenizer
 if TYPE_CHECKING:
     import torch
 
+    from batchmill.guessing.guess import Guess, Look
     from batchmill.loading.request import Request
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -111,6 +112,10 @@ class Kind:
 
     def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
         """A quicker way to many batches at once on a CPU, as a job for each batch. The request has no `rows`."""
+        return None
+
+    def guess(self, look: Look) -> Guess | None:
+        """A recipe's keys for data that has none yet, if it looks like this kind's."""
         return None
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:

@@ -37,7 +37,8 @@ def unknown_id(tokenizer: Any) -> int | None:
 
 def measure_any(contents: Contents, split: str, positions: Array) -> Measures:
     """For a kind that measures nothing itself. Every column but the label and the strings counts as an input."""
-    rows = contents.table(split).take(positions)
+    table = contents.table(split)
+    rows = {name: column for name, column in table.take(positions).items() if name not in table.carried}
     sizes = {f"values in {name}": Sizes(column.lengths) for name, column in rows.items() if isinstance(column, Ragged)}
     names = contents.manifest.info.get("labels") or ()
     labels = rows.pop("label") if names and "label" in rows else None

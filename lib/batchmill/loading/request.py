@@ -131,7 +131,7 @@ class Collator:
     def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
         """Several batches whose rows are gathered together, unless the kind has a quicker way of its own."""
         kind = self.contents.kind
-        if numpy_paths.numpy_serves(self.tables.device):
+        if numpy_paths.numpy_serves(self.tables.device) and not self.contents.table(self.split).carried:
             jobs = kind.in_bulk(Request(self.tables, self.split, block, {}, self.augment, seed, epoch), size)
             if jobs:
                 yield from jobs
@@ -144,9 +144,19 @@ class Collator:
         """`columns` are the batch's rows on the host, if they are gathered already."""
         tables = self.tables
         rows = tables.gather(self.split, positions) if columns is None else to_device(columns, tables.device)
-        request = Request(tables, self.split, positions, rows, self.augment, seed, epoch)
+        carried = {key: _widened(rows.pop(name)) for name, key in tables.contents.table(self.split).carried.items()}
+        batch = self._collate(Request(tables, self.split, positions, rows, self.augment, seed, epoch))
+        return batch | carried if carried else batch
+
+    def _collate(self, request: Request) -> Batch:
         if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
-            return tables.contents.kind.collate(request)
+            return self.contents.kind.collate(request)
         # Autocast belongs to this thread alone, so with it a batch would depend on `threads`.
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            return tables.contents.kind.collate(request)
+            return self.contents.kind.collate(request)
+
+
+def _widened(values: torch.Tensor | list[str]) -> torch.Tensor | list[str]:
+    if isinstance(values, list):
+        return values
+    return values.clone() if values.is_floating_point() else values.to(torch.int64, copy=True)

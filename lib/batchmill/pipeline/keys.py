@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from batchmill.pipeline.stage import Shard, Stage, shard_id
-from batchmill.pipeline.store import STORE_VERSION, Blob, Snapshot
+from batchmill.pipeline.store import STORE_VERSION, Blob, BlobRange, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
 from batchmill.sources.row_groups import RowGroups
@@ -31,6 +31,8 @@ def key_and_reads(stage: Stage, shard: Shard) -> KeyAndReads:
     def content_noting_reads(value: object) -> object:
         if isinstance(value, Read):
             reads.append(value)
+        elif isinstance(value, BlobRange):
+            reads.append(value.blob)
         return _content(value)
 
     identity = [
@@ -48,7 +50,7 @@ def key_and_reads(stage: Stage, shard: Shard) -> KeyAndReads:
 
 def _content(value: object) -> object:
     """What stands in the key for an argument that JSON cannot hold."""
-    if isinstance(value, Read | Snapshot):
+    if isinstance(value, Read | BlobRange | Snapshot):
         return value.digest
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, digest_bytes(value.tobytes())]

@@ -9,6 +9,7 @@ from batchmill.cache import manifest as layout
 from batchmill.cache.checks import find_damage, marked_damaged
 from batchmill.cache.manifest import Lineage, Located, Manifest, Split, Stored, readable_manifest
 from batchmill.errors import InputError
+from batchmill.pipeline.listings import listings_of, part_path
 from batchmill.pipeline.rejects import reject_note
 from batchmill.pipeline.stage import CacheSpec, LocatedBlob, SplitSpec
 from batchmill.pipeline.store import Blob
@@ -83,10 +84,13 @@ class _PlacedBlobs:
         return {name: self._place(blob, f"{layout.FILES}/{digest}/{name}") for name, blob in blobs.items()}
 
     def _located(self, parts: Sequence[LocatedBlob]) -> list[Located]:
-        return [Located(part=self._part(part.blob), sources=list(part.sources)) for part in parts if part.blob.rows]
+        filled = [part for part in parts if part.blob.rows]
+        for part in filled:
+            self.parts(list(listings_of(part.sources).values()))
+        return [Located(part=self._part(part.blob), sources=list(part.sources)) for part in filled]
 
     def _part(self, blob: Blob) -> Stored:
-        return self._place(blob, f"{layout.PARTS}/{blob.digest}.safetensors")
+        return self._place(blob, part_path(blob))
 
     def _place(self, blob: Blob, path: str) -> Stored:
         self.by_path[path] = blob

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchmill.cache.origins import Reject, read_rejects
+from batchmill.cache.origins import Reject
 from batchmill.errors import LISTED, bullets, counted
+from batchmill.pipeline.listings import stored_rejects
 from batchmill.pipeline.stage import LocatedBlob
 from batchmill.pipeline.store import table_of
 
@@ -44,7 +45,7 @@ def first_rejects(rejects: Sequence[LocatedBlob]) -> str:
     for located in rejects:
         if wanted := min(LISTED - len(lines), located.blob.rows):
             columns = table_of([located.blob]).take(np.arange(wanted))
-            lines += map(str, read_rejects(columns, located.sources))
+            lines += map(str, stored_rejects(columns, located.sources))
     return bullets(lines, _count(rejects))
 
 
@@ -55,7 +56,7 @@ def by_cause(rejects: Sequence[LocatedBlob]) -> str:
     for located in rejects:
         if not located.blob.rows:
             continue
-        for reject in read_rejects(located.blob.read(), located.sources):
+        for reject in stored_rejects(located.blob.read(), located.sources):
             cause = _PARTICULARS.sub("", reject.cause)
             counts[cause] += 1
             if counts[cause] <= LISTED:

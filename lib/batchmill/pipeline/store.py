@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,24 @@ class Blob:
     def view(self) -> dict[str, Any]:
         """The columns without a copy: read-only, and with strings as Arrow arrays."""
         return view_part(self.checked_path(), self.rows)
+
+
+@dataclass(frozen=True)
+class BlobRange:
+    """Some bytes of a blob. Only their own digest enters a key, and only they are read."""
+
+    blob: Blob
+    digest: str
+    start: int
+    size: int
+
+    def read(self) -> bytes:
+        with suppress(FileNotFoundError), self.blob.path.open("rb") as file:
+            file.seek(self.start)
+            data = file.read(self.size)
+            if digest_bytes(data) == self.digest:
+                return data
+        return self.blob.read_bytes()[self.start : self.start + self.size]  # which reports the damage
 
 
 @dataclass(frozen=True)
@@ -148,5 +167,5 @@ class Output:
     def part(self, name: str, columns: Columns) -> None:
         self.blobs[name] = self.store.put(*serialize(columns))
 
-    def file(self, name: str, data: bytes) -> None:
-        self.blobs[name] = self.store.put([data], rows=0)
+    def file(self, name: str, *pieces: bytes) -> None:
+        self.blobs[name] = self.store.put(pieces, rows=0)

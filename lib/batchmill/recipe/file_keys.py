@@ -7,7 +7,7 @@ from a manifest has no context: its paths are absolute, and need not exist any m
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationInfo
@@ -63,6 +63,10 @@ def printable_path(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+class ListedLater(PosixPath):
+    """A folder or a pattern whose files are too many to name in a manifest. The build lists them."""
+
+
 class NamedFile(NamedTuple):
     place: tuple[str, ...]  # the recipe's keys that lead to it
     path: Path
@@ -70,7 +74,7 @@ class NamedFile(NamedTuple):
 
 def named_files(value: object, place: tuple[str, ...] = ()) -> Iterator[NamedFile]:
     """Every path in a recipe, or in one of its values."""
-    if isinstance(value, Path):
+    if isinstance(value, Path) and not isinstance(value, ListedLater):
         yield NamedFile(place, value)
     elif isinstance(value, BaseModel | dict):
         for key, item in dict(value).items():

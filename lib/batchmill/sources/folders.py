@@ -1,6 +1,7 @@
 """Many small files, known by their digests. One note for each folder remembers them, and not one for each file."""
 
 import os
+import re
 import stat
 import time
 from collections import defaultdict
@@ -18,6 +19,22 @@ from batchmill.storage.retries import is_transient
 READERS = 8  # threads; on a network share, waiting is most of the time
 ANNOUNCED_FILES = 20_000  # checking more takes long enough to look like a hang
 QUEUED_FILES = 256  # few are queued at once, since an exit waits for them
+# Folders that tools leave behind. Several hold thumbnails or deleted photos.
+# They are matched by their whole name, since a class too may start with a mark such as `@` or `#`.
+_LEFTOVER = re.compile(
+    "|".join(
+        [
+            r"__MACOSX( \(?[0-9]+\)?)?|@?PaxHeaders?(\.\w+)?",  # zip and tar
+            r"@eaDir|@tmp|@sharebin|@SynoResource|#recycle|#snapshot",  # Synology
+            r"@Recycle|@Recently-Snapshot|@Transcode|@__\w+",  # QNAP
+            r"~snapshot|Network Trash Folder|Temporary Items|TheVolumeSettingsFolder",  # other file servers
+            r"\$RECYCLE\.BIN|(?-i:RECYCLER)|System Volume Information|FOUND\.[0-9]{3}|lost\+found",  # file systems
+            r"__pycache__|_?ipynb_checkpoints|_gsdata_|_vti_cnf",  # notebooks and copying tools
+        ]
+    ),
+    re.IGNORECASE,
+)
+_LEFTOVER_FILES = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -28,14 +45,22 @@ class Describer:
     describe: Callable[[Path], Sequence[Any]]
 
 
+DIGESTS_ONLY = Describer("_nothing", lambda _: [])  # stored notes go by this name
+
+
 class Scanned(NamedTuple):
     digest: str
     size: int
     description: Sequence[Any]
 
 
-def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describer: Describer) -> list[Scanned | str]:
-    """For each name under `root`, what is known of that file, or why it cannot be read."""
+def scan_files(
+    inputs: Inputs, root: Path, names: Sequence[str], describer: Describer, choice: str = ""
+) -> list[Scanned | str]:
+    """For each name under `root`, what is known of that file, or why it cannot be read.
+
+    A build that takes several sets of files from one folder names each in `choice`, so that the lineage covers all.
+    """
     if len(names) > ANNOUNCED_FILES:
         log.warning("checking %s in %s; new and changed ones are read", counted(len(names), "file"), root)
     outcomes: list[Scanned | str] = [""] * len(names)
@@ -46,7 +71,7 @@ def scan_files(inputs: Inputs, root: Path, names: Sequence[str], describer: Desc
             for index, outcome in zip(indices, folder.scan(file_names, pool), strict=True):
                 outcomes[index] = outcome
             inputs.edited_in.setdefault(root, []).extend(prefix + name for name in folder.edited)
-    inputs.record_folder(_as_one_input(root, names, outcomes))
+    inputs.record_folder(_as_one_input(root, names, outcomes), choice)
     return outcomes
 
 
@@ -137,3 +162,8 @@ def entries(folder: Path) -> Entries:
     folders = [name for name, is_folder in listing if is_folder]
     files = [name for name, is_folder in listing if not is_folder]
     return Entries(folders, files)
+
+
+def is_leftover(name: str) -> bool:
+    """Whether a tool left this file or folder among the data."""
+    return bool(_LEFTOVER.fullmatch(name)) or name.lower() in _LEFTOVER_FILES

@@ -7,7 +7,7 @@ a note in the store, so a later build need not read a file that is unchanged.
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
@@ -101,15 +101,17 @@ class Inputs:
         scan = self.scan(path, repr(settings), lambda: _scan_spans(path, *settings))
         return [Span(path, *fields) for fields in scan["spans"]]
 
-    def record_folder(self, folder: InputFile) -> None:
-        """Let many files stand as one input in the lineage."""
-        self._scans[folder.path, "folder"] = {"digest": folder.digest, "size": folder.size}
+    def record_folder(self, folder: InputFile, choice: str) -> None:
+        """Let many files stand as one input in the lineage. `choice` tells apart several choices from one folder."""
+        self._scans[folder.path, f"folder {choice}"] = {"digest": folder.digest, "size": folder.size}
 
     def used(self) -> list[InputFile]:
         """Every file and folder that was scanned so far, sorted by path."""
         scans = self._scans.copy()  # other stages may be adding to it
-        files = {path: InputFile(path, scan["digest"], scan["size"]) for (path, _), scan in scans.items()}
-        return [files[path] for path in sorted(files)]
+        sizes: dict[Path, dict[str, int]] = {}  # by path and digest
+        for (path, _), scan in scans.items():
+            sizes.setdefault(path, {})[scan["digest"]] = scan["size"]
+        return [_as_one(path, sizes[path]) for path in sorted(sizes)]
 
     def check_unchanged(self) -> None:
         """Refuse a file that changed after its last shard had read it. One that was only touched passes."""
@@ -177,6 +179,12 @@ def _stamp(path: Path) -> _Stamp:
     status = path.stat()
     place = os.fsencode(path.resolve()).hex()
     return _Stamp(place, status.st_ino, status.st_size, [status.st_mtime_ns, status.st_ctime_ns])
+
+
+def _as_one(path: Path, sizes: Mapping[str, int]) -> InputFile:
+    """`sizes` are by digest. Only a folder can have several."""
+    digest = digest_json(sorted(sizes)) if len(sizes) > 1 else next(iter(sizes))
+    return InputFile(path, digest, sum(sizes.values()))
 
 
 def refuse_lfs_pointer(path: Path) -> None:

@@ -11,9 +11,11 @@ from pyarrow import types
 
 from batchmill.errors import BadRow, InputError, cause_of
 from batchmill.tabular.arrow_values import LISTS, plain_values
-from batchmill.tabular.cells import cell_of, positions_of
+from batchmill.tabular.asked import Asked
+from batchmill.tabular.cells import positions_of
 from batchmill.tabular.class_labels import class_names
 from batchmill.tabular.nested import MISSING, reach_of, value_at
+from batchmill.tabular.records import packed
 from batchmill.tabular.rows import Found, Row
 
 
@@ -31,9 +33,9 @@ class Place:
 class Selection:
     """What is read of a file."""
 
-    wanted: Sequence[str]
+    asked: Asked
     names: Sequence[str]  # of all its columns, for messages
-    places: Mapping[str, Place] = field(default_factory=dict)  # of the wanted columns that it has
+    places: Mapping[str, Place] = field(default_factory=dict)  # of the wanted columns that it has, or of all
 
     @property
     def columns(self) -> list[str]:
@@ -55,19 +57,19 @@ def read_as(form: str, path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as {form}: {cause_of(error).splitlines()[0]}") from None
 
 
-def select(path: Path, schema: Any, wanted: Sequence[str], from_folders: Mapping[str, str | None]) -> Selection:
+def select(path: Path, schema: Any, asked: Asked, from_folders: Mapping[str, str | None]) -> Selection:
     """A column of the file wins over one that a folder's name gives."""
     names = [*schema.names, *(name for name in from_folders if name not in schema.names)]
     places = {}
     try:
-        for name in wanted:
+        for name in list(names) if asked.whole else asked.columns:
             if place := _in_schema(schema, name) or _in_folders(from_folders, name):
                 places[name] = place
             elif reach := reach_of(name, schema.names):
                 names += _inner_names(schema.field(reach.position))
     except BadRow as error:  # two columns of one name
         raise InputError(f"{path} {error}") from None
-    return Selection(wanted, list(dict.fromkeys(names)), places)
+    return Selection(asked, list(dict.fromkeys(names)), places)
 
 
 def _in_folders(from_folders: Mapping[str, str | None], name: str) -> Place | None:
@@ -115,8 +117,10 @@ def arrow_rows(batches: Iterable[Any], selection: Selection) -> Iterator[Row]:
 
 
 def _batch_rows(batch: Any, selection: Selection, rows_before: int) -> Iterator[Row]:
+    asked = selection.asked
+    names = list(selection.places) if asked.whole else asked.columns
     try:
-        columns = [_values(batch, name, selection.places.get(name, Place())) for name in selection.wanted]
+        columns = [_values(batch, name, selection.places.get(name, Place())) for name in names]
     except BadRow as error:
         if len(batch) == 1:
             yield Row(rows_before + 1, fault=str(error))
@@ -126,7 +130,10 @@ def _batch_rows(batch: Any, selection: Selection, rows_before: int) -> Iterator[
         return
     for number, values in enumerate(zip(*columns, strict=True), rows_before + 1):
         try:
-            yield Row(number, list(map(cell_of, values, selection.wanted)))
+            if asked.whole:
+                yield Row(number, record=packed(dict(zip(names, values, strict=True))))
+            else:
+                yield Row(number, list(map(asked.cell, values, names)))
         except BadRow as error:
             yield Row(number, fault=str(error))
 

@@ -20,9 +20,9 @@ def paths_of(entry: object, info: ValidationInfo) -> list[Path]:
         return [path]
     folder = info.context["folder"]
     written = Path(os.path.expanduser(str(entry)))  # noqa: PTH111 (never raises)
-    if _is_pattern(str(entry)) and not path.exists():
+    if is_pattern(str(entry)) and not path.exists():
         names = _matches(str(entry), str(written), folder)
-        fixed_folders = len(list(takewhile(lambda part: not _is_pattern(part), written.parts)))
+        fixed_folders = len(list(takewhile(lambda part: not is_pattern(part), written.parts)))
     elif path.is_dir():
         names = [written / name for name in files_in(path)]
         fixed_folders = len(written.parts)
@@ -31,7 +31,7 @@ def paths_of(entry: object, info: ValidationInfo) -> list[Path]:
     return [with_partitions(input_path(str(folder / name), info), name, fixed_folders) for name in names]
 
 
-def _is_pattern(name: str) -> bool:
+def is_pattern(name: str) -> bool:
     return any(wildcard in name for wildcard in "*?[")
 
 

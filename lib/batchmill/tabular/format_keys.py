@@ -48,7 +48,7 @@ def _files_of(split: TableSplit, defaults: Reading) -> list[_File]:
 
 def _check(given: Reading, where: str, files: Sequence[_File]) -> Iterator[str]:
     for key in Reading.model_fields:
-        if key == "format" or getattr(given, key) is None:
+        if key in ("format", "carry") or getattr(given, key) is None:
             continue
         if key == "header" and not given.header:  # it only repeats what `columns` says, as NeuronBlocks' confs do
             continue

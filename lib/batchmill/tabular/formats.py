@@ -10,7 +10,9 @@ from batchmill.tabular.readers.conll import CONLL
 from batchmill.tabular.readers.json_files import JSON
 from batchmill.tabular.readers.parquet import PARQUET
 from batchmill.tabular.readers.squad import SQUAD
+from batchmill.tabular.readers.tar import TAR
 from batchmill.tabular.readers.text_files import CSV, TSV
+from batchmill.tabular.readers.whole_files import FILES
 from batchmill.tabular.readers.xlsx import XLSX
 
 READERS = [
@@ -23,6 +25,8 @@ READERS = [
     PARQUET,
     ARROW,
     XLSX,
+    TAR,
+    FILES,
 ]
 
 

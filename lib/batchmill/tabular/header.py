@@ -1,5 +1,6 @@
 """Finding a delimited file's header and separator in its first lines. Where that would be a guess, it is an error."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +11,9 @@ from batchmill.sources.csv_records import csv_cells, records
 from batchmill.sources.lines import MAX_LINE_BYTES
 from batchmill.sources.streams import NAME_IT, UTF8, compression_of, suffix_of, unpacked, utf8_lines
 from batchmill.tabular.cells import listed, name_key
+from batchmill.tabular.header_shape import header_position
 from batchmill.tabular.options import Reading
+from batchmill.tabular.reader import TableFile
 
 HEAD_LINES = 200  # the header is sought in this many lines that are not blank
 MAX_HEAD_LINES = 100_000  # blank or not
@@ -58,8 +61,9 @@ class _Candidate:
         return _keys_of(self.cells)
 
 
-def find_header(path: Path, reading: Reading, needed: Sequence[str], optional: Sequence[str], layout: str) -> Header:
-    """The first record that names the columns. If there is none, the message ends with the sentence `layout`."""
+def find_header(table: TableFile) -> Header:
+    """The first record that names the columns."""
+    path, reading, needed, optional = table.path, table.reading, table.required, table.needs.optional
     lines = first_lines(path, reading)
     skipped = reading.skip_rows or 0
     candidates = _candidates(lines, _possible_dialects(path, reading), skipped)
@@ -68,9 +72,14 @@ def find_header(path: Path, reading: Reading, needed: Sequence[str], optional: S
     if reading.columns:
         return _with_given_names(path, candidates, reading.columns, bool(reading.header), skipped)
 
-    header = _first_holding(path, candidates, [*needed, *optional]) or _first_holding(path, candidates, needed)
+    if table.asked.whole:  # the wanted columns may be made later, and a single name may just as well be a row's value
+        by_names = _first_holding(path, candidates, table.wanted) if len(table.wanted) > 1 else None
+        header: _Candidate | None = by_names or _by_shape(path, candidates)
+    else:
+        header = _first_holding(path, candidates, table.wanted) or _first_holding(path, candidates, needed)
     if header is None:
-        raise InputError(f"{_no_header_message(path, candidates, lines, needed, optional)} {layout}".strip())
+        message = _no_header_message(path, candidates, lines, needed, optional)
+        raise InputError(f"{message} {table.needs.layout}".strip())
     names = header.cells
     while not header.dialect.quoting and not names[-1].strip():  # a TSV may have spare tabs at the end of a line
         names = names[:-1]
@@ -144,6 +153,20 @@ def _first_holding(path: Path, candidates: Sequence[_Candidate], columns: Sequen
         if other.first_line == first.first_line and other.cells != first.cells and wanted_keys.issubset(other.keys):
             raise _two_delimiters(path, first.dialect, other.dialect)
     return first
+
+
+def _by_shape(path: Path, candidates: Sequence[_Candidate]) -> _Candidate:
+    """In the dialect that gives the most records one width. If none does so for half of them, there is one column."""
+    shapes = Counter((row.dialect, len(row.cells)) for row in candidates if len(row.cells) > 1).most_common()
+    lines = len({row.first_line for row in candidates if row.dialect == candidates[0].dialect})
+    if not shapes or 2 * shapes[0][1] < lines:
+        return candidates[0]
+    (dialect, width), count = shapes[0]
+    for (other, _), other_count in shapes:
+        if other != dialect and other_count == count:
+            raise _two_delimiters(path, dialect, other)
+    rows = [row for row in candidates if row.dialect == dialect and len(row.cells) == width]
+    return rows[header_position([row.cells for row in rows])]
 
 
 def _with_given_names(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_intdigest
 
 from batchmill.errors import BadRow
+from batchmill.tabular.attachments import Attached
 from batchmill.tabular.cells import Cell, name_key, plain_path
 
 SEED = 0x686F6C64  # keeps this hash apart from the one that cuts shards
@@ -24,9 +25,16 @@ class Holdout:
     def side_of(self, cells: Sequence[Cell]) -> int:
         """The number of the held-out split, or `len(bounds)` for a row that stays."""
         deciding = (cells[position] or "" for position in self.positions)
-        texts = (cell if isinstance(cell, str) else " ".join(cell) for cell in deciding)
+        texts = map(_text_of, deciding)
         spellings = map(plain_path, texts) if self.are_paths else texts
         key = "\t".join(map(name_key, spellings))
         if self.group_by and not key:
             raise BadRow(f"`{self.group_by}` is empty, so `group_by` cannot place it")
         return bisect_right(self.bounds, xxh3_64_intdigest(key.encode(), SEED) / 2**64)
+
+
+def _text_of(cell: str | list[str]) -> str:
+    """Files in a table often share one name, so their content stands for them."""
+    if isinstance(cell, Attached):
+        return cell.digest
+    return cell if isinstance(cell, str) else " ".join(cell)

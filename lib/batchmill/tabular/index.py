@@ -6,23 +6,31 @@ splits or the rows that stay.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+import pyarrow
 
 from batchmill.columns.arrays import Columns, strings
 from batchmill.errors import BadRow
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import Cutter
+from batchmill.tabular.asked import Asked
+from batchmill.tabular.attachments import Attached, Attachment, Attachments
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.profiles import Profile
 from batchmill.tabular.rows import Found, Row
+from batchmill.tabular.spreads import Spread
 
-# A cell is stored as a string, with its form beside it. The string of a list or a null is its JSON.
-_TEXT, _LIST, _NULL = range(3)
-_FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL}
+LISTING = "listing"  # the blob of a shard that reads many files, with the name that each of its numbers stands for
+
+# A cell is stored as a string, with its form beside it. The string of any form but text is JSON.
+_TEXT, _LIST, _NULL, _ATTACHED = range(4)
+_FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL, Attached: _ATTACHED}
+_ATTACHED_SHARE = 16  # only this fraction of a file counts towards its chunk's size, or a chunk would hold a few photos
 
 _NumberedRow = tuple[int, Row]  # with its number in the chunk
 
@@ -40,55 +48,72 @@ class IndexFacts:
     present: list[str]  # the wanted columns that it has
     profiles: dict[str, Profile]  # by wanted column
     quoted_line: int | None  # the first line of a TSV that looks quoted
+    spreads: dict[str, Spread]  # by carried column
 
 
-def write_rows(
-    out: Output, rows: Iterable[Row], wanted: Sequence[str], holdout: Holdout | None, found: Found, chunk_bytes: int
-) -> IndexFacts:
+def write_rows(out: Output, rows: Iterable[Row], asked: Asked, found: Found) -> IndexFacts:
     """Cut the rows into chunks by their content on the way, so that memory holds one chunk at a time."""
-    return write_chunks(out, _chunks(rows, chunk_bytes), wanted, holdout, found)
+    return write_chunks(out, islice(_chunks(rows, asked), asked.most_chunks), asked, found)
 
 
-def _chunks(rows: Iterable[Row], chunk_bytes: int) -> Iterator[list[Row]]:
-    cutter = Cutter(chunk_bytes)
+def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[list[Row]]:
+    cutter = Cutter(asked.chunk_bytes)
     chunk: list[Row] = []
     for row in rows:
         chunk.append(row)
-        content = orjson.dumps([row.cells, row.fault])
-        if cutter.ends_shard(content, len(content)):
+        content = row.record or orjson.dumps([row.cells, row.fault])
+        size = len(content)
+        if asked.paths:
+            files = [cell for cell in row.cells if isinstance(cell, Attached)]
+            content += "".join(file.digest for file in files).encode()
+            size += sum(len(file.content) for file in files) // _ATTACHED_SHARE
+        if cutter.ends_shard(content, size):
             yield chunk
             chunk = []
     yield chunk
 
 
-def write_chunks(
-    out: Output, chunks: Iterable[list[Row]], wanted: Sequence[str], holdout: Holdout | None, found: Found
-) -> IndexFacts:
+def write_chunks(out: Output, chunks: Iterable[list[Row]], asked: Asked, found: Found) -> IndexFacts:
     """`found` is complete only once all the chunks have been read."""
     chunk_facts = []
     lines_before = 0
-    profiles = dict.fromkeys(wanted, Profile())
+    profiles = dict.fromkeys(asked.columns, Profile())
+    spreads = dict.fromkeys(asked.carried, Spread())
     for chunk_number, rows in enumerate(chunks):
-        for side, numbered in enumerate(_sides(rows, holdout)):
-            out.part(part_name(chunk_number, side), _columns(numbered, len(wanted), lines_before))
+        _write_chunk(out, chunk_number, rows, asked, lines_before)
         readable = [row.cells for row in rows if row.cells]
-        for position, column in enumerate(wanted):
-            profiles[column] += Profile.of([cells[position] for cells in readable])
+        for position, column in enumerate(asked.columns):
+            cells = [cells[position] for cells in readable]
+            profiles[column] += Profile.of(cells)
+            if column in spreads:
+                spreads[column] += Spread.of(cells)
         chunk_facts.append(ChunkFacts(lines_before, len(rows)))
         if rows:
             lines_before = rows[-1].line
     for column, names in found.class_names.items():
-        profiles[column] = replace(profiles[column], class_names=names)
-    return IndexFacts(chunk_facts, list(found.names), sorted(found.present), profiles, found.quoted_line)
+        profiles[column] = replace(profiles.get(column, Profile()), class_names=names)
+    return IndexFacts(chunk_facts, list(found.names), sorted(found.present), profiles, found.quoted_line, spreads)
 
 
 def part_name(chunk_number: int, side: int) -> str:
     return f"{chunk_number} {side}"
 
 
+def attachments_name(chunk_number: int) -> str:
+    return f"{chunk_number} attachments"
+
+
+def _write_chunk(out: Output, number: int, rows: Sequence[Row], asked: Asked, lines_before: int) -> None:
+    attachments = Attachments()
+    for side, numbered in enumerate(_sides(rows, asked.holdout)):
+        out.part(part_name(number, side), _columns(numbered, asked, lines_before, attachments))
+    if attachments.contents:
+        out.file(attachments_name(number), *attachments.contents)
+
+
 def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[_NumberedRow]]:
     """The rows of each held-out split, and last those that stay, which include the unreadable."""
-    numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault]
+    numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
     if holdout is None:
         return [numbered]
     sides: list[list[_NumberedRow]] = [[] for _ in range(len(holdout.bounds) + 1)]
@@ -102,17 +127,21 @@ def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[_NumberedR
     return sides
 
 
-def _columns(numbered: Sequence[_NumberedRow], width: int, lines_before: int) -> Columns:
+def _columns(numbered: Sequence[_NumberedRow], asked: Asked, lines_before: int, attachments: Attachments) -> Columns:
     rows = [row for _, row in numbered]
     columns: dict[str, Any] = {
         "row": np.array([number for number, _ in numbered], np.int64),
         "line": np.array([row.line for row in rows], np.int64) - lines_before,
         "fault": strings([row.fault for row in rows]),
     }
-    nulls = [None] * width  # the cells of an unreadable row
-    for position in range(width):
+    if asked.whole:
+        columns["record"] = pyarrow.array([row.record for row in rows], pyarrow.large_binary())
+    nulls = [None] * len(asked.columns)  # the cells of an unreadable row
+    for position, column in enumerate(asked.columns):
         cells = [(row.cells or nulls)[position] for row in rows]
         texts = [cell if isinstance(cell, str) else orjson.dumps(cell).decode() for cell in cells]
+        if column in asked.paths:
+            texts = [attachments.add(text) if isinstance(text, Attached) else text for text in texts]
         columns[f"form {position}"] = np.array([_FORM_OF_TYPE[type(cell)] for cell in cells], np.uint8)
         columns[f"cell {position}"] = strings(texts)
     return columns
@@ -134,6 +163,15 @@ def read_chunk(chunk: Blob, wanted: Sequence[str]) -> ChunkRows:
 
 def _stored_cells(stored: Columns, position: int) -> list[Cell]:
     cells: list[Any] = stored[f"cell {position}"].to_pylist()
-    for index in np.flatnonzero(stored[f"form {position}"] != _TEXT).tolist():
-        cells[index] = orjson.loads(cells[index])
+    forms = stored[f"form {position}"]
+    for index in np.flatnonzero(forms != _TEXT).tolist():
+        cells[index] = Attachment.of(cells[index]) if forms[index] == _ATTACHED else orjson.loads(cells[index])
     return cells
+
+
+def read_records(chunk: Blob) -> list[Row]:
+    """Of a chunk that was asked for whole records. Lines count within the chunk."""
+    stored = chunk.view()
+    records = stored["record"].view(pyarrow.large_binary()).to_pylist()
+    fields = zip(stored["line"].tolist(), stored["fault"].to_pylist(), records, strict=True)
+    return [Row(line, (), fault, record) for line, fault, record in fields]

@@ -1,6 +1,6 @@
 """The records of a JSON file that is not JSON Lines: the items of its array, which may lie inside an object."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -10,9 +10,9 @@ from batchmill.sources.inputs import InputFile
 from batchmill.sources.json_stream import JsonStream, text_of
 from batchmill.sources.lines import BLOCK_BYTES, MAX_LINE_BYTES
 from batchmill.sources.streams import NAME_IT, UTF8, compression_of
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import listed, name_key
 from batchmill.tabular.header import SET_ENCODING
-from batchmill.tabular.objects import row_cells
 from batchmill.tabular.reader import TableFile
 from batchmill.tabular.rows import Found, Row
 
@@ -111,7 +111,7 @@ def outline(stream: JsonStream) -> Outline:
     return found
 
 
-def record_rows(records: Iterable[Any], wanted: Sequence[str], mended: Sequence[str], found: Found) -> Iterator[Row]:
+def record_rows(records: Iterable[Any], asked: Asked, found: Found) -> Iterator[Row]:
     """A record's number, from 1, stands for its line. A `BadRow` may stand in place of a record."""
     for number, record in enumerate(records, 1):
         try:
@@ -119,6 +119,6 @@ def record_rows(records: Iterable[Any], wanted: Sequence[str], mended: Sequence[
                 raise record
             if not isinstance(record, dict):
                 raise BadRow("is not a JSON object, which would name its columns")
-            yield Row(number, row_cells(record, wanted, mended, found))
+            yield asked.row(number, record, found)
         except BadRow as error:
             yield Row(number, fault=str(error))

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
@@ -11,10 +11,13 @@ from batchmill.errors import quoted, suggest
 from batchmill.recipe import Settings
 from batchmill.sources.streams import UTF8
 from batchmill.tabular.file_entries import paths_of
+from batchmill.tabular.file_trees import WHOLE_FILES, file_tree
 
 
 def _files(value: object, info: ValidationInfo) -> list[Path]:
     entries = value if isinstance(value, list) else [value]
+    if info.context and (info.data.get("format") or info.context.get("format")) == WHOLE_FILES:
+        return [file_tree(entry, info) for entry in entries]
     return [path for entry in entries for path in paths_of(entry, info)]
 
 
@@ -48,6 +51,15 @@ class Reading(Settings):
     encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(None, description="UTF-8 unless given.")
     skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines to pass over at the start of each file.")
     sheet: str | None = Field(None, min_length=1, description="The name of a workbook's sheet; else the first.")
+    carry: list[str] | None = Field(None, min_length=1, description="Columns that go into the batch as they are.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_the_splits(cls, keys: Any, info: ValidationInfo) -> Any:
+        """What a split's `files` mean depends on the format, which may stand above the splits."""
+        if info.context and isinstance(keys, dict) and "splits" in keys:
+            info.context["format"] = keys.get("format")
+        return keys
 
     def over(self, defaults: "Reading") -> "Reading":
         """These keys, with `defaults` for those that are not set."""

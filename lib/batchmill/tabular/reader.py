@@ -7,7 +7,7 @@ from pathlib import Path
 from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import Shard
 from batchmill.sources.inputs import Inputs
-from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.options import Reading
 
 
@@ -19,7 +19,7 @@ class Needs:
     optional: Sequence[str]  # a split has all of them or none
     identity: Sequence[str]  # rows that agree in these stay on one side of a holdout
     txt_lines: bool = False  # a line of a .txt file is the first column
-    paths: Sequence[str] = ()  # columns that name files
+    paths: Sequence[str] = ()  # columns that name or hold files
     mended: Sequence[str] = ()  # columns in which half a character is replaced, not refused
     layout: str = ""  # a sentence on what a row should be, for a file whose columns are not found
 
@@ -32,10 +32,13 @@ class TableFile:
     reading: Reading
     needs: Needs
     required: Sequence[str]  # the columns that every row must have
-    wanted: Sequence[str]  # those, and then the optional ones
-    holdout: Holdout | None
-    chunk_bytes: int  # the usual size of a chunk of rows
+    asked: Asked
     inputs: Inputs
+
+    @property
+    def wanted(self) -> list[str]:
+        """The required columns, and then the optional ones."""
+        return list(dict.fromkeys([*self.required, *self.needs.optional]))
 
 
 @dataclass(frozen=True)

@@ -18,19 +18,21 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, Ledger, SplitLedger
 from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, shard
-from batchmill.pipeline.store import Output
+from batchmill.pipeline.store import BlobRange, Output
 from batchmill.recipe import Name, Recipe
 from batchmill.sources.boundaries import cut_items
-from batchmill.sources.folders import Describer, scan_files
+from batchmill.sources.folders import DIGESTS_ONLY, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.tabular.attachments import Attachment
+from batchmill.tabular.carry import Carried, Carry, carried_columns, typed_columns
+from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.options import Reading, TableSplit, check_splits
 from batchmill.tabular.reader import Needs
-from batchmill.tabular.stages import GETS_NO_ROW, table_indexes
+from batchmill.tabular.stages import GETS_NO_ROW, Chunk, table_indexes
 
 SAMPLES = "samples"
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first
-DIGESTS_ONLY = Describer("_nothing", lambda _: [])  # stored notes go by this name
 
 
 class TableRecipe(Reading, Recipe):
@@ -55,7 +57,7 @@ class Rows:
     columns: Sequence[str]  # to read from the table
     batch_keys: Mapping[str, str]  # each key's dtype and shape, such as "int64 [B]"
     info: Mapping[str, Any]  # becomes the cache's `info`
-    file: str | None = None  # one of `columns`; its names start at the table's folder
+    file: str | None = None  # one of `columns`; it holds files, or names that start at the table's folder
     version: int = 1  # raise it when `convert` would give another result
     libraries: Sequence[str] = ()  # packages whose version shapes that result
 
@@ -64,7 +66,7 @@ class Rows:
 class _Row:
     line: int  # from its shard's first
     cells: Mapping[str, Any]
-    file: InputFile | None
+    file: InputFile | BlobRange | None
     fault: str
 
 
@@ -108,6 +110,7 @@ class _Planner:
         self._places.clear()
         convert = self._rows.convert
         file_column = self._rows.file
+        carry = Carry(self._indexes, results)
         files = self._scan_files(results, file_column) if file_column else {}
         for place, rows in self._chunks(results):
             if file_column:
@@ -123,21 +126,29 @@ class _Planner:
                     function=f"{convert.func.__module__}:{convert.func.__qualname__}",
                     settings=convert.keywords,
                     file_column=file_column,
+                    carried=carry.columns(place.split),
                 )
 
     def _chunks(self, results: Results) -> Iterator[tuple[_Place, list[_Row]]]:
-        """The rows of every split, still without their files."""
+        """The rows of every split, with only those files that the tables hold themselves."""
         for split, index in self._indexes.items():
             for chunk in index.chunks(results, split):
                 stored = read_chunk(chunk.blob, index.wanted)
                 fields = zip(stored.places["line"].tolist(), stored.cells, stored.places["fault"], strict=True)
-                yield _Place(split, chunk.source), [_Row(line, cells, None, fault) for line, cells, fault in fields]
+                yield (
+                    _Place(split, chunk.source),
+                    [_Row(line, cells, self._attached(cells, chunk), fault) for line, cells, fault in fields],
+                )
+
+    def _attached(self, cells: Mapping[str, Cell], chunk: Chunk) -> BlobRange | None:
+        cell = cells[self._rows.file] if self._rows.file else None
+        return cell.extent.within(chunk.attachments) if isinstance(cell, Attachment) and chunk.attachments else None
 
     def _scan_files(self, results: Results, column: str) -> dict[Path, dict[str, InputFile | str]]:
         """By a table's folder and a name in it: that file, or what is wrong with it."""
         names_by_folder: dict[Path, set[str]] = {}
         for place, rows in self._chunks(results):
-            cells = [row.cells[column] for row in rows]
+            cells = [row.cells[column] for row in rows if not row.file]
             names = names_by_folder.setdefault(_folder_of(place), set())
             names.update(cell.strip() for cell in cells if isinstance(cell, str))
         return {folder: _files_in(self._inputs, folder, sorted(names)) for folder, names in names_by_folder.items()}
@@ -160,10 +171,13 @@ class _Planner:
     def _draft(self, results: Results) -> CacheSpec:
         splits = {}
         tables = {}
-        notes = []
+        carry = Carry(self._indexes, results)
+        notes = list(carry.notes())
         for split, index in self._indexes.items():
             origins = self._located(results, split, ORIGINS)
-            splits[split] = self._ledger(results, split).spec(self._rows.batch_keys, origins)
+            splits[split] = self._ledger(results, split).spec(
+                carry.with_batch_keys(split, self._rows.batch_keys), origins
+            )
             tables[split] = [part.blob for part in self._located(results, split, SAMPLES)]
             notes += index.notes(results)
         return CacheSpec(self._rows.info, splits, tables, notes=list(dict.fromkeys(notes)))
@@ -181,7 +195,7 @@ def _files_in(inputs: Inputs, folder: Path, names: Sequence[str]) -> dict[str, I
 
 
 def _with_file(row: _Row, column: str, files: Mapping[str, InputFile | str]) -> _Row:
-    if row.fault:
+    if row.fault or row.file:
         return row
     name = row.cells[column]
     file_or_fault = files[name.strip()] if isinstance(name, str) else "is no file name"
@@ -198,23 +212,33 @@ def _weighed(row: _Row) -> tuple[_Row, str, int]:
 
 @shard("batchmill.tabular.row_kind.convert_rows")
 def convert_rows(
-    out: Output, *, rows: Sequence[_Row], function: str, settings: Mapping[str, Any], file_column: str | None
+    out: Output,
+    *,
+    rows: Sequence[_Row],
+    function: str,
+    settings: Mapping[str, Any],
+    file_column: str | None,
+    carried: Sequence[Carried],
 ) -> None:
     convert = pkgutil.resolve_name(function)
     ledger = Ledger()
     samples = []
+    kept_cells = []
     for row in rows:
         try:
             if row.fault:
                 raise BadRow(row.fault)
             content = {file_column: row.file.read()} if file_column and row.file else {}
             samples.append(convert({**row.cells, **content}, **settings))
+            kept_cells.append(row.cells)
             ledger.keep(number=row.line)
         except BadRow as error:
             ledger.reject(number=row.line, cause=str(error))
     ledger.write(out)
     if samples:
-        out.part(SAMPLES, {name: _column(samples, name) for name in samples[0]})
+        columns = {name: _column(samples, name) for name in samples[0]}
+        carried_cells = carried_columns(kept_cells, [column.key for column in carried])
+        out.part(SAMPLES, columns | typed_columns(carried_cells, carried))
 
 
 def _column(samples: Sequence[Mapping[str, Any]], name: str) -> Ragged | list[str] | Array:

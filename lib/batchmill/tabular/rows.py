@@ -10,11 +10,12 @@ from batchmill.tabular.cells import Cell, positions_of
 
 
 class Row(NamedTuple):
-    """A row with neither cells nor a fault is passed over, but keeps its number: empty cells, or a repeated header."""
+    """A row with nothing but its line is passed over, but keeps its number: empty cells, or a repeated header."""
 
     line: int
     cells: Sequence[Cell] = ()
     fault: str = ""
+    record: bytes = b""  # in place of cells, where whole records are asked for
 
 
 @dataclass
@@ -33,3 +34,10 @@ def wanted_positions(path: Path, wanted: Sequence[str], names: Sequence[str]) ->
         return positions_of(wanted, names)
     except BadRow as error:
         raise InputError(f"{path} {error}") from None
+
+
+def named_positions(path: Path, names: Sequence[str]) -> dict[str, int]:
+    """Where each column that has a name stands, for whole records."""
+    filled = [name.strip() for name in names if name.strip()]
+    wanted_positions(path, filled, names)  # only to refuse a name that is given twice
+    return {name.strip(): position for position, name in enumerate(names) if name.strip()}

@@ -10,6 +10,7 @@ from batchmill.sources.workbooks import SheetRow
 from batchmill.tabular.arrow_values import spelled_out
 from batchmill.tabular.cells import cell_of, listed, name_key
 from batchmill.tabular.header import EARLY_RECORDS, HEAD_LINES
+from batchmill.tabular.header_shape import header_position
 from batchmill.tabular.options import Reading
 from batchmill.tabular.reader import TableFile
 
@@ -63,10 +64,9 @@ def find_sheet_header(place: str, rows: Iterable[SheetRow], table: TableFile) ->
         raise InputError(f"{place} has no rows after `skip_rows`." if skipped else f"{place} has no rows.")
     if table.reading.columns:
         return _with_given_names(place, candidates, table.reading.columns, table.reading)
-    for names in (table.wanted, table.required):
-        for above, candidate in enumerate(candidates):
-            if candidate.holds(names):
-                return SheetHeader(candidate.cells, candidate.number, passed_over=above)
+    above = _position_of_header(candidates, table)
+    if above is not None:
+        return SheetHeader(candidates[above].cells, candidates[above].number, passed_over=above)
 
     likeliest = max(candidates, key=lambda candidate: candidate.count_of(table.wanted))
     if not likeliest.count_of(table.wanted):
@@ -75,6 +75,18 @@ def find_sheet_header(place: str, rows: Iterable[SheetRow], table: TableFile) ->
     lack = f"{place} has no column `{missing}`; row {likeliest.number} has {listed(likeliest.filled)}."
     advice = "Name your columns in the recipe. If the sheet has no header, set `columns`; if a long title, `skip_rows`."
     raise InputError(f"{lack} {advice} {table.needs.layout}".strip())
+
+
+def _position_of_header(candidates: Sequence[_Candidate], table: TableFile) -> int | None:
+    def first_holding(names: Sequence[str]) -> int | None:
+        return next((position for position, candidate in enumerate(candidates) if candidate.holds(names)), None)
+
+    position = first_holding(table.wanted)
+    if not table.asked.whole:
+        return first_holding(table.required) if position is None else position
+    if position is None or len(table.wanted) < 2:
+        return header_position([candidate.cells for candidate in candidates])
+    return position
 
 
 def _with_given_names(place: str, candidates: Sequence[_Candidate], names: list[str], reading: Reading) -> SheetHeader:

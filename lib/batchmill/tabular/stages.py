@@ -9,19 +9,22 @@ from pathlib import Path
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError
 from batchmill.pipeline import handles
+from batchmill.pipeline.listings import with_listing
 from batchmill.pipeline.stage import Results, Shard
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs, refuse_lfs_pointer
+from batchmill.tabular.asked import CHUNK_BYTES, Asked
 from batchmill.tabular.cells import listed
+from batchmill.tabular.file_trees import FileTree
 from batchmill.tabular.format_keys import check_keys, chosen_reader
 from batchmill.tabular.holdout import Holdout
-from batchmill.tabular.index import IndexFacts, part_name
+from batchmill.tabular.index import LISTING, IndexFacts, attachments_name, part_name
 from batchmill.tabular.options import Reading, TableSplit
 from batchmill.tabular.profiles import Profile
 from batchmill.tabular.reader import Needs, PlannedShard, TableFile
+from batchmill.tabular.spreads import Spread
 from batchmill.tabular.tsv_quotes import SET_QUOTING
 
-CHUNK_BYTES = 1 << 20
 LISTED_FILES = 5
 GETS_NO_ROW = "gets no row. Change `fraction` or `group_by`, or add rows."  # of a split that a holdout leaves empty
 
@@ -32,6 +35,7 @@ class Chunk:
 
     blob: Blob
     source: Source
+    attachments: Blob | None = None  # the files that its cells hold
 
 
 def table_indexes(
@@ -59,8 +63,10 @@ class TableIndex:
         self._group_by = next((split.group_by for split in self._held_out.values()), None)  # they all agree
         grouping = [self._group_by] if self._group_by else []
         self._required = list(dict.fromkeys([*needs.columns, *grouping]))
+        self._expected = list(dict.fromkeys([*self._required, *needs.optional]))
 
-        self.wanted = list(dict.fromkeys([*self._required, *needs.optional]))  # the columns of every chunk
+        self.carried = list(dict.fromkeys(self._reading.carry or ()))
+        self.wanted = list(dict.fromkeys([*self._expected, *self.carried]))  # the columns of every chunk
         self.splits = [*self._held_out, name]  # in the order of the holdout's sides
         self.stage = handles.listed(
             f"index {name}", "index", self._shards, facts=IndexFacts, version=3, check=self._check
@@ -75,7 +81,11 @@ class TableIndex:
             for number, chunk in enumerate(done.facts.chunks):
                 offset = planned.source.offset + chunk.lines_before
                 source = planned.source.model_copy(update={"offset": offset, "first_row": first_row})
-                chunks.append(Chunk(done.blobs[part_name(number, side)], source))
+                if LISTING in done.blobs:
+                    source = with_listing(source, done.blobs[LISTING])
+                chunks.append(
+                    Chunk(done.blobs[part_name(number, side)], source, done.blobs.get(attachments_name(number)))
+                )
                 first_row += chunk.rows
         return [chunk for chunk in chunks if chunk.blob.rows]
 
@@ -84,6 +94,10 @@ class TableIndex:
         optional = set(self._needs.optional)
         telling = optional.difference(self._required) or optional
         return any(telling.intersection(facts.present) for facts in self.stage.all_facts(results))
+
+    def has_column(self, results: Results, column: str) -> bool:
+        """Whether any file has it."""
+        return any(column in facts.present for facts in self.stage.all_facts(results))
 
     def lack(self, results: Results, columns: Sequence[str]) -> str | None:
         """A sentence on the first file that lacks one of these columns. A file without any columns is passed over."""
@@ -107,6 +121,10 @@ class TableIndex:
             by_file[file] = by_file.get(file, Profile()) + done.facts.profiles[column]
         return by_file
 
+    def spread(self, results: Results, column: str) -> Spread:
+        """Of a carried column, in all files."""
+        return sum((facts.spreads[column] for facts in self.stage.all_facts(results)), Spread())
+
     def notes(self, results: Results) -> list[str]:
         """On idle keys, lines above a header, and files that look quoted where `quoting` is not settled."""
         on_headers = dict.fromkeys(note for planned in self._planned for note in planned.notes)
@@ -126,7 +144,7 @@ class TableIndex:
         return [planned.shard for planned in self._planned]
 
     def _check(self, results: Results) -> None:
-        expected = self.wanted if self.has_optional(results) else self._required
+        expected = self._expected if self.has_optional(results) else self._required
         if lack := self.lack(results, expected):
             raise InputError(f"{lack}. Name your columns in the recipe.")
         if not any(self.chunks(results, split) for split in self.splits):
@@ -139,10 +157,10 @@ class TableIndex:
         return [planned for path in self._files for planned in self._shards_of(path)]
 
     def _shards_of(self, path: Path) -> Iterable[PlannedShard]:
-        refuse_lfs_pointer(path)
-        table = TableFile(
-            path, self._reading, self._needs, self._required, self.wanted, self._holdout, CHUNK_BYTES, self._inputs
-        )
+        if not isinstance(path, FileTree):
+            refuse_lfs_pointer(path)
+        asked = Asked(self.wanted, self._needs.mended, self._needs.paths, self.carried, self._holdout, CHUNK_BYTES)
+        table = TableFile(path, self._reading, self._needs, self._required, asked, self._inputs)
         return chosen_reader(path, self._reading).shards(table)
 
     @cached_property

@@ -8,10 +8,11 @@ from typing import Literal
 from batchmill.errors import BadRow, counted, quoted
 from batchmill.sources.csv_records import records
 from batchmill.sources.lines import json_object
-from batchmill.tabular.cells import Cell, name_key
+from batchmill.tabular.asked import Asked
+from batchmill.tabular.cells import name_key
 from batchmill.tabular.header import SET_ENCODING, Dialect
-from batchmill.tabular.objects import row_cells
-from batchmill.tabular.rows import Found, Row, wanted_positions
+from batchmill.tabular.records import packed
+from batchmill.tabular.rows import Found, Row, named_positions, wanted_positions
 from batchmill.tabular.tsv_quotes import SET_QUOTING, is_cut_in_quotes, looks_quoted
 
 
@@ -20,19 +21,17 @@ class Format:
     """How to read one file. In the format `lines`, each line is one cell."""
 
     name: Literal["delimited", "jsonl", "lines"]
-    wanted: Sequence[str]  # the columns to read; a row has a cell for each
     dialect: Dialect | None = None  # of a delimited file
     names: Sequence[str] = ()  # of all its columns, where the records do not name them
-    mended: Sequence[str] = ()  # JSON columns in which half a character is replaced, not refused
 
     @property
     def csv_delimiter(self) -> str | None:
         return self.dialect.csv_delimiter if self.dialect else None
 
 
-def text_rows(path: Path, lines: Iterable[bytes], form: Format, found: Found) -> Iterator[Row]:
+def text_rows(path: Path, lines: Iterable[bytes], form: Format, asked: Asked, found: Found) -> Iterator[Row]:
     """Lines count from 1, and blank ones give no row."""
-    parser = _Parser(path, form, found)
+    parser = _Parser(path, form, asked, found)
     parse = {"delimited": parser.delimited, "jsonl": parser.json, "lines": parser.whole_line}[form.name]
     separator = form.dialect.delimiter if form.dialect else "\n"
     lines_before = 0
@@ -44,7 +43,7 @@ def text_rows(path: Path, lines: Iterable[bytes], form: Format, found: Found) ->
             if '"' in text:
                 parser.watch_quotes(line, text)
             if (text and not text.isspace()) or separator in text:  # a line of tabs is a row of empty cells
-                yield Row(line, parse(text))
+                yield parse(line, text)
         except UnicodeDecodeError:
             yield Row(line, fault=f"is not UTF-8 text; {SET_ENCODING}")
         except BadRow as error:
@@ -52,36 +51,42 @@ def text_rows(path: Path, lines: Iterable[bytes], form: Format, found: Found) ->
 
 
 class _Parser:
-    """A method for each text format, which gives the wanted cells of one record."""
+    """A method for each text format, which gives the row of one record."""
 
-    def __init__(self, path: Path, form: Format, found: Found) -> None:
+    def __init__(self, path: Path, form: Format, asked: Asked, found: Found) -> None:
         self._form = form
+        self._asked = asked
         self._found = found
         self._header_keys = list(map(name_key, form.names))
         self._last_name = form.names[-1].strip().casefold() if form.names else ""
-        self._positions = wanted_positions(path, form.wanted, form.names)
+        self._positions = wanted_positions(path, asked.columns, form.names)
+        self._named = named_positions(path, form.names) if asked.whole else {}
         found.names = form.names
-        found.present.update(name for name, at in zip(form.wanted, self._positions, strict=True) if at is not None)
+        found.present.update(name for name, at in zip(asked.columns, self._positions, strict=True) if at is not None)
 
-    def whole_line(self, text: str) -> list[Cell]:
-        return [None if at is None else text for at in self._positions]
+    def whole_line(self, line: int, text: str) -> Row:
+        return self._row(line, [text])
 
-    def json(self, text: str) -> list[Cell]:
-        mended = self._form.mended if "\\u" in text else ()  # only an escape can give half a character
-        return row_cells(json_object(text), self._form.wanted, mended, self._found)
+    def json(self, line: int, text: str) -> Row:
+        return self._asked.row(line, json_object(text), self._found)
 
-    def delimited(self, text: str) -> list[Cell]:
+    def delimited(self, line: int, text: str) -> Row:
         dialect = self._form.dialect
         assert dialect
         cells = dialect.cells(text)
         if not any(map(str.strip, cells)) or self._repeats_header(cells):
-            return []
+            return Row(line)
         width = len(self._header_keys)
         # A TSV's row may end in spare empty cells. In a CSV, a comma in the text may have pushed them out.
         too_many = len(cells) > width and (dialect.quoting or any(map(str.strip, cells[width:])))
         if too_many or len(cells) < width:
             raise BadRow(f"has {counted(len(cells), 'cell')}, not {width}{_width_hint(dialect, cells, width)}")
-        return [None if at is None else cells[at] for at in self._positions]
+        return self._row(line, cells)
+
+    def _row(self, line: int, cells: Sequence[str]) -> Row:
+        if self._asked.whole:
+            return Row(line, record=packed({name: cells[at] for name, at in self._named.items()}))
+        return Row(line, [None if at is None else cells[at] for at in self._positions])
 
     def watch_quotes(self, line: int, text: str) -> None:
         """Note the first line that looks quoted, in a file that is read without quoting."""

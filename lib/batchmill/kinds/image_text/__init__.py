@@ -9,7 +9,8 @@ A build starts in `plan`, which declares the stages. Their shards are, in the or
 
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
 sides share, and `pixels` the decoding and resizing. `classification` declares the index stages of that task,
-and `photo_tables` those of a user's tables.
+`photo_tables` those of a user's tables, and `attached` finds the photos that such a table holds itself.
+`guessing` proposes a recipe for `batchmill init`.
 
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """

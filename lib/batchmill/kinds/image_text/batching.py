@@ -7,11 +7,13 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.padding import windows_at
+from batchmill.kinds.image_text.attached import CONTENT
 from batchmill.kinds.image_text.indexing import MAX_NAME_LENGTH
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, NUMBER_KEYS
 from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tabular.carry import Carried, typed_columns
 
 SERVED, EXPORTED = "rows", "index"  # the numbered parts of the split's table, and of the export's
 TARGETS = (*NUMBER_KEYS, "labels", "votes")
@@ -50,6 +52,7 @@ def batch_shard(
     faults: Mapping[str, str],
     folder_source: int,
     has_records: bool,
+    carried: Sequence[Carried],
 ) -> BatchFacts:
     """`images` has each sample's rows in the image table, and `faults` says why some of those rows cannot be used.
 
@@ -73,6 +76,7 @@ def batch_shard(
     for number, start in enumerate(starts):
         part = _take(columns, kept[start : start + part_rows])
         served = {name: part[name] for name in SERVED_COLUMNS if name in part}
+        served.update(typed_columns(part, carried))
         if frame:
             served.update(_framed(part["tokens"], frame, out.device))
         out.part(f"{SERVED} {number}", served)
@@ -131,8 +135,11 @@ def _origins(part: Columns, folder_source: int, has_records: bool) -> Columns:
             sources.append(np.full(count, folder_source))
             numbers.append(np.full(count, slot))
             names[f"name {slot}"] = part[key]
-    counts = np.full(count, len(sources))
-    return {**names, **several_origins(np.column_stack(sources).ravel(), np.column_stack(numbers).ravel(), counts)}
+    is_place = np.ones((count, len(sources)), bool)
+    if CONTENT in part:  # a photo in the table has no place but its record
+        is_place[:, -1] = [not digest for digest in part[CONTENT].to_pylist()]
+    places = several_origins(np.column_stack(sources)[is_place], np.column_stack(numbers)[is_place], is_place.sum(1))
+    return {**names, **places}
 
 
 def _framed(tokens: Ragged, frame: Frame, device: str) -> Columns:

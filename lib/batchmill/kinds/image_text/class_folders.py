@@ -15,25 +15,10 @@ from batchmill.kinds.image_text.indexing import SampleFacts, Samples
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.folders import entries
+from batchmill.sources.folders import entries, is_leftover
 from batchmill.tabular.cells import listed, name_key
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-# Folders that tools leave behind. Several hold thumbnails or deleted photos.
-# They are matched by their whole name, since a class too may start with a mark such as `@` or `#`.
-_LEFTOVER = re.compile(
-    "|".join(
-        [
-            r"__MACOSX( \(?[0-9]+\)?)?|@?PaxHeaders?(\.\w+)?",  # zip and tar
-            r"@eaDir|@tmp|@sharebin|@SynoResource|#recycle|#snapshot",  # Synology
-            r"@Recycle|@Recently-Snapshot|@Transcode|@__\w+",  # QNAP
-            r"~snapshot|Network Trash Folder|Temporary Items|TheVolumeSettingsFolder",  # other file servers
-            r"\$RECYCLE\.BIN|(?-i:RECYCLER)|System Volume Information|FOUND\.[0-9]{3}|lost\+found",  # file systems
-            r"__pycache__|_?ipynb_checkpoints|_gsdata_|_vti_cnf",  # notebooks and copying tools
-        ]
-    ),
-    re.IGNORECASE,
-)
 # The name of a split as a whole word, as in `train2017`, `seg_test` or `Validation Set`.
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(train(ing)?|trainval|val(id(ation|ate)?)?|dev|test(ing)?|eval(uation)?|holdout)(set|data)?(?![a-z])"
@@ -149,7 +134,7 @@ def _wanted_folders(prefix: str, names: Sequence[str], listing: Listing) -> list
     for name in names:
         if name.startswith("."):
             listing.skipped.append(prefix + name)
-        elif _LEFTOVER.fullmatch(name):
+        elif is_leftover(name):
             listing.leftovers.append(prefix + name)
         else:
             wanted.append(name)

@@ -45,7 +45,7 @@ class _Stages:
         self._vocab = handles.each("vocab", "vocab", class_folders.save_classes, classes=classes)
         portions = [self._portion(split) for split in recipe.splits]
         stages = [*self._read, *self._found, self._vocab, *(portion.stage for portion in portions)]
-        self.index = Index(stages, portions, self._vocab, self._notes)
+        self.index = Index(stages, portions, self._vocab, self._notes, self._tables)
 
     # The classes
 
@@ -112,6 +112,7 @@ class _Stages:
             wanted=index.wanted,
             image=table.image_column(results),
             label=self._column,
+            carried=index.carried,
         )
 
     def _readings(self, results: Results, owner: str) -> dict[str, LabelReading]:

@@ -30,7 +30,7 @@ class _Normalisation(NamedTuple):
 
 def collate(request: Request) -> Batch:
     contents, rows = request.contents, request.rows
-    keys = contents.split(request.split).batch_keys
+    keys = _own_keys(request)
     image_rows = np.array(contents.table(request.split).views("images", request.positions), np.int64)
     if "pixel_values" in keys:
         return _for_model(request, image_rows[:, 0])
@@ -48,9 +48,15 @@ def collate(request: Request) -> Batch:
     return batch
 
 
+def _own_keys(request: Request) -> set[str]:
+    """The split's batch keys, without those that the loader carries by itself."""
+    contents = request.contents
+    return contents.split(request.split).batch_keys.keys() - contents.table(request.split).carried.values()
+
+
 def _for_model(request: Request, image_rows: Array) -> Batch:
     rows = request.rows
-    keys = request.contents.split(request.split).batch_keys
+    keys = _own_keys(request)
     batch = {"pixel_values": _images(request, "image", image_rows)}
     if "input_ids" in keys:
         tokens = rows["tokens"].to(torch.int64, copy=True)

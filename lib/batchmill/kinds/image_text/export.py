@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
+from batchmill.columns.parts import view_part
 from batchmill.columns.table import Table
 from batchmill.errors import InputError
 from batchmill.kind import Exported, KindContents
-from batchmill.kinds.image_text.recipe import TRAIN, WITH_CLASSES, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import OWN_PHOTOS, TRAIN, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, REST_VAL, TRAINABLE_VAL, VQA_SCORES, export_table
 
 SLICE_ROWS = 1 << 14
@@ -39,6 +40,8 @@ class _ImageLayout(NamedTuple):
 def export_files(contents: KindContents) -> Exported:
     recipe = contents.recipe
     assert isinstance(recipe, ImageTextRecipe)
+    if recipe.task in OWN_PHOTOS:
+        _refuse_attached(contents, recipe)
     writers: dict[str, Callable[[Path], None]] = {}
     links: dict[str, Path] = {}
     for file in _index_files(recipe):
@@ -51,6 +54,16 @@ def export_files(contents: KindContents) -> Exported:
         answers = [{"answer": answer, "label": label} for label, answer in enumerate(contents.manifest.info["labels"])]
         writers["answer2label.txt"] = partial(_write_lines, answers)
     return {**writers, **links}
+
+
+def _refuse_attached(contents: KindContents, recipe: ImageTextRecipe) -> None:
+    """A sample of a table has two origins, unless its record holds the photo too."""
+    for name, split in recipe.splits.items():
+        if not recipe.splits[split.source or name].annotations:
+            continue
+        for located in contents.split(name).origins:
+            if view_part(contents.data_of(located.part))["source"].lengths.min() < 2:
+                raise InputError(f"BEiT-3 reads photos from files, and those of split `{name}` lie inside its table")
 
 
 def _index_files(recipe: ImageTextRecipe) -> list[_IndexFile]:

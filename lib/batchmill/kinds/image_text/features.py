@@ -7,6 +7,8 @@ of its image: the `view` that is served without augmentation, and the `data` tha
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,15 +17,16 @@ from PIL import Image
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, bullets, counted
-from batchmill.kinds.image_text.indexing import Portion
+from batchmill.kinds.image_text.attached import CONTENT
+from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.pixels import Decoded, View, decode_image, evaluation_view, read_header, resized_size
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import IMAGE_KEYS
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import Results, Shard, shard
-from batchmill.pipeline.store import Output
+from batchmill.pipeline.store import BlobRange, Output
 from batchmill.sources.boundaries import even_cuts
-from batchmill.sources.folders import Describer, Scanned, scan_files
+from batchmill.sources.folders import Describer, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
 
 IMAGES = "images"  # the blob of a shard
@@ -48,7 +51,7 @@ class DecodeSettings:
 class Photo:
     """An image file, and how it is to be stored."""
 
-    file: InputFile
+    file: InputFile | BlobRange
     as_pixels: bool  # else as a JPEG or PNG file
     has_view: bool
     expected_bytes: int
@@ -71,7 +74,13 @@ class ImageFacts:
 
 class _ImageFile(NamedTuple):
     path: Path
-    scanned: Scanned
+    file: InputFile | BlobRange
+    header: Sequence[int]
+
+
+class _Name(NamedTuple):
+    path: str
+    content: str  # the digest of a photo that its table holds itself
 
 
 class _Unreadable(NamedTuple):
@@ -85,13 +94,16 @@ class Catalog:
     Files of equal content share a row. A file that cannot be read gets a negative row of its own: -1, -2 and so on.
     """
 
-    def __init__(self, portions: Sequence[Portion], results: Results, inputs: Inputs) -> None:
+    def __init__(self, index: Index, results: Results, inputs: Inputs) -> None:
         self.rows: dict[str, Array] = {}  # by a portion's name: [samples, images of a sample]
         self._files: list[_ImageFile] = []
         self._unreadable: list[_Unreadable] = []
         self._row_of_digest: dict[str, int] = {}
+        self._attached = {
+            photo.file.digest: photo for table in index.tables.values() for photo in table.attached(results)
+        }
 
-        served = [portion for portion in portions if portion.split]
+        served = [portion for portion in index.portions if portion.split]
         for folder in dict.fromkeys(portion.image_folder for portion in served):
             self._add_folder(folder, [portion for portion in served if portion.image_folder == folder], results, inputs)
 
@@ -144,45 +156,53 @@ class Catalog:
 
     def _add_folder(self, folder: Path, portions: Sequence[Portion], results: Results, inputs: Inputs) -> None:
         name_columns = {portion.name: _name_columns(portion, results) for portion in portions}
-        names: set[str] = set()
-        for columns in name_columns.values():
-            names.update(*columns)
-        row_of = self._add_files(folder, sorted(names), inputs)
+        names = dict.fromkeys(name for columns in name_columns.values() for column in columns for name in column)
+        row_of = self._add_files(folder, sorted(names, key=attrgetter("path")), inputs)
         for portion_name, columns in name_columns.items():
             self.rows[portion_name] = np.array([list(map(row_of.get, column)) for column in columns], np.int64).T
 
-    def _add_files(self, folder: Path, names: Sequence[str], inputs: Inputs) -> Mapping[str, int]:
+    def _add_files(self, folder: Path, names: Sequence[_Name], inputs: Inputs) -> Mapping[_Name, int]:
         """Gives each name's row."""
+        in_folder = [name.path for name in names if not name.content]
+        scans = iter(scan_files(inputs, folder, in_folder, HEADER) if in_folder else ())
         row_of = {}
-        scans = scan_files(inputs, folder, names, HEADER)
-        for name, scanned in zip(names, scans, strict=True):
-            if isinstance(scanned, str):
-                self._unreadable.append(_Unreadable(folder / name, scanned))
-                row_of[name] = -len(self._unreadable)
+        for name in names:
+            if name.content:
+                row_of[name] = self._add_file(_ImageFile(Path(name.path), *self._attached[name.content]))
                 continue
-            if scanned.digest not in self._row_of_digest:
-                self._row_of_digest[scanned.digest] = len(self._files)
-                self._files.append(_ImageFile(folder / name, scanned))
-            row_of[name] = self._row_of_digest[scanned.digest]
+            path, scanned = folder / name.path, next(scans)
+            if isinstance(scanned, str):
+                self._unreadable.append(_Unreadable(path, scanned))
+                row_of[name] = -len(self._unreadable)
+            else:
+                file = InputFile(path, scanned.digest, scanned.size)
+                row_of[name] = self._add_file(_ImageFile(path, file, scanned.description))
         return row_of
+
+    def _add_file(self, image: _ImageFile) -> int:
+        if image.file.digest not in self._row_of_digest:
+            self._row_of_digest[image.file.digest] = len(self._files)
+            self._files.append(image)
+        return self._row_of_digest[image.file.digest]
 
     def _path(self, row: int) -> Path:
         return self._files[row].path if row >= 0 else self._unreadable[-row - 1].path
 
 
-def _name_columns(portion: Portion, results: Results) -> list[list[str]]:
+def _name_columns(portion: Portion, results: Results) -> list[list[_Name]]:
     samples = portion.samples(results).view()
-    return [samples[key].to_pylist() for key in IMAGE_KEYS if key in samples]
+    contents = samples[CONTENT].to_pylist() if CONTENT in samples else repeat("")
+    return [list(map(_Name, samples[key].to_pylist(), contents)) for key in IMAGE_KEYS if key in samples]
 
 
 def _photo(file: _ImageFile, settings: DecodeSettings, as_pixels: bool, has_view: bool) -> Photo:
-    digest, file_size, (height, width, is_jpeg) = file.scanned
+    height, width, is_jpeg = file.header
     size = _shrunk_size(height, width, settings.max_side)
     keeps_file = is_jpeg and not as_pixels and size == (height, width)
-    stored_bytes = file_size if keeps_file else 3 * size[0] * size[1]
+    stored_bytes = file.file.size if keeps_file else 3 * size[0] * size[1]
     if has_view:
         stored_bytes += 3 * settings.view.side**2
-    return Photo(InputFile(file.path, digest, file_size), as_pixels, has_view, stored_bytes)
+    return Photo(file.file, as_pixels, has_view, stored_bytes)
 
 
 def _joined_facts(shards: Sequence[Finished[ImageFacts]]) -> ImageFacts:

@@ -1,8 +1,8 @@
 """The index step: annotations to samples. `vqa` and `class_folders` read their own formats into the same `Samples`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from batchmill.cache.manifest import Source
 from batchmill.columns.arrays import Array, Ragged, Strings, strings
 from batchmill.errors import BadRow, InputError, counted, quoted
+from batchmill.kinds.image_text.attached import CONTENT, content_of
+from batchmill.kinds.image_text.photo_tables import PhotoTable
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import NLVR2_LABELS, NO_LABEL
 from batchmill.pipeline.handles import Handle
@@ -21,6 +23,7 @@ from batchmill.sources.boundaries import cut_texts
 from batchmill.sources.documents import check_text_size, listed_under, plain_keys, read_document, text, whole
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import decoded, json_object, numbered_lines
+from batchmill.tabular.carry import carried_texts
 from batchmill.tabular.cells import Cell, plain_path
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.printed_lists import printed_list
@@ -110,6 +113,7 @@ class Index:
     portions: Sequence[Portion]
     vocab: Handle[object] | None = None  # the stage that writes the classes or answers
     notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
+    tables: Mapping[str, PhotoTable] = field(default_factory=dict)  # by each split that has tables of its own
 
 
 def filled_text(value: object, name: str) -> str:
@@ -139,9 +143,10 @@ def index_captions(
     image_column: str,
     text_column: str,
     has_text: bool,
+    carried: Sequence[str],
 ) -> SampleFacts:
     samples = Samples()
-    image_ids: dict[str, int] = {}
+    image_ids: dict[tuple[str, str], int] = {}  # by name and content
     word_lists: list[list[str]] = []
     for source, chunk in enumerate(chunks):
         places, rows = read_chunk(chunk, wanted)
@@ -155,11 +160,13 @@ def index_captions(
             except BadRow as error:
                 samples.reject(source=source, number=line, called=image, cause=str(error))
                 continue
-            image_id = image_ids.setdefault(image, len(image_ids))
+            content = content_of(row[image_column])
+            image_id = image_ids.setdefault((image, content), len(image_ids))
+            values = {"image": image, CONTENT: content, "image_id": image_id, **carried_texts(row, carried)}
             if not has_text:
-                samples.add(source=source, number=line, called=image, image=image, image_id=image_id)
+                samples.add(source=source, number=line, called=image, **values)
             for caption in captions:
-                samples.add(source=source, number=line, called=image, image=image, image_id=image_id, text=caption)
+                samples.add(source=source, number=line, called=image, text=caption, **values)
             if len(captions) > 1 and all(map(_is_one_word, captions)):
                 word_lists.append(captions)
     samples.write(out, split)

@@ -15,6 +15,7 @@ from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
 if TYPE_CHECKING:
+    from batchmill.guessing.guess import Guess, Look
     from batchmill.loading.request import Request
 
 
@@ -48,6 +49,11 @@ class ImageText(Kind):
 
         check_augment_fits(augment, contents.manifest.info["task"])
         tables.check_mask_prob(augment.mask_prob, contents.manifest.info)
+
+    def guess(self, look: Look) -> Guess | None:
+        from batchmill.kinds.image_text import guessing
+
+        return guessing.guess(look)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.image_text import inspection

@@ -1,20 +1,22 @@
 """The index stages of a user's own tables, whose images are in the column that the recipe names, or in a usual one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError
+from batchmill.kinds.image_text.attached import AttachedPhoto, attached_photos, read_headers
 from batchmill.kinds.image_text.recipe import ImageTextRecipe
 from batchmill.pipeline import handles
+from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.stage import Results, Shard, Stage
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.index import IndexFacts
 from batchmill.tabular.reader import Needs
-from batchmill.tabular.stages import TableIndex
+from batchmill.tabular.stages import Chunk, TableIndex
 
 IMAGE, FILE_NAME = "image", "file_name"  # the second is that of a Hugging Face metadata file
 
@@ -49,7 +51,16 @@ class PhotoTable:
         before = [] if recipe.image_column else [self._first]
         needs = [stage.name for stage in before]
         self.stage = replace(usual, shards=self._shards, check=self._check, needs=needs)
-        self.stages: list[Stage] = [*before, self.stage]
+        self._indexing: list[Stage] = [*before, self.stage]
+        self._headers = handles.listed(
+            f"index photos {name}",
+            "index",
+            self._header_shards,
+            facts=NoFacts,
+            needs=self._indexing,
+            libraries=["pillow"],
+        )
+        self.stages = [*self._indexing, self._headers]
 
     def image_column(self, results: Results) -> str:
         if self._recipe.image_column:
@@ -64,6 +75,20 @@ class PhotoTable:
 
     def sources(self, results: Results, split: str) -> list[Source]:
         return [chunk.source for chunk in self.index(results).chunks(results, split)]
+
+    def attached(self, results: Results) -> Iterator[AttachedPhoto]:
+        """The photos that the tables hold themselves."""
+        return attached_photos(self._chunks_with_photos(results), self._headers, results)
+
+    def _chunks_with_photos(self, results: Results) -> list[Chunk]:
+        index = self.index(results)
+        return [chunk for split in index.splits for chunk in index.chunks(results, split) if chunk.attachments]
+
+    def _header_shards(self, results: Results) -> Iterator[Shard]:
+        wanted, column = self.index(results).wanted, self.image_column(results)
+        for chunk in self._chunks_with_photos(results):
+            assert chunk.attachments
+            yield partial(read_headers, chunk=chunk.blob, attachments=chunk.attachments, wanted=wanted, column=column)
 
     def _needs(self, image: str) -> Needs:
         paired = self._recipe.paired_column
@@ -81,7 +106,7 @@ class PhotoTable:
     @cached_property
     def _has_file_name(self) -> bool:
         """For tables whose header was refused with `image`."""
-        needs = Needs([FILE_NAME], optional=[], identity=[FILE_NAME])
+        needs = Needs([FILE_NAME], optional=[], identity=[FILE_NAME], paths=[FILE_NAME])
         return bool(_first_shard_of(self._index_with(needs), {}))
 
     def _shards(self, results: Results) -> Iterable[Shard]:

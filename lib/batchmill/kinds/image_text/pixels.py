@@ -66,10 +66,10 @@ class Size(NamedTuple):
     height: int
 
 
-def read_header(path: Path) -> Sequence[int]:
+def read_header(file: Path | io.BytesIO) -> Sequence[int]:
     """The height, the width and whether it is a JPEG. They are zeros for a file that decoding will refuse."""
     try:
-        with Image.open(path, formats=_formats()) as image:
+        with Image.open(file, formats=_formats()) as image:
             if image.height * image.width <= MAX_PIXELS:
                 return image.height, image.width, image.format in JPEG_FORMATS
     except Exception as error:  # a damaged file raises almost anything

@@ -31,6 +31,7 @@ from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shar
 from batchmill.pipeline.store import Blob
 from batchmill.sources.folders import entries
 from batchmill.sources.inputs import Inputs
+from batchmill.tabular.carry import Carry
 from batchmill.tabular.cells import listed
 from batchmill.tokenizing import hub_tokenizer
 
@@ -135,7 +136,8 @@ class _Planner:
                 tables.check_mask_prob(recipe.augment.mask_prob, self._info(results))
             for split in recipe.splits:
                 self._check_annotations(results, split)
-            self._catalog = features.Catalog(self._portions, results, self._inputs)
+            self._carry(results)  # only to refuse a misspelt column before the long work
+            self._catalog = features.Catalog(self._index, results, self._inputs)
             return self._catalog.photo_groups(recipe.image_store, settings(results))
 
         return handles.each(
@@ -182,7 +184,12 @@ class _Planner:
                 faults={str(row): faults[row] for row in used_bad_rows},
                 folder_source=len(portion.sources(results)),
                 has_records=portion.has_records,
+                carried=self._carry(results).columns(portion.name),
             )
+
+    def _carry(self, results: Results) -> Carry:
+        indexes = [table.index(results) for table in self._index.tables.values()]
+        return Carry({split: index for index in indexes for split in index.splits}, results)
 
     def _batched(self, results: Results) -> list[_Batched]:
         return [_Batched(*pair) for pair in zip(self._portions, self._batch.finished(results), strict=True)]
@@ -222,9 +229,12 @@ class _Planner:
             for batched in self._batched_in(results, split):
                 parts[split] += batched.done.numbered(batching.SERVED)
             splits[split] = self._split_spec(results, split, info)
-            if labels and splits[split].batch_keys.keys() & {"label", "labels"}:
+            if labels and self._has_labels(results, split):
                 notes += _label_notes(self._recipe.task, split, _label_ids(parts[split]), labels)
         return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)))
+
+    def _has_labels(self, results: Results, split: str) -> bool:
+        return any({"label", "labels"}.intersection(one.done.facts.columns) for one in self._batched_in(results, split))
 
     def _split_spec(self, results: Results, split: str, info: Mapping[str, Any]) -> SplitSpec:
         filled = [batched for batched in self._batched_in(results, split) if batched.done.facts.kept]
@@ -233,7 +243,7 @@ class _Planner:
             portion = batched.portion
             sources = [*portion.sources(results), Source(file=str(portion.image_folder), unit=FOLDER)]
             origins += [LocatedBlob(part, sources) for part in batched.done.numbered(ORIGINS)]
-        batch_keys = tables.batch_keys(info, filled[0].done.facts.columns)
+        batch_keys = self._carry(results).with_batch_keys(split, tables.batch_keys(info, filled[0].done.facts.columns))
         return self._ledger(results, split).spec(batch_keys, origins)
 
     def _info(self, results: Results) -> dict[str, Any]:
@@ -254,6 +264,7 @@ class _Planner:
 
     def _notes(self, results: Results) -> Iterator[str]:
         yield from self._index.notes(results)
+        yield from self._carry(results).notes()
         would_mask = self._recipe.task in CAPTIONING and not self._recipe.model
         if would_mask and self._text and self._text.tokenizer.facts(results).mask_token_id is None:
             yield "the tokenizer has no mask token, so the batches have no `masked_tokens`"
@@ -314,7 +325,7 @@ def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
     def notes(results: Results) -> list[str]:
         return [note for table in by_owner.values() for note in table.index(results).notes(results)]
 
-    return Index(stages, portions, notes=notes)
+    return Index(stages, portions, notes=notes, tables=by_owner)
 
 
 def _table_portion(recipe: ImageTextRecipe, split: str, table: PhotoTable) -> Portion:
@@ -337,6 +348,7 @@ def _table_portion(recipe: ImageTextRecipe, split: str, table: PhotoTable) -> Po
         wanted=handles.later(lambda results: table.index(results).wanted, *table.stages),
         image_column=handles.later(table.image_column, *table.stages),
         text_column=recipe.paired_column,
+        carried=handles.later(lambda results: table.index(results).carried, *table.stages),
         version=2,
     )
     sources = partial(table.sources, split=split)

@@ -1,17 +1,19 @@
 """A user's own table of images and labels: the classes that it has, and its samples."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import orjson
 
 from batchmill.errors import LISTED, BadRow, quoted
+from batchmill.kinds.image_text.attached import CONTENT, content_of
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples, filled_text
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import NO_LABEL
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tabular.carry import carried_texts
 from batchmill.tabular.cells import Cell, is_empty, listed, plain_path
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.printed_lists import printed_list
@@ -52,6 +54,7 @@ class LabelledRows:
     wanted: Sequence[str]
     image: str  # the two columns
     label: str
+    carried: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class _Row:
     image: str
     label: str | None
     fault: str
+    others: Mapping[str, str]  # more columns of its sample
 
 
 def plain_spelling(label: str) -> str:
@@ -91,7 +95,7 @@ def index_labels(
         except BadRow as error:
             samples.reject(source=row.source, number=row.line, called=row.image, cause=str(error))
             continue
-        samples.add(source=row.source, number=row.line, called=row.image, image=row.image, **values)
+        samples.add(source=row.source, number=row.line, called=row.image, image=row.image, **row.others, **values)
     samples.write(out, split)
     return SampleFacts()
 
@@ -120,7 +124,8 @@ def _read(rows: LabelledRows) -> Iterator[_Row]:
                     label = rows.readings[file].label_of(cells[rows.label], rows.label)
             except BadRow as error:
                 fault = str(error)
-            yield _Row(source, line, image, label, fault)
+            others = {CONTENT: content_of(cells[rows.image]), **carried_texts(cells, rows.carried)}
+            yield _Row(source, line, image, label, fault, others)
 
 
 def _single(cell: Cell, column: str) -> str:

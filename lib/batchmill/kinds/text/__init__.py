@@ -9,6 +9,8 @@
    With `stride`, `windows` first makes several samples of it.
 5. `collation` makes batches of stored rows, at training time.
 
+`guessing` proposes a recipe for `batchmill init`.
+
 It may use `kind` and the layers below it, but no other kind. Only `framing`, `collation` and `prediction` import torch.
 """
 

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow
 
 from batchmill.columns.arrays import Columns, Ragged
+from batchmill.columns.carried import carried_column
 from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, vocabulary_of
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.pipeline.ledger import ORIGINS, several_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tabular.carry import Carried, typed_columns
 
 # A part's size, in bytes of text. Past the least, each sample ends the part with a chance in proportion to its size.
 LEAST_BYTES = 4 << 20
@@ -93,7 +96,13 @@ class BatchFacts:
 
 @shard("batchmill.kinds.text.batch_step.batch_shard")
 def batch_shard(
-    out: Output, *, pieces: Sequence[SampleRun], framing: Framing, vocab: Blob | None, windowing: Windowing | None
+    out: Output,
+    *,
+    pieces: Sequence[SampleRun],
+    framing: Framing,
+    vocab: Blob | None,
+    windowing: Windowing | None,
+    carried: Sequence[Carried],
 ) -> BatchFacts:
     # Imported here, as planning a build must not load torch.
     from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
@@ -101,11 +110,13 @@ def batch_shard(
 
     samples = Tokenized.join([Tokenized.read(piece.samples).between(piece.start, piece.stop) for piece in pieces])
     origins = _origins(pieces)
+    carried_cells = _carried_cells(pieces, carried)
     in_no_window = 0
     if windowing:
         windows = cut_windows(samples, windowing)
         samples, in_no_window = windows.tokenized, windows.lost_answers
         origins = {name: column[windows.samples] for name, column in origins.items()}
+        carried_cells = {name: column.take(windows.samples) for name, column in carried_cells.items()}
     vocabularies = vocab.json() if vocab else {}
     try:
         framed = frame_samples(samples, framing, vocabularies, find_device(out.device))
@@ -123,7 +134,7 @@ def batch_shard(
         origins = several_origins(origins["source"][held.values], origins["number"][held.values], held.lengths)
         counts["tokens"] = len(rows["ids"])
     stored = to_host(rows)
-    out.part(SAMPLES, stored)
+    out.part(SAMPLES, {**stored, **typed_columns(carried_cells, carried)})
     out.part(ORIGINS, origins)
     return BatchFacts(counts, _classes(stored))
 
@@ -137,6 +148,13 @@ def _origins(pieces: Sequence[SampleRun]) -> Columns:
         rows.append(places["row"][piece.start : piece.stop])
     sources = np.arange(len(pieces)).repeat([piece.stop - piece.start for piece in pieces])
     return {"source": sources, "number": np.concatenate(lines), "row": np.concatenate(rows)}
+
+
+def _carried_cells(pieces: Sequence[SampleRun], carried: Sequence[Carried]) -> Columns:
+    columns = {}
+    for name in (carried_column(column.key) for column in carried):
+        columns[name] = pyarrow.concat_arrays([piece.places.view()[name][piece.start : piece.stop] for piece in pieces])
+    return columns
 
 
 def _classes(columns: Columns) -> list[int]:

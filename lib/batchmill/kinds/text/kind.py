@@ -18,6 +18,7 @@ from batchmill.sources.inputs import Inputs
 if TYPE_CHECKING:
     import torch
 
+    from batchmill.guessing.guess import Guess, Look
     from batchmill.loading.request import Request
 
 
@@ -55,6 +56,11 @@ class Text(Kind):
         from batchmill.kinds.text import collation
 
         return collation.lengths(contents, split, positions)
+
+    def guess(self, look: Look) -> Guess | None:
+        from batchmill.kinds.text import guessing
+
+        return guessing.guess(look)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text import inspection

@@ -45,10 +45,12 @@ from batchmill.kinds.text.windows import Windowing
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle, for_each, later
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
+from batchmill.pipeline.listings import stored_place
 from batchmill.pipeline.stage import CacheSpec, Plan, Results, SplitSpec, Stage
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import compression_of
+from batchmill.tabular.carry import Carry
 from batchmill.tabular.cells import listed
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.stages import GETS_NO_ROW, table_indexes
@@ -139,6 +141,7 @@ class _Planner:
             roles=for_each(partial(self._roles_of_chunks, split), *self._before_reading),
             chunk=for_each(lambda results: [chunk.blob for chunk in index.chunks(results, split)], index.stage),
             wanted=index.wanted,
+            carried=index.carried,
             version=2,
             libraries=libraries,
             check=partial(self._check_rows, split),
@@ -151,6 +154,7 @@ class _Planner:
     def _roles_of_chunks(self, split: str, results: Results) -> list[Roles]:
         reading = self._reading(results)
         self._check_targets(reading)
+        Carry(self._indexes, results)  # only to refuse a misspelt column before the long work
         roles_in = functools.cache(partial(reading.roles, split))
         return [roles_in(chunk.source.file) for chunk in self._indexes[split].chunks(results, split)]
 
@@ -279,6 +283,7 @@ class _Planner:
             windowing=later(lambda results: Windowing.of(self._recipe, self._traits(results)), self._tokenizer),
             pieces=for_each(partial(self._cut_parts, split), self._indexes[split].stage, self._tokenize[split]),
             vocab=self._final_vocab.only_blob(VOCAB_FILE) if self._final_vocab else None,
+            carried=later(lambda results: Carry(self._indexes, results).columns(split), *self._before_reading),
             version=3,
             check=partial(self._check_labels, split),
         )
@@ -302,10 +307,9 @@ class _Planner:
         parts = zip(self._batch[split].all_facts(results), self._sources_of_parts(split, results), strict=True)
         for facts, sources in parts:
             if unknown := facts.unknown_label:
-                source = sources[unknown.piece]
                 known = listed(self._labels(results) or [], _LABELS_SHOWN) or "none"
                 raise InputError(
-                    f"{source.file}, {source.unit} {source.offset + unknown.line}: "
+                    f"{stored_place(sources[unknown.piece], unknown.line)}: "
                     f"the label {quoted(unknown.label)} is not among the labels ({known}). "
                     f"Correct it in `{self._recipe.targets[unknown.target]}`, list every label in `labels`, "
                     "or name it in `unlabelled`."
@@ -352,6 +356,7 @@ class _Planner:
             has_targets=reading.has_targets(split),
             lacks_some_labels=self._tokenize_counts(split, results).unlabelled > 0,
         )
+        batch_keys = Carry(self._indexes, results).with_batch_keys(split, batch_keys)
         origins = self._batch[split].located(results, ORIGINS, self._sources_of_parts(split, results))
         return self._ledger(split, results).spec(batch_keys, origins, self._batch_counts(split, results).cut)
 
@@ -364,6 +369,7 @@ class _Planner:
     def _input_notes(self, results: Results, reading: ColumnReading) -> Iterator[str]:
         for index in self._indexes.values():
             yield from index.notes(results)
+        yield from Carry(self._indexes, results).notes()
         for split, reason in reading.splits_without_targets().items():
             yield f"split `{split}` has no targets: {reason}"
         vectors = self._embeddings.facts(results) if self._embeddings else None

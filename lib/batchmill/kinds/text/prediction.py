@@ -25,8 +25,8 @@ from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
 from batchmill.ops.masking import IGNORED
 from batchmill.ops.outputs import as_tensor, chosen_ids, named
+from batchmill.tabular.asked import Asked, field_names
 from batchmill.tabular.cells import Cell, listed
-from batchmill.tabular.objects import cells_of, field_names
 
 _HUGE_SCORE = 1e300  # stands for infinity, and the sum of two is still finite
 
@@ -78,9 +78,10 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
 def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Iterator[dict[str, Cell]]:
     needed = Roles.of(recipe, with_targets=False).columns
     wanted = [*needed, *recipe.targets]
+    asked = Asked(wanted, mended=list(recipe.inputs.values()) if recipe.fix_unicode else ())
     for index, row in enumerate(rows):
         try:
-            cells = cells_of(row, wanted, mended=recipe.inputs.values() if recipe.fix_unicode else ())
+            cells = asked.cells_of(row)
         except BadRow as error:
             raise _bad_row(index, str(error)) from None
         if missing := [column for column in needed if column not in cells]:

@@ -329,6 +329,8 @@ def _task_faults(recipe: TextRecipe) -> Iterator[str]:
     if recipe.objective == "masked":
         for key in _given(recipe, ["pack", "eos"]):
             yield f'`{key}` is for `objective = "causal"`'
+    if recipe.pack and any(split.over(recipe).carry for split in recipe.splits.values()):
+        yield "`carry` does not go with `pack`, where a sample holds several rows"
     if listed_twice := set(recipe.labels or ()) & set(recipe.unlabelled):
         yield f"`labels` and `unlabelled` both have {quoted(min(listed_twice))}"
     if both := set(recipe.inputs.values()) & set(recipe.targets):

@@ -27,6 +27,7 @@ from batchmill.kinds.text.windows import Windowing, layout_of, window_faults
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tabular.carry import carried_columns
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
 from batchmill.tokenizing import hub_tokenizer
@@ -44,7 +45,7 @@ from batchmill.tokenizing.long_texts import MAX_UNCUT_CHARS
 from batchmill.tokenizing.words.tokens import Tokens
 
 SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch step's parts are cut
-PLACES = "places"  # the blob with each sample's line and row
+PLACES = "places"  # the blob with each sample's line, row and carried cells
 MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it
 
 _TOKEN_BYTES = 4  # of text, roughly
@@ -98,9 +99,17 @@ class _ReadRows:
 
 @shard("batchmill.kinds.text.tokenizing.tokenize_shard")
 def tokenize_shard(
-    out: Output, *, chunk: Blob, wanted: Sequence[str], roles: Roles, tokenizer: Blob, hub_use: HubUse | None
+    out: Output,
+    *,
+    chunk: Blob,
+    wanted: Sequence[str],
+    carried: Sequence[str],
+    roles: Roles,
+    tokenizer: Blob,
+    hub_use: HubUse | None,
 ) -> TokenizeFacts:
-    places, rows = read_chunk(chunk, wanted)
+    places, cells = read_chunk(chunk, wanted)
+    rows = list(cells)
     read = _read_rows(rows, places["fault"], roles)
     if hub_use:
         backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, hub_use.split_special_tokens)
@@ -124,7 +133,8 @@ def tokenize_shard(
         later_windows = layout_of(tokenized, hub_use.windowing).counts - 1
         sizes = {**sizes, "bytes": sizes["bytes"] + later_windows * hub_use.windowing.room * _TOKEN_BYTES}
     out.part(SIZES, sizes)
-    out.part(PLACES, {name: places[name][kept_rows] for name in ("line", "row")})
+    kept_places = {name: places[name][kept_rows] for name in ("line", "row")}
+    out.part(PLACES, kept_places | carried_columns([rows[row] for row in kept_rows.tolist()], carried))
     faults = read.faults | {read.row_of_sample[sample]: fault for sample, fault in outcome.faults.items()}
     _write_rejects(out, faults, places["line"])
 

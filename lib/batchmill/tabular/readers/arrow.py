@@ -1,6 +1,6 @@
 """Arrow IPC files and streams, which include Feather and what `datasets` saves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from batchmill.cache.manifest import Source
@@ -11,7 +11,7 @@ from batchmill.sources.ipc import SUFFIXES, IpcFile
 from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.arrow_rows import arrow_rows, read_as, select
-from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.partitions import folder_columns
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
@@ -22,10 +22,8 @@ def arrow_shards(table: TableFile) -> Iterator[PlannedShard]:
         index_arrow,
         file=table.inputs.file(table.path),
         compression=compression_of(table.path),
-        wanted=table.wanted,
         from_folders=folder_columns(table.path),
-        holdout=table.holdout,
-        chunk_bytes=table.chunk_bytes,
+        asked=table.asked,
     )
     yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
 
@@ -39,13 +37,11 @@ def index_arrow(
     *,
     file: InputFile,
     compression: str | None,
-    wanted: Sequence[str],
     from_folders: Mapping[str, str | None],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     with seekable(file, compression) as stream, read_as("Arrow", file.path):
         ipc_file = IpcFile(file.path, stream)
-        selection = select(file.path, ipc_file.schema, wanted, from_folders)
+        selection = select(file.path, ipc_file.schema, asked, from_folders)
         rows = arrow_rows(ipc_file.batches(selection.columns), selection)
-        return write_rows(out, rows, wanted, holdout, selection.found(), chunk_bytes)
+        return write_rows(out, rows, asked, selection.found())

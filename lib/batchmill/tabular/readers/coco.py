@@ -1,6 +1,6 @@
 """COCO's captions, each joined to its image. The file is read twice, since either array may come first."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ from batchmill.cache.manifest import Source
 from batchmill.errors import BadRow, quoted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.json_records import JsonFile, record_rows, records_under
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
@@ -21,10 +21,7 @@ def coco_shards(table: TableFile) -> Iterator[PlannedShard]:
     whole = partial(
         index_coco,
         file=JsonFile.of(table),
-        wanted=table.wanted,
-        mended=table.needs.mended,
-        holdout=table.holdout,
-        chunk_bytes=table.chunk_bytes,
+        asked=table.asked,
     )
     yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
 
@@ -37,17 +34,14 @@ def index_coco(
     out: Output,
     *,
     file: JsonFile,
-    wanted: Sequence[str],
-    mended: Sequence[str],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     with file.stream() as stream:
         file_names = _file_names(records_under(stream, "images", _LAYOUT))
     found = Found()
     with file.stream() as stream:
         captions = (_joined(caption, file_names) for caption in records_under(stream, "annotations", _LAYOUT))
-        return write_rows(out, record_rows(captions, wanted, mended, found), wanted, holdout, found, chunk_bytes)
+        return write_rows(out, record_rows(captions, asked, found), asked, found)
 
 
 def _file_names(images: Iterable[Any]) -> dict[str, str | None]:

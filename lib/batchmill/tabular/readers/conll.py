@@ -12,12 +12,11 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.streams import UTF8, compression_of, unpacked, utf8_lines
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.conll_lines import Layout, Line, blocks, counts_words, word_lines
 from batchmill.tabular.header import SET_ENCODING, first_lines
-from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import IndexFacts, write_rows
-from batchmill.tabular.objects import row_cells
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
 from batchmill.tabular.rows import Found, Row, wanted_positions
 
@@ -28,7 +27,7 @@ _DECLARED_COLUMNS = "# global.columns ="  # how a file of CoNLL-U Plus starts
 def conll_shards(table: TableFile) -> Iterator[PlannedShard]:
     skip_lines = table.reading.skip_rows or 0
     layout = _layout(table)
-    wanted_positions(table.path, table.wanted, layout.names)  # only to refuse a name that is given twice
+    wanted_positions(table.path, table.asked.columns, layout.names)  # only to refuse a name that is given twice
     whole = partial(
         index_conll,
         file=table.inputs.file(table.path),
@@ -36,9 +35,7 @@ def conll_shards(table: TableFile) -> Iterator[PlannedShard]:
         encoding=table.reading.encoding or UTF8,
         skip_lines=skip_lines,
         layout=layout,
-        wanted=table.wanted,
-        holdout=table.holdout,
-        chunk_bytes=table.chunk_bytes,
+        asked=table.asked,
     )
     yield PlannedShard(whole, Source(file=str(table.path), offset=skip_lines))
 
@@ -79,17 +76,15 @@ def index_conll(
     encoding: str,
     skip_lines: int,
     layout: Layout,
-    wanted: Sequence[str],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     found = Found()
     with file.open() as raw, unpacked(file.path, raw, compression) as stream:
         lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
-        return write_rows(out, _rows(file.path, lines, layout, wanted, found), wanted, holdout, found, chunk_bytes)
+        return write_rows(out, _rows(file.path, lines, layout, asked, found), asked, found)
 
 
-def _rows(path: Path, lines: Iterable[bytes], layout: Layout, wanted: Sequence[str], found: Found) -> Iterator[Row]:
+def _rows(path: Path, lines: Iterable[bytes], layout: Layout, asked: Asked, found: Found) -> Iterator[Row]:
     """A sentence's line is that of its first word."""
     header = list(map(name_key, layout.names))
     for block in blocks(path, lines):
@@ -100,7 +95,7 @@ def _rows(path: Path, lines: Iterable[bytes], layout: Layout, wanted: Sequence[s
         try:
             _check(words, layout)
             columns = zip(*(line.cells for line in words), strict=True)
-            yield Row(words[0].number, row_cells(dict(zip(layout.names, columns, strict=True)), wanted, (), found))
+            yield asked.row(words[0].number, dict(zip(layout.names, columns, strict=True)), found)
         except BadRow as error:
             yield Row(words[0].number, fault=str(error))
 

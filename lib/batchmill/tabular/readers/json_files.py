@@ -1,6 +1,6 @@
 """JSON files. Their content tells JSON Lines from an array, since people save either under any of the suffixes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
 from batchmill.cache.manifest import Source
@@ -9,8 +9,8 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.json_stream import JsonStream, text_of
 from batchmill.sources.streams import UTF8, compression_of
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import listed
-from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.json_records import JsonFile, head_of, outline, record_rows, records_under, top_records
 from batchmill.tabular.nested import reach_of
@@ -35,10 +35,7 @@ def json_shards(table: TableFile) -> Iterable[PlannedShard]:
         index_json,
         file=JsonFile.of(table),
         records=table.reading.records,
-        wanted=table.wanted,
-        mended=table.needs.mended,
-        holdout=table.holdout,
-        chunk_bytes=table.chunk_bytes,
+        asked=table.asked,
     )
     return [PlannedShard(whole, Source(file=str(table.path), unit="record"))]
 
@@ -85,12 +82,9 @@ def index_json(
     *,
     file: JsonFile,
     records: str | None,
-    wanted: Sequence[str],
-    mended: Sequence[str],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     found = Found()
     with file.stream() as stream:
         items = records_under(stream, records, "Correct `records`, or remove it.") if records else top_records(stream)
-        return write_rows(out, record_rows(items, wanted, mended, found), wanted, holdout, found, chunk_bytes)
+        return write_rows(out, record_rows(items, asked, found), asked, found)

@@ -1,6 +1,6 @@
 """Parquet files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from batchmill.cache.manifest import Source
@@ -12,7 +12,7 @@ from batchmill.sources.row_groups import RowGroups, row_groups
 from batchmill.sources.seekable import seekable, starts_with
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.arrow_rows import Selection, arrow_rows, read_as, select
-from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.partitions import folder_columns
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
@@ -28,23 +28,19 @@ def parquet_shards(table: TableFile) -> Iterator[PlannedShard]:
             index_packed,
             file=table.inputs.file(path),
             compression=compression,
-            wanted=table.wanted,
             from_folders=from_folders,
-            holdout=table.holdout,
-            chunk_bytes=table.chunk_bytes,
+            asked=table.asked,
         )
         yield PlannedShard(whole, Source(file=str(path), unit="record"))
         return
     with read_as("Parquet", path), path.open("rb") as file:
         parquet_file = open_parquet(file)
-        selection = select(path, parquet_file.schema_arrow, table.wanted, from_folders)
+        selection = select(path, parquet_file.schema_arrow, table.asked, from_folders)
         columns = ParquetColumns(path, file, parquet_file, selection.columns)
         columns.check_declared_size()
-        runs = row_groups(table.inputs, columns, table.chunk_bytes)
+        runs = row_groups(table.inputs, columns, table.asked.chunk_bytes)
     for groups in runs:
-        of_groups = partial(
-            index_row_groups, groups=groups, selection=selection, holdout=table.holdout, chunk_bytes=table.chunk_bytes
-        )
+        of_groups = partial(index_row_groups, groups=groups, selection=selection)
         yield PlannedShard(of_groups, Source(file=str(path), unit="record", offset=groups.rows_before))
 
 
@@ -52,14 +48,12 @@ PARQUET = Reader("parquet", SUFFIXES, parquet_shards)
 
 
 @shard("tabular.parquet")
-def index_row_groups(
-    out: Output, *, groups: RowGroups, selection: Selection, holdout: Holdout | None, chunk_bytes: int
-) -> IndexFacts:
+def index_row_groups(out: Output, *, groups: RowGroups, selection: Selection) -> IndexFacts:
     with read_as("Parquet", groups.path), groups.path.open("rb") as file:
         columns = ParquetColumns(groups.path, file, open_parquet(file), selection.columns)
         groups.check_unchanged(columns)  # or they may not be there at all
         rows = arrow_rows(columns.batches(groups.numbers, groups.share), selection)
-        facts = write_rows(out, rows, selection.wanted, holdout, selection.found(), chunk_bytes)
+        facts = write_rows(out, rows, selection.asked, selection.found())
         groups.check_unchanged(columns)
     return facts
 
@@ -70,15 +64,13 @@ def index_packed(
     *,
     file: InputFile,
     compression: str,
-    wanted: Sequence[str],
     from_folders: Mapping[str, str | None],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     with seekable(file, compression) as stream, read_as("Parquet", file.path):
         parquet_file = open_parquet(stream)
-        selection = select(file.path, parquet_file.schema_arrow, wanted, from_folders)
+        selection = select(file.path, parquet_file.schema_arrow, asked, from_folders)
         columns = ParquetColumns(file.path, stream, parquet_file, selection.columns)
         columns.check_declared_size()
         rows = arrow_rows(columns.batches(columns.all_groups, share=1), selection)
-        return write_rows(out, rows, wanted, holdout, selection.found(), chunk_bytes)
+        return write_rows(out, rows, asked, selection.found())

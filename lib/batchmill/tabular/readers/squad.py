@@ -1,6 +1,6 @@
 """SQuAD's layout, of versions 1.1 and 2: articles, which have paragraphs, which have questions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from batchmill.errors import BadRow, InputError
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.json_stream import JsonStream
-from batchmill.tabular.holdout import Holdout
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.json_records import JsonFile, record_rows, records_under
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
@@ -23,10 +23,7 @@ def squad_shards(table: TableFile) -> Iterator[PlannedShard]:
     whole = partial(
         index_squad,
         file=JsonFile.of(table),
-        wanted=table.wanted,
-        mended=table.needs.mended,
-        holdout=table.holdout,
-        chunk_bytes=table.chunk_bytes,
+        asked=table.asked,
     )
     yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
 
@@ -39,15 +36,12 @@ def index_squad(
     out: Output,
     *,
     file: JsonFile,
-    wanted: Sequence[str],
-    mended: Sequence[str],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     found = Found()
     with file.stream() as stream:
-        rows = record_rows(_questions(stream), wanted, mended, found)
-        return write_rows(out, rows, wanted, holdout, found, chunk_bytes)
+        rows = record_rows(_questions(stream), asked, found)
+        return write_rows(out, rows, asked, found)
 
 
 def _questions(stream: JsonStream) -> Iterator[dict[str, Any] | BadRow]:

@@ -9,8 +9,8 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.streams import UTF8, compression_of, suffix_of, unpacked, utf8_lines
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.header import find_header, first_lines
-from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import IndexFacts, write_chunks, write_rows
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
 from batchmill.tabular.rows import Found
@@ -20,14 +20,14 @@ from batchmill.tabular.text_records import Format, text_rows
 def delimited_shards(table: TableFile) -> Iterator[PlannedShard]:
     is_plain_text = table.reading.format is None and suffix_of(table.path) == ".txt"
     if is_plain_text and table.needs.txt_lines and not table.reading.columns:
-        return _without_header(table, Format("lines", table.wanted, names=table.wanted[:1]))
-    header = find_header(table.path, table.reading, table.required, table.needs.optional, table.needs.layout)
-    form = Format("delimited", table.wanted, header.dialect, header.names)
+        return _without_header(table, Format("lines", names=table.wanted[:1]))
+    header = find_header(table)
+    form = Format("delimited", header.dialect, header.names)
     return _shards(table, form, header.lines_before_rows, header.notes)
 
 
 def json_lines_shards(table: TableFile) -> Iterator[PlannedShard]:
-    return _without_header(table, Format("jsonl", table.wanted, mended=table.needs.mended))
+    return _without_header(table, Format("jsonl"))
 
 
 _KEYS = ("columns", "header", "delimiter", "quoting", "encoding", "skip_rows")
@@ -53,22 +53,21 @@ def _shards(table: TableFile, form: Format, skip_lines: int, notes: Sequence[str
             encoding=encoding,
             skip_lines=skip_lines,
             form=form,
-            holdout=table.holdout,
-            chunk_bytes=table.chunk_bytes,
+            asked=table.asked,
         )
         yield PlannedShard(whole, Source(file=str(path), offset=skip_lines), notes)
         return
-    for span in table.inputs.spans(path, table.chunk_bytes, skip_lines, form.csv_delimiter):
-        of_span = partial(index_span, span=span, form=form, holdout=table.holdout)
+    for span in table.inputs.spans(path, table.asked.chunk_bytes, skip_lines, form.csv_delimiter):
+        of_span = partial(index_span, span=span, form=form, asked=table.asked)
         yield PlannedShard(of_span, Source(file=str(path), offset=span.lines_before), notes)
 
 
 @shard("batchmill.tabular.index.index_span")
-def index_span(out: Output, *, span: Span, form: Format, holdout: Holdout | None) -> IndexFacts:
+def index_span(out: Output, *, span: Span, form: Format, asked: Asked) -> IndexFacts:
     """A span of a plain text file is one chunk."""
     found = Found()
-    rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, found))
-    return write_chunks(out, [rows], form.wanted, holdout, found)
+    rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, asked, found))
+    return write_chunks(out, [rows], asked, found)
 
 
 @shard("batchmill.tabular.index.index_stream")
@@ -80,11 +79,10 @@ def index_stream(
     encoding: str,
     skip_lines: int,
     form: Format,
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
     """A file that cannot be entered in the middle is read once, and cut by content on the way."""
     found = Found()
     with file.open() as raw, unpacked(file.path, raw, compression) as stream:
         lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
-        return write_rows(out, text_rows(file.path, lines, form, found), form.wanted, holdout, found, chunk_bytes)
+        return write_rows(out, text_rows(file.path, lines, form, asked, found), asked, found)

@@ -1,6 +1,6 @@
 """Excel workbooks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import islice
@@ -16,11 +16,12 @@ from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of, suffix_of
 from batchmill.sources.workbooks import SAVE_AGAIN, SheetRow, Unusable, Workbook, open_workbook
 from batchmill.tabular.arrow_values import spelled_out
+from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import Cell, cell_of, listed, name_key
-from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
-from batchmill.tabular.rows import Found, Row, wanted_positions
+from batchmill.tabular.records import packed
+from batchmill.tabular.rows import Found, Row, named_positions, wanted_positions
 from batchmill.tabular.sheet_header import SheetHeader, as_name, find_sheet_header, is_blank
 
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")  # calamine would give their error cells as empty ones
@@ -31,7 +32,7 @@ def xlsx_shards(table: TableFile) -> Iterator[PlannedShard]:
     if suffix_of(path) in OTHER_WORKBOOKS:
         raise InputError(f"{path}: batchmill does not read {suffix_of(path)} workbooks. {SAVE_AGAIN}")
     file = table.inputs.file(path)
-    how = repr(("sheet", table.reading, table.required, table.wanted))
+    how = repr(("sheet", table.reading, table.required, table.wanted, table.asked.whole))
     scan = table.inputs.scan(path, how, lambda: _scan(table, file))
     header = SheetHeader(**scan["header"])
     notes = [f"{path}: {note}" for note in (header.note, scan["other_sheets"]) if note]
@@ -41,9 +42,7 @@ def xlsx_shards(table: TableFile) -> Iterator[PlannedShard]:
         compression=compression_of(path),
         sheet=scan["sheet"],
         header=header,
-        wanted=table.wanted,
-        holdout=table.holdout,
-        chunk_bytes=table.chunk_bytes,
+        asked=table.asked,
     )
     yield PlannedShard(whole, Source(file=str(path), unit="row"), notes)
 
@@ -84,21 +83,26 @@ def index_sheet(
     compression: str | None,
     sheet: str,
     header: SheetHeader,
-    wanted: Sequence[str],
-    holdout: Holdout | None,
-    chunk_bytes: int,
+    asked: Asked,
 ) -> IndexFacts:
-    positions = dict(zip(wanted, wanted_positions(file.path, wanted, header.names), strict=True))
+    positions = dict(zip(asked.columns, wanted_positions(file.path, asked.columns, header.names), strict=True))
+    named = named_positions(file.path, header.names) if asked.whole else None
     found = Found(
         names=[name for name in header.names if name.strip()],
         present={name for name, position in positions.items() if position is not None},
     )
     with seekable(file, compression) as stream, open_workbook(file.path, stream) as book:
-        rows = _rows(islice(book.rows(sheet), header.rows_before, None), header, positions)
-        return write_rows(out, rows, wanted, holdout, found, chunk_bytes)
+        rows = _rows(islice(book.rows(sheet), header.rows_before, None), header, positions, named)
+        return write_rows(out, rows, asked, found)
 
 
-def _rows(sheet_rows: Iterable[SheetRow], header: SheetHeader, positions: dict[str, int | None]) -> Iterator[Row]:
+def _rows(
+    sheet_rows: Iterable[SheetRow],
+    header: SheetHeader,
+    positions: Mapping[str, int | None],
+    named: Mapping[str, int] | None,
+) -> Iterator[Row]:
+    """`named` has all columns, if whole records are asked for."""
     keys = list(map(name_key, header.names))
     start = header.columns_before
     stop = start + len(keys)
@@ -108,6 +112,8 @@ def _rows(sheet_rows: Iterable[SheetRow], header: SheetHeader, positions: dict[s
             yield Row(number)
         elif not is_blank([*all_values[:start], *all_values[stop:]]):
             yield Row(number, fault=f"has cells outside the {counted(len(keys), 'column')} of `columns`")
+        elif named is not None:
+            yield Row(number, record=packed({name: _plain_value(values[at]) for name, at in named.items()}))
         else:
             try:
                 yield Row(number, [None if at is None else _cell(values[at], name) for name, at in positions.items()])
@@ -119,6 +125,13 @@ def _repeats_header(values: Sequence[Any], keys: Sequence[str]) -> bool:
     """With a single column, such a row may well be data."""
     is_same = all(name_key(as_name(value)) == key for value, key in zip(values, keys, strict=True))
     return is_same and len(list(filter(None, keys))) > 1
+
+
+def _plain_value(value: Any) -> Any:
+    """A sheet has only one sort of number, so 1.0 is 1."""
+    if isinstance(value, Unusable):
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() else spelled_out(value)
 
 
 def _cell(value: Any, column: str) -> Cell:

@@ -1,0 +1,113 @@
+"""Which files of a folder are the data, and which split each belongs to."""
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from batchmill.errors import InputError
+from batchmill.sources.streams import COMPRESSIONS
+from batchmill.tabular.file_trees import names_below
+from batchmill.tabular.formats import READERS
+from batchmill.tabular.readers.tar import IMAGE_SUFFIXES
+from batchmill.tabular.table_folders import is_hidden
+
+TRAIN = "train"
+LISTED_FILES = 5  # a split with more gets a pattern
+FEW_TEXT_FILES = 3  # no more than these, or one for each split, are tables and not rows
+_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)(?:ing|id|idation|[ab])?(?![a-z])")
+_TABLE_SUFFIXES = {suffix for reader in READERS for suffix in reader.suffixes}
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|state|dataset_(info|infos|dict)|sample_submission)(\..*)?|.*\.toml")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One of its three mappings is filled. Each is by split, starting with `train`."""
+
+    tables: dict[str, list[Path]] = field(default_factory=dict)  # entries of `files`
+    text_files: dict[str, list[Path]] = field(default_factory=dict)  # likewise, where each file is a row
+    photo_folders: dict[str, Path] = field(default_factory=dict)
+
+
+def layout_of(path: Path) -> Layout:
+    if not path.is_dir():
+        return Layout(tables={TRAIN: [path]})
+    names = [Path(name) for name in names_below(path) if not _ABOUT_THE_DATA.fullmatch(Path(name).name.lower())]
+    photos = [name for name in names if name.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES]
+    tables = [name for name in names if _suffix(name) in _TABLE_SUFFIXES and not any(map(is_hidden, name.parts))]
+    others = sorted(set(names).difference(photos, tables))
+    texts = _of_main_suffix(others, weights=[1] * len(others))
+    if tables and (photos or len(texts) <= max(len(tables), FEW_TEXT_FILES)):
+        main_tables = _of_main_suffix(tables, weights=[(path / name).stat().st_size for name in tables])
+        return Layout(tables=_entries_by_split(path, main_tables))
+    if photos and len(photos) >= len(texts):
+        return Layout(photo_folders={split: path / _split_folder(own) for split, own in _by_split(photos).items()})
+    if not texts:
+        raise InputError(f"{path} holds no tables, photos or text files.")
+    is_one_a_split = all(_split_of(Path(name.name)) for name in texts) and len({name.parent for name in texts}) == 1
+    if len(texts) == 1 or (is_one_a_split and len(texts) <= FEW_TEXT_FILES):
+        return Layout(tables=_entries_by_split(path, texts))
+    if unnamed := [name for name in others if len(name.parts) == 1 and _split_of(Path(name.suffix))]:  # `eng.train`
+        return Layout(tables=_entries_by_split(path, unnamed))
+    return Layout(text_files={split: [_tree(path, own)] for split, own in _by_split(texts, by_folder=True).items()})
+
+
+def _suffix(name: Path) -> str:
+    return (Path(name.stem) if name.suffix.lower() in (*COMPRESSIONS, ".gzip") else name).suffix.lower()
+
+
+def _of_main_suffix(names: Sequence[Path], weights: Iterable[int]) -> list[Path]:
+    totals = Counter[str]()
+    for name, weight in zip(names, weights, strict=True):
+        totals[_suffix(name)] += weight
+    main = max(totals, key=totals.__getitem__, default="")
+    return [name for name in names if _suffix(name) == main]
+
+
+def _split_of(name: Path) -> str | None:
+    """The outermost word for a split decides."""
+    match = _SPLIT.search(str(name).lower())
+    return match and match[1]
+
+
+def _by_split(names: Sequence[Path], by_folder: bool = False) -> dict[str, list[Path]]:
+    """Files that name no split are left out if others name `train`, and are `train` otherwise."""
+    groups: dict[str | None, list[Path]] = {}
+    for name in names:
+        is_photo = name.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES
+        telling = Path(*name.parent.parts[:1]) if by_folder or is_photo else name
+        groups.setdefault(_split_of(telling), []).append(name)
+    first = groups.pop(TRAIN, None) or groups.pop(None, None) or groups.pop(next(iter(groups)))
+    return {TRAIN: first} | {split: own for split, own in groups.items() if split}
+
+
+def _entries_by_split(top: Path, names: Sequence[Path]) -> dict[str, list[Path]]:
+    return {split: _entries(top, own) for split, own in _by_split(names).items()}
+
+
+def _entries(top: Path, names: Sequence[Path]) -> list[Path]:
+    """A pattern, if one matches just these many files."""
+    if len(names) > LISTED_FILES:
+        folder = Path(os.path.commonpath([name.parent for name in names]))
+        start = re.split(r"[0-9]", names[0].stem)[0]
+        depth = "" if all(name.parent == folder for name in names) else "**"
+        pattern = Path(glob.escape(str(folder)), depth, f"{glob.escape(start)}*{names[0].suffix}")
+        if set(top.glob(str(pattern))) == {top / name for name in names}:
+            return [top / pattern]
+    return [top / name for name in names]
+
+
+def _split_folder(names: Sequence[Path]) -> Path:
+    """The folder that holds the class folders of these photos, or the photos themselves."""
+    inner = [name.parent for name in names if len(name.parts) > 1] or [Path()]
+    folder = Path(os.path.commonpath(inner))
+    is_one_class = len(set(inner)) == 1 and folder.name and not _split_of(Path(folder.name))
+    return folder.parent if is_one_class else folder
+
+
+def _tree(top: Path, names: Sequence[Path]) -> Path:
+    folder = Path(os.path.commonpath([name.parent for name in names]))
+    return top / glob.escape(str(folder)) / "**" / f"*{names[0].suffix}"
