@@ -15,6 +15,7 @@ from batchmill.sources.ipc import IpcFile
 from batchmill.tabular.arrow_rows import arrow_rows, read_as, select
 from batchmill.tabular.asked import Asked
 from tests.tables.arrow_files import FILMS, LABELS, TEXTS, class_label, digest_of, with_features
+from tests.tables.stored import stored_rows
 from tests.text.data import build, refusal, whole
 
 FILE, STREAM = pyarrow.ipc.new_file, pyarrow.ipc.new_stream
@@ -121,3 +122,13 @@ def test_damage_gives_rows_or_a_message(tmp_path, new, compression):
         except batchmill.InputError:
             refused += 1
     assert refused
+
+
+@pytest.mark.parametrize(("copies", "cut", "phrase"), [(1, 8, "cut off"), (2, 0, "keep them apart")])
+def test_a_stream_must_end_where_its_file_does(tmp_path, copies, cut, phrase):
+    table, sink = pyarrow.table({"text": ["a", "b"]}), pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    content = sink.getvalue().to_pybytes() * copies
+    with pytest.raises(batchmill.InputError, match=phrase):
+        stored_rows(tmp_path, "t.arrow", content[: len(content) - cut], ["text"])

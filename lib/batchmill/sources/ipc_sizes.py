@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow
 
 FILE_MAGIC = b"ARROW1"
+_END_MARKERS = (b"\xff" * 4 + bytes(4), bytes(4))  # of a stream; the second is from before Arrow 0.15
 ROW_BYTES = 8  # the least that a value counts for; nulls are stored in nothing
 
 # The positions of fields: in a Footer, a Message, a DictionaryBatch and a RecordBatch.
@@ -39,13 +40,26 @@ def is_file_format(content: Any) -> bool:
 
 def _messages(content: Any) -> Iterator[Any]:
     if not is_file_format(content):
-        yield from pyarrow.ipc.MessageReader.open_stream(content)
+        yield from _stream_messages(content)
         return
     footer_end = len(content) - len(FILE_MAGIC) - 4
     (footer_size,) = struct.unpack_from("<i", content, footer_end)
     footer = _Table.root(memoryview(content)[footer_end - footer_size : footer_end])
     for offset, _, _ in [*footer.structs(_DICTIONARIES, _BLOCK), *footer.structs(_RECORD_BATCHES, _BLOCK)]:
         yield pyarrow.ipc.read_message(content.slice(offset))
+
+
+def _stream_messages(content: Any) -> Iterator[Any]:
+    """Arrow itself stops quietly at the first end marker, or where a file breaks off between two batches."""
+    source = pyarrow.BufferReader(content)
+    end = 0
+    for message in pyarrow.ipc.MessageReader.open_stream(source):
+        end = source.tell()
+        yield message
+    if end == len(content):
+        raise ValueError("it has no end marker, so it was cut off or its writer was not closed")
+    if memoryview(content)[end:].cast("B") not in _END_MARKERS:
+        raise ValueError("more follows its end; if several files were joined, keep them apart")
 
 
 def _declared_size(message: Any) -> int:
