@@ -98,6 +98,9 @@ def test_decoding_showing_and_counting(tmp_path, cli):
     cache = build(tmp_path, train(SETS) | {"dev.jsonl": jsonl(*rows_of([[]]))}, **TASK)
     flags = tensors(cache)["label"]
     assert cache.decode(flags) == cache.decode(flags - 0.7) == cache.decode(flags > 0.5) == DECODED
+    with pytest.warns(UserWarning, match="probabilities > 0.5") as warned:
+        cache.decode((flags - 0.5).sigmoid())
+    assert warned[0].filename == __file__
     with pytest.raises(batchmill.InputError, match=r"\[B, 3\], not \[2\]"):
         cache.decode([0, 1])
     assert whole(cache, "dev")["label"] == [[0, 0, 0]]

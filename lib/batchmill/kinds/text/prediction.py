@@ -1,5 +1,6 @@
 """Using a trained model: new rows become a batch, and its output becomes labels, numbers, tags, answers or text."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -144,7 +145,17 @@ def _label_sets(output: Any, labels: Sequence[str]) -> list[list[str]]:
     values = as_tensor(output)
     if values.ndim != 2 or values.shape[1] != len(labels):
         raise InputError(f"`output` should be logits or booleans [B, {len(labels)}], not {list(values.shape)}")
+    if _may_be_probabilities(values):  # a few logits can lie there too, so it is no error
+        warnings.warn(
+            "`output` lies between 0 and 1, and is read as logits. If it holds probabilities, "
+            "compare them with a threshold first: `cache.decode(probabilities > 0.5)`",
+            stacklevel=5,
+        )
     return [list(compress(labels, row)) for row in (values > 0).tolist()]
+
+
+def _may_be_probabilities(values: Tensor) -> bool:
+    return bool(((values >= 0) & (values <= 1)).all() and ((values > 0) & (values < 1)).any())
 
 
 def _tags(output: Any, batch: Batch, info: Info) -> list[list[str | None]]:
