@@ -4,6 +4,7 @@ import gzip
 import json
 import tomllib
 
+import pyarrow
 import pytest
 
 import batchmill
@@ -25,10 +26,14 @@ COCO = {
 PHOTOS = [photo(seed) for seed in range(4)]
 
 
-def initialised(cli, tmp_path, files, source):
+def write(tmp_path, files):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def initialised(cli, tmp_path, files, source):
+    write(tmp_path, files)
     said = cli(f"init {source}")
     (recipe,) = tmp_path.glob("*.toml")
     assert f"Next: batchmill build {recipe.name}" in said and "Guessed:" in said
@@ -117,6 +122,9 @@ def test_coco_finds_its_photos(cli, tmp_path):
     files = {"c/annotations/captions_val2017.json": json.dumps(COCO), "c/val2017/a.jpg": PHOTOS[0]}
     _, cache = initialised(cli, tmp_path, files, "c/annotations/captions_val2017.json")
     assert cache.decode(cache.batch("train", [0])["language_tokens"]) == ["a red square on blue"]
+    (recipe,) = tmp_path.glob("*.toml")
+    recipe.write_text("\n".join(line for line in recipe.read_text().splitlines() if not line.startswith("inputs")))
+    assert batchmill.build(recipe, tmp_path / "out", device="cpu").digest == cache.digest
 
 
 def test_names_stay_text_and_nothing_is_overwritten(cli, tmp_path):
@@ -135,3 +143,46 @@ def test_data_that_fits_no_kind_is_named(cli, tmp_path):
     assert "holds no tables" in cli("init empty", 1)
     assert "is no file or folder" in cli("init missing.csv", 1)
     assert not list(tmp_path.glob("*.toml"))
+
+
+def arrow_stream(rows):
+    table, sink = pyarrow.Table.from_pylist(rows), pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+SENTENCE = "Rain NN O\nOslo NNP B-LOC\n\n"
+REVIEWS = {f"d/{split}/{MOODS[n]}/{n}.txt": TEXTS[n] for n in range(4) for split in ("train", "test")}
+SOURCES = {f"d/{folder}/{n}.py": f"x = {n}" for folder in ("app", "lib", "test") for n in range(2)}
+SAVED = {"d/state.json": json.dumps({"_data_files": [{"filename": "data.arrow"}]}), "d/data.arrow": arrow_stream(ROWS)}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {"d/eng.train": SENTENCE * 3, "d/eng.testa": SENTENCE * 2, "d/eng.testb": SENTENCE},
+            {"train": 3, "testa": 2, "testb": 1},
+        ),
+        (SAVED | {"d/cache-1.arrow": arrow_stream(ROWS)}, {"train": 4}),
+        (REVIEWS | {"d/train/unsup/0.txt": "some film"}, {"train": 4, "test": 4}),
+        ({"d/train.csv": CSV, "d/test.csv": CSV, "d/test_labels.csv": "id,mood\n0,pos\n"}, {"train": 4, "test": 4}),
+        (SOURCES | {"d/package.json": "{}", "d/Dockerfile.train": "FROM x", "d/logo.jpg": PHOTOS[0]}, {"train": 6}),
+    ],
+)
+def test_each_row_of_a_usual_layout_is_read_once(cli, tmp_path, files, expected):
+    assert sizes(initialised(cli, tmp_path, files, "d")[1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "status", "phrase"),
+    [
+        ({"d/train.csv": CSV, "d/extra.csv": CSV}, 0, 'leaves out "extra.csv"'),
+        ({"d/0.parquet": parquet_of({"text": TEXTS}), "d/_delta_log/0.json": "{}"}, 1, "may hold deleted rows"),
+        ({"d/l.csv": "id,y\na,pos\nb,neg\n", "d/i/a.jpg": PHOTOS[0], "d/i/b.jpg": PHOTOS[1]}, 1, 'such as "a.jpg"'),
+    ],
+)
+def test_what_is_not_read_is_named(cli, tmp_path, files, status, phrase):
+    write(tmp_path, files)
+    assert phrase in cli("init d", status)

@@ -44,7 +44,10 @@ def draft_recipe(data: Path, folder: Path) -> DraftRecipe:
         lines += ["", *_HOLD_OUT]
 
     guessed = [setting for group in (settings, *guess.splits.values()) for setting in group if setting.why]
-    findings = [*found, f"The splits are {listed(list(guess.splits))}.", "Guessed:"]
+    findings = [*found, f"The splits are {listed(list(guess.splits))}."]
+    if look.left_out:
+        findings.append(f"The recipe leaves out {listed(list(map(str, look.left_out)))}.")
+    findings.append("Guessed:")
     findings += [f"  {line}" for line in _lines(guessed, folder)]
     return DraftRecipe("\n".join(lines) + "\n", findings)
 

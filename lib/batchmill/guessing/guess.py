@@ -48,6 +48,7 @@ class Look:
     columns: Sequence[Column] = ()
     unreadable: int = 0  # rows, besides those in `columns`
     photo_folders: Mapping[str, Path] = field(default_factory=dict)  # by split
+    left_out: Sequence[Path] = ()  # files that lie with the tables, from `top`
 
     def named(self, *names: str) -> Column | None:
         """The first of these that is there, at the top or else nested."""

@@ -13,12 +13,15 @@ from batchmill.sources.streams import COMPRESSIONS
 from batchmill.tabular.file_trees import names_below
 from batchmill.tabular.formats import READERS
 from batchmill.tabular.readers.tar import IMAGE_SUFFIXES
-from batchmill.tabular.table_folders import is_hidden
+from batchmill.tabular.saved_datasets import is_saved_dataset, saved_files
+from batchmill.tabular.table_folders import TABLE_LOGS, is_hidden
 
 TRAIN = "train"
 LISTED_FILES = 5  # a split with more gets a pattern
 FEW_TEXT_FILES = 3  # no more than these, or one for each split, are tables and not rows
-_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)(?:ing|id|idation|[ab])?(?![a-z])")
+_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test[ab]?)(?:ing|id|idation|[ab])?(?![a-z])")
+_ANSWER_KEY = re.compile(r"(?<![a-z])(label|answer|solution|submission)s?(?![a-z])")
+_UNLABELLED = re.compile(r"unsup(ervised)?|unlabell?ed")
 _TABLE_SUFFIXES = {suffix for reader in READERS for suffix in reader.suffixes}
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|state|dataset_(info|infos|dict)|sample_submission)(\..*)?|.*\.toml")
 
@@ -30,6 +33,8 @@ class Layout:
     tables: dict[str, list[Path]] = field(default_factory=dict)  # entries of `files`
     text_files: dict[str, list[Path]] = field(default_factory=dict)  # likewise, where each file is a row
     photo_folders: dict[str, Path] = field(default_factory=dict)
+    photos: Sequence[Path] = ()  # that lie with the tables
+    left_out: Sequence[Path] = ()  # other files that lie with the tables
 
 
 def layout_of(path: Path) -> Layout:
@@ -40,19 +45,62 @@ def layout_of(path: Path) -> Layout:
     tables = [name for name in names if _suffix(name) in _TABLE_SUFFIXES and not any(map(is_hidden, name.parts))]
     others = sorted(set(names).difference(photos, tables))
     texts = _of_main_suffix(others, weights=[1] * len(others))
-    if tables and (photos or len(texts) <= max(len(tables), FEW_TEXT_FILES)):
+    by_suffix = [name for name in others if _split_of(Path(name.suffix))]  # as `eng.train` and `eng.testa` are
+    if any(_split_of(Path(name.suffix)) == TRAIN for name in by_suffix) and _are_most_of(path, by_suffix, names):
+        return _of_tables(path, by_suffix, names, photos)
+    if tables and len(texts) <= max(len(tables), len(photos), FEW_TEXT_FILES):
         main_tables = _of_main_suffix(tables, weights=[(path / name).stat().st_size for name in tables])
-        return Layout(tables=_entries_by_split(path, main_tables))
+        return _of_tables(path, _live_tables(path, main_tables), names, photos)
     if photos and len(photos) >= len(texts):
         return Layout(photo_folders={split: path / _split_folder(own) for split, own in _by_split(photos).items()})
     if not texts:
         raise InputError(f"{path} holds no tables, photos or text files.")
     is_one_a_split = all(_split_of(Path(name.name)) for name in texts) and len({name.parent for name in texts}) == 1
     if len(texts) == 1 or (is_one_a_split and len(texts) <= FEW_TEXT_FILES):
-        return Layout(tables=_entries_by_split(path, texts))
-    if unnamed := [name for name in others if len(name.parts) == 1 and _split_of(Path(name.suffix))]:  # `eng.train`
-        return Layout(tables=_entries_by_split(path, unnamed))
-    return Layout(text_files={split: [_tree(path, own)] for split, own in _by_split(texts, by_folder=True).items()})
+        return _of_tables(path, texts, names, photos)
+    trees = _by_split(texts, by_folder=True)
+    if _common_folder(trees[TRAIN]) == Path():  # which holds the others too, as a source tree holds `test`
+        trees = {TRAIN: texts}
+    return Layout(text_files={split: _trees(path, own) for split, own in trees.items()})
+
+
+def _of_tables(top: Path, tables: Sequence[Path], names: Sequence[Path], photos: Sequence[Path]) -> Layout:
+    splits = {split: _without_answer_keys(own) for split, own in _by_split(tables).items()}
+    return Layout(
+        tables={split: _entries(top, own) for split, own in splits.items()},
+        photos=photos,
+        left_out=sorted(set(names).difference(photos, *splits.values())),
+    )
+
+
+def _are_most_of(top: Path, some: Sequence[Path], names: Sequence[Path]) -> bool:
+    """By size, so that a `Dockerfile.train` does not pass for the data."""
+    sizes = {name: (top / name).stat().st_size for name in names if (top / name).exists()}
+    return 2 * sum(sizes.get(name, 0) for name in some) > sum(sizes.values())
+
+
+def _without_answer_keys(names: list[Path]) -> list[Path]:
+    """`test_labels.csv` beside `test.csv` has more columns for its rows, and not more rows."""
+    return [name for name in names if not _ANSWER_KEY.search(name.name.lower())] or names
+
+
+def _live_tables(top: Path, names: Sequence[Path]) -> list[Path]:
+    """A recipe that lists files is taken at its word, so the rules for a folder of tables are applied here."""
+    live = set(names)
+    holders = {name.parent for name in names}
+    for folder in sorted(holders.union(*(holder.parents for holder in holders))):
+        if any((top / folder / log).is_dir() for log in TABLE_LOGS):
+            raise InputError(
+                f"{top / folder} is a Delta or Hudi table, whose files may hold deleted rows. "
+                "Export it as plain Parquet."
+            )
+        if folder in holders and is_saved_dataset(top / folder):
+            own = {name for name in names if name.parent == folder}
+            try:
+                live -= own.difference(folder / name for name in saved_files(top / folder))
+            except ValueError as error:
+                raise InputError(f"`init` {error}.") from None
+    return [name for name in names if name in live] or list(names)
 
 
 def _suffix(name: Path) -> str:
@@ -84,14 +132,10 @@ def _by_split(names: Sequence[Path], by_folder: bool = False) -> dict[str, list[
     return {TRAIN: first} | {split: own for split, own in groups.items() if split}
 
 
-def _entries_by_split(top: Path, names: Sequence[Path]) -> dict[str, list[Path]]:
-    return {split: _entries(top, own) for split, own in _by_split(names).items()}
-
-
 def _entries(top: Path, names: Sequence[Path]) -> list[Path]:
     """A pattern, if one matches just these many files."""
     if len(names) > LISTED_FILES:
-        folder = Path(os.path.commonpath([name.parent for name in names]))
+        folder = _common_folder(names)
         start = re.split(r"[0-9]", names[0].stem)[0]
         depth = "" if all(name.parent == folder for name in names) else "**"
         pattern = Path(glob.escape(str(folder)), depth, f"{glob.escape(start)}*{names[0].suffix}")
@@ -108,6 +152,15 @@ def _split_folder(names: Sequence[Path]) -> Path:
     return folder.parent if is_one_class else folder
 
 
-def _tree(top: Path, names: Sequence[Path]) -> Path:
-    folder = Path(os.path.commonpath([name.parent for name in names]))
-    return top / glob.escape(str(folder)) / "**" / f"*{names[0].suffix}"
+def _trees(top: Path, names: Sequence[Path]) -> list[Path]:
+    """One pattern, unless a folder such as IMDB's `unsup` would pass for a class."""
+    folder = _common_folder(names)
+    depth = len(folder.parts)
+    inner = sorted({name.parts[depth] for name in names if len(name.parts) > depth + 1})
+    classes = [folder / name for name in inner if not _UNLABELLED.fullmatch(name.lower())]
+    starts = classes if 0 < len(classes) < len(inner) else [folder]
+    return [top / glob.escape(str(start)) / "**" / f"*{names[0].suffix}" for start in starts]
+
+
+def _common_folder(names: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath([name.parent for name in names]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from batchmill.errors import InputError, bullets
+from batchmill.errors import InputError, bullets, quoted
 from batchmill.guessing.formats import reading_of
 from batchmill.guessing.guess import Column, Look, Setting
 from batchmill.guessing.layout import TRAIN, layout_of
@@ -48,10 +48,27 @@ def look_at(path: Path) -> Look:
         reading = [Setting("columns", names, "the first line looks like a row, and not like a header")]
         rows = list(_sampled_rows(_split(tables[TRAIN], reading)))
         columns = _columns(rows)
+    faults = [row.fault for row in rows if row.fault]
     if not columns:
-        faults = [row.fault for row in rows]
-        raise InputError(f"{path} has no row that can be read.{bullets(faults)}")
-    return Look(top, tables, reading, columns, unreadable=len([row for row in rows if row.fault]))
+        raise InputError(f"{_first_file(tables[TRAIN])} has no row that can be read.{bullets(faults)}".rstrip())
+    _refuse_bare_photo_names(tables[TRAIN][0], columns, layout.photos)
+    return Look(top, tables, reading, columns, unreadable=len(faults), left_out=layout.left_out)
+
+
+def _refuse_bare_photo_names(table: Path, columns: Sequence[Column], photos: Sequence[Path]) -> None:
+    """Or the names would pass for texts. Numbers may match by chance, and so may any column beside the real names."""
+    names = {photo.name for photo in photos}
+    if any(Path(str(value)).name in names for column in columns for value in column.filled[:1]):
+        return
+    by_stem = {photo.stem: photo for photo in photos}
+    for column in columns:
+        stems = list(map(str, column.filled))
+        is_counter = all(map(str.isdigit, stems)) and any(other.mean_words > 2 for other in columns)
+        if column.distinct > len(stems) / 2 and not is_counter and all(stem in by_stem for stem in stems):
+            raise InputError(
+                f"{table}: the column {quoted(column.name)} names photos without their suffix. "
+                f"Write whole names there, such as {quoted(by_stem[stems[0]].name)}."
+            )
 
 
 def _split(entries: Sequence[Path], reading: Sequence[Setting]) -> TableSplit:

@@ -138,7 +138,9 @@ class ImageTextRecipe(Reading, Recipe):
     @property
     def paired_column(self) -> str:
         """The column that goes with an image: its label or its caption."""
-        usual = "label" if self.task == "classification" else "text"
+        formats = {split.format or self.format for split in self.splits.values() if split.annotations}
+        captions = "caption" if formats == {"coco"} else "text"
+        usual = "label" if self.task == "classification" else captions
         return self.target or (self.inputs or {}).get("caption", usual)
 
     @model_validator(mode="before")
