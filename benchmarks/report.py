@@ -14,7 +14,10 @@ import psutil
 from batchmill.errors import counted
 from benchmarks.results import Ratio, Result
 
-LIBRARIES = "batchmill datasets litdata tensordict torchvision torch transformers tokenizers numpy pyarrow prefect dask"
+LIBRARIES = (
+    "batchmill datasets datatrove litdata tensordict torchvision torch transformers tokenizers numpy pyarrow "
+    "prefect dask"
+)
 METHOD = (
     "Figures are medians, with the lowest and highest. Times and rates are by CPU seconds on one thread, unless marked."
     "\nMemory is the peak without mapped files. Outside the flows, every side's includes torch and Transformers."

@@ -36,6 +36,22 @@ def post_dataset(summary: Summary) -> None:
         diagram = f"```mermaid\n{mermaid(lineage_graph(manifest))}\n```"
         create_markdown_artifact(diagram, f"{prefix}-lineage", "From the input files to the cache")
         _post_rejects(summary.path, manifest, f"{prefix}-rejects")
+        _post_cleaning(summary.path, manifest, prefix)
+
+
+def _post_cleaning(cache: Path, manifest: Manifest, prefix: str) -> None:
+    counts = [{"split": name, **dict(count)} for name, split in manifest.splits.items() for count in split.counts]
+    if not counts:
+        return
+    create_table_artifact(counts, f"{prefix}-cleaning", "The rows that are left after each step")
+    if total := sum(count["dropped"] for count in counts):
+        dropped = [
+            {"split": split, "line": row.number, "cause": row.cause, "file": row.file}
+            for split, row in islice(Contents(cache, manifest).dropped(), SHOWN_REJECTS)
+        ]
+        create_table_artifact(
+            dropped, f"{prefix}-dropped", f"{len(dropped):,} of the {total:,} rows dropped on purpose"
+        )
 
 
 def _post_rejects(cache: Path, manifest: Manifest, key: str) -> None:

@@ -53,7 +53,8 @@ def fan_out(
 def _files_to_check(build: Build, jobs: Sequence[Job]) -> list[Path]:
     named = [path for _, path in named_files(build.recipe)]
     read = build.files_read(job.key for job in jobs)
-    return list(dict.fromkeys([*named, *read]))[:CHECKED_FILES]
+    files = [path for path in dict.fromkeys([*named, *read]) if path not in build.inputs.scripts]  # those are copied
+    return files[:CHECKED_FILES]
 
 
 class _Dispatcher:

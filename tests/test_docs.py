@@ -7,6 +7,7 @@ import tomllib
 import pytest
 import torch
 
+import batchmill
 from tests.processes import ROOT
 
 
@@ -49,6 +50,15 @@ def test_the_tutorial(cli, tmp_path, capsys):
             assert capsys.readouterr().out == code
     assert "line 4: the target `rating` is empty" in said
     assert (tmp_path / "reviews.html").exists()
+
+
+def test_the_example_of_cleaning(cli, tmp_path):
+    code = dict(reversed(blocks("docs/cleaning.md")))  # the first of each language
+    for name, language in (("reviews.csv", "csv"), ("clean.py", "python"), ("recipe.toml", "toml")):
+        (tmp_path / name).write_text(code[language])
+    assert code["text"] in cli("build recipe.toml --in-process", err=True)
+    for row in batchmill.open(tmp_path / "caches" / tmp_path.name).dropped.itertuples():
+        assert f"| {row.line} | {row.cause.replace(f'{tmp_path}/', '')} |" in (ROOT / "docs/cleaning.md").read_text()
 
 
 def test_the_recipe_reference_is_current():

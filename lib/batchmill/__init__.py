@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from batchmill import kinds
 from batchmill.api import released_names
-from batchmill.errors import BatchmillError, CacheError, InputError
+from batchmill.errors import BadRow, BatchmillError, CacheError, InputError
 from batchmill.storage.paths import local_path
 
 if TYPE_CHECKING:
     from batchmill.api.reader import Cache
 
-__all__ = ["BatchmillError", "CacheError", "InputError", "build", "kinds", "open"]
+__all__ = ["BadRow", "BatchmillError", "CacheError", "InputError", "build", "kinds", "open"]
 
 released_names.install()
 
 
 def build(
-    recipe: str | Path, out: str | Path = "caches", *, store: str | Path | None = None, device: str = "auto"
+    recipe: str | Path | Mapping[str, Any],
+    out: str | Path = "caches",
+    *,
+    store: str | Path | None = None,
+    device: str = "auto",
 ) -> Cache:
-    """Build a recipe into `<out>/<name>` in this process, reusing all that is unchanged, and open the cache."""
+    """Build a recipe into `<out>/<name>` in this process, reusing all that is unchanged, and open the cache.
+
+    The recipe is a file, a folder with a `recipe.toml`, or a dict of the same keys with a `name`.
+    """
     from batchmill.api.in_process import build_in_process
     from batchmill.pipeline.destination import Destination
 
-    recipe_file = local_path(recipe, "the recipe").expanduser()
-    summary = build_in_process(recipe_file, Destination.of(out, store), str(device))
+    source = recipe if isinstance(recipe, Mapping) else local_path(recipe, "the recipe").expanduser()
+    summary = build_in_process(source, Destination.of(out, store), str(device))
     return open(summary.path, digest=summary.digest)
 
 

@@ -23,7 +23,7 @@ class CacheError(BatchmillError):
 
 
 class BadRow(Exception):
-    """One record is unusable. Whoever knows its file and line turns this into a reject or an `InputError`."""
+    """One record is unusable. A `transform` may raise it too. Whoever knows its file and line reports it."""
 
 
 def suggest(word: str, allowed: Iterable[str]) -> str:

@@ -82,14 +82,23 @@ batchmill.tabular.index.index_span
 batchmill.tabular.index.index_stream
 batchmill.tabular.row_kind.convert_rows
 tabular.arrow
+tabular.choose_duplicates
 tabular.coco
+tabular.confirm_pairs
 tabular.conll
+tabular.drop_duplicates
 tabular.files
+tabular.fingerprint
+tabular.held
+tabular.hold_out
 tabular.json
+tabular.keep
+tabular.match_keys
 tabular.packed_parquet
 tabular.parquet
 tabular.squad
 tabular.tar
+tabular.transform
 tabular.xlsx
 """.split()  # noqa: SIM905
 

@@ -57,6 +57,7 @@ def test_gaps_and_stray_texts_are_noted(tmp_path):
     values, said = carried(tmp_path / "gap", 1, "", 3)
     assert math.isnan(values[1]) and "with NaN for 1 empty cell" in said
     assert "`c` is carried as text, as it has no plain number in 1 row" in carried(tmp_path / "text", 1, "n/a", 3)[1]
+    assert "as its numbers have commas" in carried(tmp_path / "commas", "0,5", "1,5")[1]
 
 
 def test_cells_stay_with_their_samples_past_bad_rows_and_in_windows(tmp_path):

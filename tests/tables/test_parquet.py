@@ -90,7 +90,7 @@ def test_a_folder_that_is_not_one_table(tmp_path, names, message):
 
 
 def test_row_groups_are_shards_that_outlast_edits(tmp_path, monkeypatch):
-    monkeypatch.setattr("batchmill.tabular.stages.CHUNK_BYTES", 20_000)
+    monkeypatch.setattr("batchmill.tabular.table_index.CHUNK_BYTES", 20_000)
     rng = random.Random(0)
     rows = [{"text": rng.randbytes(200).hex(), "label": "ab"[number % 2]} for number in range(2100)]
 

@@ -51,7 +51,7 @@ def test_files_beside_the_class_folders_are_no_class(tmp_path):
 
 
 def test_an_edit_redoes_one_shard_and_the_manifest_lists_no_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("batchmill.tabular.stages.CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("batchmill.tabular.table_index.CHUNK_BYTES", 10_000)
     files = {f"r/{n % 2}/{n}.txt": f"film {n}" for n in range(100)}
     splits = {"train": "r", "val": {"from": "train", "fraction": 0.3}}
     recipe = write(tmp_path / "data", files, splits=splits, carry=["path"], **KEYS)

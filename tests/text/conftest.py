@@ -21,7 +21,7 @@ def with_nltk_data(no_nltk_data, tmp_path):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Call it, and even a few kilobytes make many shards."""
-    return lambda: monkeypatch.setattr("batchmill.tabular.stages.CHUNK_BYTES", 300)
+    return lambda: monkeypatch.setattr("batchmill.tabular.table_index.CHUNK_BYTES", 300)
 
 
 @pytest.fixture

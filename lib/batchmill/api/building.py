@@ -1,11 +1,12 @@
 """Starting a build: loading the recipe, taking the locks, and asking the kind for its plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from batchmill.api.freezing import with_frozen_epochs
-from batchmill.api.recipe_file import load_recipe
+from batchmill.api.recipe_file import load_recipe, recipe_of
 from batchmill.errors import BatchmillError, InputError, log
 from batchmill.pipeline.build import Build, check_device_name
 from batchmill.pipeline.destination import Destination
@@ -24,10 +25,10 @@ def plan_for(recipe: Recipe, inputs: Inputs, store: Store) -> Plan:
 
 
 @contextmanager
-def start_build(recipe_file: Path, destination: Destination, device: str) -> Iterator[Build]:
+def start_build(source: Path | Mapping[str, Any], destination: Destination, device: str) -> Iterator[Build]:
     """While this is open, no other build writes the recipe's cache, and `clean` leaves the store alone."""
     check_device_name(device)
-    recipe = load_recipe(recipe_file)
+    recipe = recipe_of(source) if isinstance(source, Mapping) else load_recipe(source)
     with _explaining_a_full_disk(destination), ExitStack() as locks:
         _take_locks(recipe.name, destination, locks)
         yield Build(recipe, plan_for, destination, device)

@@ -1,9 +1,10 @@
 """Running a build in the calling process, one shard after another."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from batchmill.api.building import start_build
 from batchmill.errors import cause_of, log
@@ -15,7 +16,10 @@ from batchmill.storage.retries import RETRY_DELAYS, is_transient
 
 
 def build_in_process(
-    recipe: Path, destination: Destination, device: str, progress: Callable[[str, int, int], None] = lambda *_: None
+    recipe: Path | Mapping[str, Any],
+    destination: Destination,
+    device: str,
+    progress: Callable[[str, int, int], None] = lambda *_: None,
 ) -> Summary:
     """`progress` is told a stage's title, how many of its shards are finished, and how many it has."""
     with start_build(recipe, destination, device) as build:

@@ -75,10 +75,18 @@ class Cache:
 
     @property
     def rejects(self) -> pandas.DataFrame:
-        """The rows left out: split, file, line (the record's number, in a file without lines) and cause."""
+        """The bad rows left out: split, file, line (the record's number, in a file without lines) and cause."""
         import pandas
 
         rows = [(name, reject.file, reject.number, reject.explanation) for name, reject in self._contents.rejects()]
+        return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
+
+    @property
+    def dropped(self) -> pandas.DataFrame:
+        """The rows that `transform`, `keep` and `dedup` left out on purpose: split, file, line and cause."""
+        import pandas
+
+        rows = [(name, row.file, row.number, row.cause) for name, row in self._contents.dropped()]
         return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
 
     def trace(self, split: str, position: int) -> list[dict[str, Any]]:

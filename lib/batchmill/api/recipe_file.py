@@ -1,7 +1,9 @@
-"""From a recipe's file to its kind's checked settings."""
+"""From a recipe's file, or a dict, to its kind's checked settings."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,6 +13,7 @@ from batchmill.recipe.explaining import explain
 from batchmill.recipe.file_keys import named_files, not_utf8
 from batchmill.recipe.toml_file import DEFAULT_FILE, default_name, read_toml
 from batchmill.registry import find_kind, kind_names
+from batchmill.tabular.held_tables import held_table
 
 
 def load_recipe(path: Path) -> Recipe:
@@ -21,23 +24,51 @@ def load_recipe(path: Path) -> Recipe:
     if fault := not_utf8(path):
         raise InputError(f"the recipe is {fault}")
     text, keys = read_toml(path)
-    model = _model_of(keys.get("kind"), path)
+    return _checked({"name": default_name(path)} | keys, path.parent, str(path), text)
+
+
+def recipe_of(keys: Mapping[str, Any]) -> Recipe:
+    """From a program's dict, whose paths start at the current folder."""
+    folder = Path.cwd()
+    if fault := not_utf8(folder):
+        raise InputError(f"the current folder is {fault}")
+    if "name" not in keys:
+        raise InputError("a recipe that is a dict needs `name`, which names its cache")
+    plain = _as_in_toml(keys)
+    splits = plain.get("splits")
+    for name, split in splits.items() if isinstance(splits, dict) else ():
+        if isinstance(split, dict) and "data" in split:
+            split["data"] = held_table(keys["splits"][name]["data"], name, folder)
+    return _checked(plain, folder, "the recipe", "")
+
+
+def _as_in_toml(value: Any) -> Any:
+    """A copy with text for paths, and lists for tuples."""
+    if isinstance(value, Mapping):
+        return {key: _as_in_toml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_in_toml, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _checked(keys: dict[str, Any], folder: Path, title: str, text: str) -> Recipe:
+    model = _model_of(keys.get("kind"), title)
     try:
-        recipe = model.model_validate({"name": default_name(path)} | keys, context={"folder": path.parent})
+        recipe = model.model_validate(keys, context={"folder": folder})
     except ValidationError as error:
-        raise InputError(f"{path} needs correcting:{bullets(explain(error, model, text))}") from None
+        raise InputError(f"{title} needs correcting:{bullets(explain(error, model, text))}") from None
     if missing := [fault for place, file in named_files(recipe) if (fault := _unreadable(place, file))]:
-        raise InputError(f"{path} names files that cannot be read; paths start at its folder:{bullets(missing)}")
+        raise InputError(f"{title} names files that cannot be read; paths start at its folder:{bullets(missing)}")
     return recipe
 
 
-def _model_of(kind: object, path: Path) -> type[Recipe]:
+def _model_of(kind: object, title: str) -> type[Recipe]:
     if not isinstance(kind, str):
-        raise InputError(f'{path}: a recipe starts with its kind, such as `kind = "{kind_names()[0]}"`')
+        raise InputError(f'{title}: a recipe starts with its kind, such as `kind = "{kind_names()[0]}"`')
     try:
         return find_kind(kind).recipe
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{title}: {error}") from None
 
 
 def _unreadable(place: tuple[str, ...], file: Path) -> str | None:

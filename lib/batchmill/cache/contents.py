@@ -1,6 +1,6 @@
 """The tables and files of one version of a cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from batchmill.cache.checks import checked_manifest
-from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCAB_FILE, Manifest, Split, Stored
+from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCAB_FILE, Located, Manifest, Split, Stored
 from batchmill.cache.origins import Reject, read_rejects
 from batchmill.columns.arrays import Array
 from batchmill.columns.parts import map_file
@@ -54,12 +54,20 @@ class Contents:
         return self.data_of(self.manifest.files[name]).tobytes()
 
     def rejects(self) -> Iterator[SplitReject]:
-        """The rows that the build left out."""
+        """The bad rows that the build left out."""
         for name, split in self.manifest.splits.items():
-            for located in split.rejects:
-                columns = Table([(self.data_of(located.part), located.part.rows)]).read()
-                for reject in read_rejects(columns, located.sources, self.data_of):
-                    yield SplitReject(name, reject)
+            yield from self._left_out(name, split.rejects)
+
+    def dropped(self) -> Iterator[SplitReject]:
+        """The rows that cleaning left out on purpose."""
+        for name, split in self.manifest.splits.items():
+            yield from self._left_out(name, split.dropped)
+
+    def _left_out(self, split: str, parts: Sequence[Located]) -> Iterator[SplitReject]:
+        for located in parts:
+            columns = Table([(self.data_of(located.part), located.part.rows)]).read()
+            for reject in read_rejects(columns, located.sources, self.data_of):
+                yield SplitReject(split, reject)
 
     @cached_property
     def vocab(self) -> dict[str, list[str]]:

@@ -82,12 +82,22 @@ class Located(Entry):
     sources: list[Source]
 
 
+class StepCount(Entry):
+    """After one step of cleaning. `rows` leaves out those that are known to be bad by then."""
+
+    step: str
+    rows: int
+    dropped: int
+
+
 class Split(Entry):
     samples: int
     batch_keys: dict[str, str]
     origins: list[Located]
     rejects: list[Located]
     cut: int | None = None  # samples that lost tokens, where the kind counts them
+    counts: list[StepCount] = []
+    dropped: list[Located] = []  # rows that cleaning left out on purpose
 
     @property
     def rejected(self) -> int:
@@ -153,7 +163,7 @@ class Manifest(Entry):
             yield from parts
         yield from self.files.values()
         for split in self.splits.values():
-            for located in (*split.origins, *split.rejects):
+            for located in (*split.origins, *split.rejects, *split.dropped):
                 yield located.part
                 yield from (source.listing for source in located.sources if source.listing)
 

@@ -22,6 +22,8 @@ Origin = dict[str, Any]  # as `cache.trace` gives it to users, such as {"file": 
 FOLDER = "folder"  # the unit of a source whose number n means the file in the part's column `name n`
 WHOLE_FILE = "file"  # the unit of a source whose number n means a file of its `listing`
 
+KEPT_SOURCE, KEPT_NUMBER = "kept source", "kept number"  # in a part of duplicates: the row that stayed
+
 
 class Place(NamedTuple):
     file: str
@@ -63,9 +65,17 @@ class Reject:
 
 
 def read_rejects(columns: Columns, sources: Sequence[Source], data_of: DataOf) -> Iterator[Reject]:
-    rows = zip(columns["source"].tolist(), columns["number"].tolist(), columns["id"], columns["cause"], strict=True)
-    for index, number, row_id, cause in rows:
-        yield Reject(*place_in(sources[index], number, data_of), row_id, cause)
+    """Dropped rows have the same form. The cause of a duplicate ends with the place of the row that stayed."""
+
+    def places(source: str, number: str) -> Iterator[Place]:
+        for index, relative in zip(columns[source].tolist(), columns[number].tolist(), strict=True):
+            yield place_in(sources[index], relative, data_of)
+
+    causes = columns["cause"]
+    if KEPT_SOURCE in columns:
+        causes = map("{} {}".format, causes, places(KEPT_SOURCE, KEPT_NUMBER))
+    for place, row_id, cause in zip(places("source", "number"), columns["id"], causes, strict=True):
+        yield Reject(*place, row_id, cause)
 
 
 def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[Origin]:

@@ -42,7 +42,8 @@ def _files(last: Manifest, recipe: Recipe, inputs: Inputs) -> Iterator[Change]:
                 yield Change("file", str(file.path), f"{file.path} is new")
         elif file.digest != old_digests[file.path]:
             edited = _first_names(inputs.edited_in.get(file.path, []))
-            yield Change("file", str(file.path), f"{file.path} has changed{edited}")
+            verb = "changed" if file.path in inputs.scripts else "has changed"
+            yield Change("file", str(file.path), f"{file.path} {verb}{edited}")
 
 
 def _first_names(names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from batchmill.pipeline.stage import Shard, Stage, shard_id
+from batchmill.pipeline.stage import Aside, Shard, Stage, shard_id
 from batchmill.pipeline.store import STORE_VERSION, Blob, BlobRange, Snapshot
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.keyed_rows import Excerpt
@@ -52,6 +52,8 @@ def _content(value: object) -> object:
     """What stands in the key for an argument that JSON cannot hold."""
     if isinstance(value, Read | BlobRange | Snapshot):
         return value.digest
+    if isinstance(value, Aside):
+        return None
     if isinstance(value, np.ndarray):
         return [value.dtype.str, value.shape, digest_bytes(value.tobytes())]
     if isinstance(value, tuple):  # a named one, which counts as a plain one

@@ -40,6 +40,10 @@ class Ledger:
         self._bad_ids.append(row_id)
         self._causes.append(cause)
 
+    @property
+    def rejected(self) -> int:
+        return len(self._bad_numbers)
+
     def origins(self) -> Columns:
         return {"source": np.array(self._kept_sources, np.int64), "number": np.array(self.kept_numbers, np.int64)}
 

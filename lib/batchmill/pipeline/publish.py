@@ -10,8 +10,8 @@ from batchmill.cache.checks import find_damage, marked_damaged
 from batchmill.cache.manifest import Lineage, Located, Manifest, Split, Stored, readable_manifest
 from batchmill.errors import InputError
 from batchmill.pipeline.listings import listings_of, part_path
-from batchmill.pipeline.rejects import reject_note
-from batchmill.pipeline.stage import CacheSpec, LocatedBlob, SplitSpec
+from batchmill.pipeline.rejects import cleaning_note, reject_note
+from batchmill.pipeline.stage import CacheSpec, Cleaned, LocatedBlob, SplitSpec
 from batchmill.pipeline.store import Blob
 from batchmill.recipe import Recipe
 from batchmill.storage.files import digest_json, fault_of, replacing, seal, sync_folder, write_atomically
@@ -50,7 +50,7 @@ def describe(recipe: Recipe, spec: CacheSpec, lineage: Lineage) -> Described:
         digest=_digest(recipe.kind, spec),
         recipe=recipe.model_dump(mode="json", by_alias=True),
         info={**spec.info, **spec.augment_info},
-        splits={name: placed.split(split) for name, split in spec.splits.items()},
+        splits={name: placed.split(split, spec.cleaned.get(name)) for name, split in spec.splits.items()},
         tables={name: placed.parts(blobs) for name, blobs in spec.tables.items()},
         files=placed.files(spec.files),
         frozen=[placed.parts(epoch) for epoch in spec.frozen],
@@ -66,13 +66,15 @@ class _PlacedBlobs:
     def __init__(self) -> None:
         self.by_path: dict[str, Blob] = {}
 
-    def split(self, split: SplitSpec) -> Split:
+    def split(self, split: SplitSpec, cleaned: Cleaned | None) -> Split:
         return Split(
             samples=split.samples,
             batch_keys=dict(split.batch_keys),
             origins=self._located(split.origins),
             rejects=self._located(split.rejects),
             cut=split.cut,
+            counts=list(cleaned.counts) if cleaned else [],
+            dropped=self._located(cleaned.dropped) if cleaned else [],
         )
 
     def parts(self, blobs: Sequence[Blob]) -> list[Stored]:
@@ -107,6 +109,7 @@ def _digest(kind: str, spec: CacheSpec) -> str:
 
 def _notes(spec: CacheSpec) -> list[str]:
     notes = list(spec.notes)
+    notes += [cleaning_note(name, cleaned.counts) for name, cleaned in spec.cleaned.items()]
     for name, split in spec.splits.items():
         if note := reject_note(name, split.rejects):
             notes.append(note)

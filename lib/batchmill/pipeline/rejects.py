@@ -1,4 +1,7 @@
-"""The messages about a split's bad rows: a note if `max_bad_rows` allows them, and a fault if it does not."""
+"""The messages about a split's bad rows: a note if `max_bad_rows` allows them, and a fault if it does not.
+
+Rows that cleaning drops on purpose get a note too.
+"""
 
 import math
 import re
@@ -7,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from batchmill.cache.manifest import StepCount
 from batchmill.cache.origins import Reject
 from batchmill.errors import LISTED, bullets, counted
 from batchmill.pipeline.listings import stored_rejects
@@ -21,6 +25,13 @@ def reject_note(split: str, rejects: Sequence[LocatedBlob]) -> str | None:
     if bad := _count(rejects):
         return f"split `{split}` leaves out {counted(bad, 'bad row')}; `cache.rejects` has the list{by_cause(rejects)}"
     return None
+
+
+def cleaning_note(split: str, counts: Sequence[StepCount]) -> str:
+    read, *others = counts
+    steps = [f"{count.rows:,} after {count.step} ({count.dropped:,} dropped)" for count in others]
+    ending = "; `cache.dropped` has the list" if any(count.dropped for count in others) else ""
+    return f"split `{split}`: {counted(read.rows, 'row')} read, {', '.join(steps)}{ending}"
 
 
 def bad_rows_fault(split: str, kept: int, rejects: Sequence[LocatedBlob], max_bad_rows: float) -> str | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:
-    from batchmill.cache.manifest import Source
+    from batchmill.cache.manifest import Source, StepCount
     from batchmill.pipeline.store import Blob, Receipt
 
 Step = Literal["index", "tokenize", "vocab", "adjacency", "features", "batch"]
@@ -17,7 +17,15 @@ Step = Literal["index", "tokenize", "vocab", "adjacency", "features", "batch"]
 # Its key is a hash of those arguments, so a shard cannot use a setting or a file that its key leaves out.
 Shard = partial[Any]
 Results = Mapping[str, Sequence["Receipt"]]  # by stage name, in shard order
+Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Aside(Generic[Value]):
+    """An argument that stays out of the key. It may shape a shard's messages, but never its result."""
+
+    value: Value
 
 
 def shard(stable_id: str) -> Callable[[Function], Function]:
@@ -76,6 +84,14 @@ class SplitSpec:
 
 
 @dataclass(frozen=True)
+class Cleaned:
+    """What a split's cleaning has done to its rows."""
+
+    counts: Sequence[StepCount]
+    dropped: Sequence[LocatedBlob]
+
+
+@dataclass(frozen=True)
 class CacheSpec:
     """What to publish. The cache's digest covers `info`, `tables` and the sizes of the splits."""
 
@@ -86,6 +102,7 @@ class CacheSpec:
     notes: Sequence[str] = ()
     augment_info: Mapping[str, Any] = field(default_factory=dict)  # shown in `info`, but not in the digest
     frozen: Sequence[Sequence[Blob]] = ()  # by epoch; the engine adds them
+    cleaned: Mapping[str, Cleaned] = field(default_factory=dict)  # by split
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,7 @@ def render(contents: KindContents) -> str:
         origin=partial(_origin, contents),
         samples=list(_sample_tables(contents)),
         rejects=list(islice(contents.rejects(), MOST_ROWS)),
+        dropped=list(islice(contents.dropped(), MOST_ROWS)),
         lineage=plots.lineage(lineage_graph(contents.manifest)),
         most_rows=MOST_ROWS,
         most_pieces=MOST_PIECES,

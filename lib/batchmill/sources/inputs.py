@@ -80,6 +80,7 @@ class Inputs:
     def __init__(self, memory: Path) -> None:
         self.memory = memory  # the folder of the notes
         self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
+        self.scripts: set[Path] = set()  # a transform's files, of which workers read copies
         self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
         self._scans: dict[tuple[Path, str], Scan] = {}  # by file and sort of scan
         self._locks: dict[Path, threading.Lock] = {}

@@ -10,6 +10,7 @@ from typing import IO
 from batchmill.errors import BadRow, InputError, quoted
 from batchmill.sources.expansion import Meter, most_bytes
 from batchmill.sources.lines import BLOCK_BYTES, MAX_LINE_BYTES
+from batchmill.sources.streams import NAME_IT
 
 
 class Archive:
@@ -51,4 +52,6 @@ def open_archive(path: Path, file: IO[bytes]) -> Iterator[Archive]:
     try:
         yield Archive(path, file)
     except tarfile.TarError as error:
-        raise InputError(f"{path} is not a whole tar archive ({error}). Fetch it again, or correct `format`.") from None
+        raise InputError(
+            f"{path} is not a whole tar archive ({error}). Fetch it again. If it is compressed, {NAME_IT}."
+        ) from None

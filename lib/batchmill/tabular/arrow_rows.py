@@ -63,7 +63,8 @@ def select(path: Path, schema: Any, asked: Asked, from_folders: Mapping[str, str
     places = {}
     try:
         for name in list(names) if asked.whole else asked.columns:
-            if place := _in_schema(schema, name) or _in_folders(from_folders, name):
+            other_name = asked.other_names.get(name, name)
+            if place := _in_schema(schema, name) or _in_folders(from_folders, name) or _in_schema(schema, other_name):
                 places[name] = place
             elif reach := reach_of(name, schema.names):
                 names += _inner_names(schema.field(reach.position))

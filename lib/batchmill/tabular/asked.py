@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from batchmill.tabular.attachments import file_cell
@@ -10,7 +11,7 @@ from batchmill.tabular.cells import Cell, cell_of
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.nested import MISSING, value_at
 from batchmill.tabular.records import Record, packed
-from batchmill.tabular.rows import Found, Row
+from batchmill.tabular.rows import Found, Row, wanted_positions
 
 CHUNK_BYTES = 1 << 20
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -22,6 +23,7 @@ class Asked:
     mended: Sequence[str] = ()  # columns in which half a character is replaced, not refused
     paths: Sequence[str] = ()  # columns that name or hold files
     carried: Sequence[str] = ()  # columns that go into the batch as they are
+    other_names: Mapping[str, str] = field(default_factory=dict)  # by column: the name to try where a table lacks it
     holdout: Holdout | None = None
     chunk_bytes: int = CHUNK_BYTES  # the usual size of a chunk of rows
     whole: bool = False  # in place of cells, each row keeps its whole record, with the file's own types
@@ -45,9 +47,20 @@ class Asked:
                 value = record[column]
             except KeyError:  # the column is nested, is spelled another way, or is missing
                 value = value_at(record, column)
+                if value is MISSING and column in self.other_names:
+                    value = value_at(record, self.other_names[column])
             if value is not MISSING:
                 cells[column] = self.cell(value, column)
         return cells
+
+    def positions(self, path: Path, names: Sequence[str]) -> list[int | None]:
+        """Where each column stands among a file's names, or None."""
+        own = wanted_positions(path, self.columns, names)
+        other = wanted_positions(path, self.renamed(self.columns), names)
+        return [second if first is None else first for first, second in zip(own, other, strict=True)]
+
+    def renamed(self, columns: Sequence[str]) -> list[str]:
+        return [self.other_names.get(column, column) for column in columns]
 
     def cell(self, value: Any, column: str) -> Cell:
         if column in self.paths:

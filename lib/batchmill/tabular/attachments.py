@@ -1,12 +1,12 @@
 """Files that a table holds in its cells, such as photos in Parquet. They are stored apart from the other cells."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import orjson
 
 from batchmill.errors import BadRow
-from batchmill.pipeline.store import Blob, BlobRange
+from batchmill.pipeline.ranges import Extent
 from batchmill.storage.files import digest_bytes
 from batchmill.tabular.cells import Cell, cell_of
 
@@ -27,17 +27,6 @@ class Attached(str):
         cell.content = content
         cell.digest = digest
         return cell
-
-
-class Extent(NamedTuple):
-    """Where a file lies among the attachments of its chunk."""
-
-    digest: str
-    start: int
-    size: int
-
-    def within(self, attachments: Blob) -> BlobRange:
-        return BlobRange(attachments, self.digest, self.start, self.size)
 
 
 class Attachment(str):
@@ -61,8 +50,10 @@ class Attachments:
         self._extents: dict[str, Extent] = {}
         self._size = 0
 
-    def add(self, cell: Attached) -> str:
+    def add(self, cell: Attached | Attachment) -> str:
         """Gives the text from which `Attachment.of` finds it again."""
+        if isinstance(cell, Attachment):  # it stays where an earlier step has put it
+            return orjson.dumps([cell, *cell.extent]).decode()
         if cell.digest not in self._extents:
             self._extents[cell.digest] = Extent(cell.digest, self._size, len(cell.content))
             self.contents.append(cell.content)

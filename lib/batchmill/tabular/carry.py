@@ -15,7 +15,7 @@ from batchmill.errors import InputError, counted
 from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.spreads import CarriedType, Spread
-from batchmill.tabular.stages import TableIndex
+from batchmill.tabular.table_index import TableIndex
 
 
 class Carried(NamedTuple):
@@ -93,7 +93,9 @@ class Carry:
         for (split, key), lack in self._lacks.items():
             yield f"split `{split}` does not carry `{key}`: {lack}"
         for key, spread in self._spreads.items():
-            if 0 < spread.texts < spread.numbers:
+            if spread.texts and spread.with_commas == spread.texts:
+                yield f"`{key}` is carried as text, as its numbers have commas; write them with only a decimal point"
+            elif 0 < spread.texts < spread.numbers:
                 yield f"`{key}` is carried as text, as it has no plain number in {counted(spread.texts, 'row')}"
             elif spread.gaps and spread.type != "str":
                 yield f"`{key}` is carried with NaN for {counted(spread.gaps, 'empty cell')}"

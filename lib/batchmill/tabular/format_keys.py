@@ -7,12 +7,15 @@ from typing import NamedTuple
 from batchmill.errors import InputError, quoted, suggest
 from batchmill.sources.streams import compression_of, suffix_of
 from batchmill.tabular.formats import READERS, reader_for
+from batchmill.tabular.held_tables import HeldTable
 from batchmill.tabular.options import Reading, TableSplit
 from batchmill.tabular.reader import Reader
+from batchmill.tabular.readers.held import HELD
 
 # Released recipes may have these keys with files of these suffixes. They still build, and get a note.
 _TOLERATED_KEYS = ("columns", "header", "delimiter", "quoting", "encoding", "skip_rows")
 _TOLERATED_SUFFIXES = (".jsonl", ".parquet")
+_KEYS_OF_READERS = {key for reader in READERS for key in reader.keys}  # the others serve every format
 
 
 class _File(NamedTuple):
@@ -22,6 +25,8 @@ class _File(NamedTuple):
 
 def chosen_reader(path: Path, reading: Reading) -> Reader:
     """`format` overrides the suffix."""
+    if isinstance(path, HeldTable):
+        return HELD
     if reading.format is None:
         return reader_for(path)
     by_name = {reader.name: reader for reader in READERS}
@@ -48,7 +53,7 @@ def _files_of(split: TableSplit, defaults: Reading) -> list[_File]:
 
 def _check(given: Reading, where: str, files: Sequence[_File]) -> Iterator[str]:
     for key in Reading.model_fields:
-        if key in ("format", "carry") or getattr(given, key) is None:
+        if key not in _KEYS_OF_READERS or getattr(given, key) is None:
             continue
         if key == "header" and not given.header:  # it only repeats what `columns` says, as NeuronBlocks' confs do
             continue
@@ -65,6 +70,10 @@ def _check(given: Reading, where: str, files: Sequence[_File]) -> Iterator[str]:
 
 
 def _is_tolerated(file: _File) -> bool:
-    if file.reading.format or compression_of(file.path) not in (None, "gzip", "zstd"):
+    if (
+        file.reading.format
+        or isinstance(file.path, HeldTable)
+        or compression_of(file.path) not in (None, "gzip", "zstd")
+    ):
         return False
     return suffix_of(file.path) in _TOLERATED_SUFFIXES

@@ -72,11 +72,9 @@ def find_header(table: TableFile) -> Header:
     if reading.columns:
         return _with_given_names(path, candidates, reading.columns, bool(reading.header), skipped)
 
-    if table.asked.whole:  # the wanted columns may be made later, and a single name may just as well be a row's value
-        by_names = _first_holding(path, candidates, table.wanted) if len(table.wanted) > 1 else None
-        header: _Candidate | None = by_names or _by_shape(path, candidates)
-    else:
-        header = _first_holding(path, candidates, table.wanted) or _first_holding(path, candidates, needed)
+    header = next(filter(None, (_first_holding(path, candidates, names) for names in table.namings)), None)
+    if header is None and table.asked.whole:
+        header = _by_shape(path, candidates)
     if header is None:
         message = _no_header_message(path, candidates, lines, needed, optional)
         raise InputError(f"{message} {table.needs.layout}".strip())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_intdigest
 
 from batchmill.errors import BadRow
-from batchmill.tabular.attachments import Attached
+from batchmill.tabular.attachments import Attached, Attachment
 from batchmill.tabular.cells import Cell, name_key, plain_path
 
 SEED = 0x686F6C64  # keeps this hash apart from the one that cuts shards
@@ -37,4 +37,6 @@ def _text_of(cell: str | list[str]) -> str:
     """Files in a table often share one name, so their content stands for them."""
     if isinstance(cell, Attached):
         return cell.digest
+    if isinstance(cell, Attachment):
+        return cell.extent.digest
     return cell if isinstance(cell, str) else " ".join(cell)

@@ -6,7 +6,7 @@ splits or the rows that stay.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import pyarrow
 
 from batchmill.columns.arrays import Columns, strings
 from batchmill.errors import BadRow
+from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.tabular.asked import Asked
@@ -25,14 +26,16 @@ from batchmill.tabular.profiles import Profile
 from batchmill.tabular.rows import Found, Row
 from batchmill.tabular.spreads import Spread
 
+DROPPED = "dropped"  # the blob of a cleaning shard that lists the rows that it drops, in the form of rejects
 LISTING = "listing"  # the blob of a shard that reads many files, with the name that each of its numbers stands for
 
 # A cell is stored as a string, with its form beside it. The string of any form but text is JSON.
 _TEXT, _LIST, _NULL, _ATTACHED = range(4)
-_FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL, Attached: _ATTACHED}
+_FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL, Attached: _ATTACHED, Attachment: _ATTACHED}
+_PLAIN_RECORD_BYTES = 4096  # a larger record is taken to hold a file, where one is expected
 _ATTACHED_SHARE = 16  # only this fraction of a file counts towards its chunk's size, or a chunk would hold a few photos
 
-_NumberedRow = tuple[int, Row]  # with its number in the chunk
+NumberedRow = tuple[int, Row]  # with its number in the chunk, which counts the rows of the file
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class IndexFacts:
     profiles: dict[str, Profile]  # by wanted column
     quoted_line: int | None  # the first line of a TSV that looks quoted
     spreads: dict[str, Spread]  # by carried column
+    sound_rows: int
+    bad_rows: int
+    dropped_rows: int = 0
+    rewritten: Sequence[str] = ()  # the ClassLabel columns that `transform` has changed
 
 
 def write_rows(out: Output, rows: Iterable[Row], asked: Asked, found: Found) -> IndexFacts:
@@ -67,6 +74,7 @@ def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[list[Row]]:
             files = [cell for cell in row.cells if isinstance(cell, Attached)]
             content += "".join(file.digest for file in files).encode()
             size += sum(len(file.content) for file in files) // _ATTACHED_SHARE
+            size = min(size, _PLAIN_RECORD_BYTES + size // _ATTACHED_SHARE) if row.record else size
         if cutter.ends_shard(content, size):
             yield chunk
             chunk = []
@@ -75,24 +83,71 @@ def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[list[Row]]:
 
 def write_chunks(out: Output, chunks: Iterable[list[Row]], asked: Asked, found: Found) -> IndexFacts:
     """`found` is complete only once all the chunks have been read."""
-    chunk_facts = []
+    writer = _Writer(out, asked)
     lines_before = 0
-    profiles = dict.fromkeys(asked.columns, Profile())
-    spreads = dict.fromkeys(asked.carried, Spread())
-    for chunk_number, rows in enumerate(chunks):
-        _write_chunk(out, chunk_number, rows, asked, lines_before)
-        readable = [row.cells for row in rows if row.cells]
-        for position, column in enumerate(asked.columns):
-            cells = [cells[position] for cells in readable]
-            profiles[column] += Profile.of(cells)
-            if column in spreads:
-                spreads[column] += Spread.of(cells)
-        chunk_facts.append(ChunkFacts(lines_before, len(rows)))
+    for rows in chunks:
+        numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
+        writer.write(numbered, ChunkFacts(lines_before, len(rows)))
         if rows:
             lines_before = rows[-1].line
-    for column, names in found.class_names.items():
-        profiles[column] = replace(profiles.get(column, Profile()), class_names=names)
-    return IndexFacts(chunk_facts, list(found.names), sorted(found.present), profiles, found.quoted_line, spreads)
+    return writer.facts(found)
+
+
+def rewrite_chunk(out: Output, rows: Sequence[NumberedRow], asked: Asked, found: Found | None = None) -> IndexFacts:
+    """For a step after reading."""
+    writer = _Writer(out, asked)
+    writer.write(rows, ChunkFacts(lines_before=0, rows=len(rows)))
+    return writer.facts(found or Found())
+
+
+@shard("tabular.hold_out")
+def hold_out(out: Output, *, chunk: Blob, asked: Asked) -> IndexFacts:
+    return rewrite_chunk(out, read_rows(chunk, asked), asked)
+
+
+class _Writer:
+    """Writes a shard's chunks, and sums up what they hold."""
+
+    def __init__(self, out: Output, asked: Asked) -> None:
+        self._out = out
+        self._asked = asked
+        self._chunks: list[ChunkFacts] = []
+        self._profiles = dict.fromkeys(asked.columns, Profile())
+        self._spreads = dict.fromkeys(asked.carried, Spread())
+        self._sound_rows = 0
+        self._bad_rows = 0
+
+    def write(self, numbered: Sequence[NumberedRow], chunk: ChunkFacts) -> None:
+        number = len(self._chunks)
+        attachments = Attachments()
+        for side, rows in enumerate(_sides(numbered, self._asked.holdout)):
+            self._out.part(part_name(number, side), _columns(rows, self._asked, chunk.lines_before, attachments))
+        if attachments.contents:
+            self._out.file(attachments_name(number), *attachments.contents)
+        self._chunks.append(chunk)
+        sound = [row.cells for _, row in numbered if not row.fault]
+        self._sound_rows += len(sound)
+        self._bad_rows += len(numbered) - len(sound)
+        for position, column in enumerate(self._asked.columns):
+            cells = [cells[position] for cells in sound]
+            self._profiles[column] += Profile.of(cells)
+            if column in self._spreads:
+                self._spreads[column] += Spread.of(cells)
+
+    def facts(self, found: Found) -> IndexFacts:
+        profiles = dict(self._profiles)
+        for column, names in found.class_names.items():
+            profiles[column] = replace(profiles.get(column, Profile()), class_names=names)
+        return IndexFacts(
+            chunks=self._chunks,
+            names=list(found.names),
+            present=sorted(found.present),
+            profiles=profiles,
+            quoted_line=found.quoted_line,
+            spreads=self._spreads,
+            sound_rows=self._sound_rows,
+            bad_rows=self._bad_rows,
+        )
 
 
 def part_name(chunk_number: int, side: int) -> str:
@@ -103,20 +158,11 @@ def attachments_name(chunk_number: int) -> str:
     return f"{chunk_number} attachments"
 
 
-def _write_chunk(out: Output, number: int, rows: Sequence[Row], asked: Asked, lines_before: int) -> None:
-    attachments = Attachments()
-    for side, numbered in enumerate(_sides(rows, asked.holdout)):
-        out.part(part_name(number, side), _columns(numbered, asked, lines_before, attachments))
-    if attachments.contents:
-        out.file(attachments_name(number), *attachments.contents)
-
-
-def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[_NumberedRow]]:
+def _sides(numbered: Sequence[NumberedRow], holdout: Holdout | None) -> list[list[NumberedRow]]:
     """The rows of each held-out split, and last those that stay, which include the unreadable."""
-    numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
     if holdout is None:
-        return [numbered]
-    sides: list[list[_NumberedRow]] = [[] for _ in range(len(holdout.bounds) + 1)]
+        return [list(numbered)]
+    sides: list[list[NumberedRow]] = [[] for _ in range(len(holdout.bounds) + 1)]
     staying = len(holdout.bounds)
     for number, row in numbered:
         try:
@@ -127,7 +173,7 @@ def _sides(rows: Sequence[Row], holdout: Holdout | None) -> list[list[_NumberedR
     return sides
 
 
-def _columns(numbered: Sequence[_NumberedRow], asked: Asked, lines_before: int, attachments: Attachments) -> Columns:
+def _columns(numbered: Sequence[NumberedRow], asked: Asked, lines_before: int, attachments: Attachments) -> Columns:
     rows = [row for _, row in numbered]
     columns: dict[str, Any] = {
         "row": np.array([number for number, _ in numbered], np.int64),
@@ -141,7 +187,7 @@ def _columns(numbered: Sequence[_NumberedRow], asked: Asked, lines_before: int, 
         cells = [(row.cells or nulls)[position] for row in rows]
         texts = [cell if isinstance(cell, str) else orjson.dumps(cell).decode() for cell in cells]
         if column in asked.paths:
-            texts = [attachments.add(text) if isinstance(text, Attached) else text for text in texts]
+            texts = [attachments.add(text) if isinstance(text, Attached | Attachment) else text for text in texts]
         columns[f"form {position}"] = np.array([_FORM_OF_TYPE[type(cell)] for cell in cells], np.uint8)
         columns[f"cell {position}"] = strings(texts)
     return columns
@@ -169,9 +215,20 @@ def _stored_cells(stored: Columns, position: int) -> list[Cell]:
     return cells
 
 
-def read_records(chunk: Blob) -> list[Row]:
-    """Of a chunk that was asked for whole records. Lines count within the chunk."""
+def read_rows(chunk: Blob, asked: Asked) -> list[NumberedRow]:
+    """The rows as they were written, with lines that count within the chunk."""
     stored = chunk.view()
-    records = stored["record"].view(pyarrow.large_binary()).to_pylist()
-    fields = zip(stored["line"].tolist(), stored["fault"].to_pylist(), records, strict=True)
-    return [Row(line, (), fault, record) for line, fault, record in fields]
+    faults = stored["fault"].to_pylist()
+    if asked.whole:
+        records = stored["record"].view(pyarrow.large_binary()).to_pylist()
+        rows = map(Row, stored["line"].tolist(), repeat(()), faults, records)
+    else:
+        cells_by_row = zip(*(_stored_cells(stored, position) for position in range(len(asked.columns))), strict=True)
+        sound_cells = (() if fault else cells for cells, fault in zip(cells_by_row, faults, strict=True))
+        rows = map(Row, stored["line"].tolist(), sound_cells, faults)
+    return list(zip(stored["row"].tolist(), rows, strict=True))
+
+
+def read_records(chunk: Blob) -> list[Row]:
+    """Of a chunk that was asked for whole records."""
+    return [row for _, row in read_rows(chunk, Asked((), whole=True))]

@@ -1,20 +1,24 @@
-"""The recipe keys that say where a table is and how to read it."""
+"""The recipe keys that say where a table is, and how to read and clean it."""
 
 import codecs
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
 from batchmill.errors import quoted, suggest
 from batchmill.recipe import Settings
 from batchmill.sources.streams import UTF8
+from batchmill.tabular.cleaning.keys import Keep, Options, Transform, TransformFile
 from batchmill.tabular.file_entries import paths_of
 from batchmill.tabular.file_trees import WHOLE_FILES, file_tree
+from batchmill.tabular.held_tables import HeldTable
 
 
 def _files(value: object, info: ValidationInfo) -> list[Path]:
+    if isinstance(value, HeldTable):
+        return [value]
     entries = value if isinstance(value, list) else [value]
     if info.context and (info.data.get("format") or info.context.get("format")) == WHOLE_FILES:
         return [file_tree(entry, info) for entry in entries]
@@ -52,6 +56,22 @@ class Reading(Settings):
     skip_rows: int | None = Field(None, ge=0, lt=2**31, description="Lines to pass over at the start of each file.")
     sheet: str | None = Field(None, min_length=1, description="The name of a workbook's sheet; else the first.")
     carry: list[str] | None = Field(None, min_length=1, description="Columns that go into the batch as they are.")
+    transform: Transform | None = Field(None, description="A function that cleans each row, as in `clean.py:tidy`.")
+    transform_options: Options | None = Field(None, description="Its keyword arguments.")
+    transform_files: list[TransformFile] | None = Field(None, description="Other files that it reads or imports.")
+    keep: Keep | None = Field(None, description="By column: a value, a list of values, or `min` and `max`.")
+    dedup: Literal["exact", "near"] | None = Field(None, description="Drop duplicates from `train`.")
+
+    _folder: Path | None = PrivateAttr(None)
+    _KEY_OF_FILES: ClassVar[str] = "files"
+
+    @property
+    def folder(self) -> Path | None:
+        """The recipe's folder. None if the recipe was read back from a manifest."""
+        return self._folder
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = context["folder"].resolve() if context else None
 
     @model_validator(mode="before")
     @classmethod
@@ -61,13 +81,27 @@ class Reading(Settings):
             info.context["format"] = keys.get("format")
         return keys
 
+    @model_validator(mode="before")
+    @classmethod
+    def _data_as_files(cls, keys: Any, info: ValidationInfo) -> Any:
+        """In a recipe from Python, a split may hold its rows in `data`."""
+        if not isinstance(keys, dict) or "data" not in keys or "splits" in keys:
+            return keys
+        if not isinstance(keys["data"], HeldTable):
+            raise ValueError(f"has `data`, which is for a recipe from Python. Name a file in `{cls._KEY_OF_FILES}`")
+        if cls._KEY_OF_FILES in keys:
+            raise ValueError(f"has both `data` and `{cls._KEY_OF_FILES}`; keep one")
+        return {cls._KEY_OF_FILES if key == "data" else key: value for key, value in keys.items()}
+
     def over(self, defaults: "Reading") -> "Reading":
         """These keys, with `defaults` for those that are not set."""
         keys = {}
         for key in Reading.model_fields:
             value = getattr(self, key)
             keys[key] = getattr(defaults, key) if value is None else value
-        return Reading(**keys)
+        merged = Reading.model_construct(**keys)
+        merged._folder = defaults.folder
+        return merged
 
 
 class TableSplit(Reading):
@@ -97,9 +131,15 @@ def check_splits(splits: Mapping[str, TableSplit], defaults: Reading) -> None:
         reading = split.over(defaults)
         if reading.header is False and not reading.columns:
             raise ValueError(f"split `{name}` has `header = false`, so it needs `columns`: the names, in order")
+        for key in ("transform_options", "transform_files"):
+            if getattr(split, key) is not None and not reading.transform:
+                raise ValueError(f"split `{name}` has `{key}`, so it needs `transform`")
         if split.source is not None and split.source not in with_files:
             advice = suggest(split.source, with_files)
             raise ValueError(f"`from` of split `{name}` should name a split with `files`; {advice}")
+    has_transform = any(split.over(defaults).transform for split in splits.values())
+    if (defaults.transform_options is not None or defaults.transform_files is not None) and not has_transform:
+        raise ValueError("`transform_options` and `transform_files` need `transform`")
     for name in with_files:
         held_out = [split for split in splits.values() if split.source == name]
         taken_share = sum(split.fraction or 0 for split in held_out)

@@ -1,7 +1,7 @@
 """The interface of a reader: from one of a split's files to the shards that index it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchmill.cache.manifest import Source
@@ -22,6 +22,9 @@ class Needs:
     paths: Sequence[str] = ()  # columns that name or hold files
     mended: Sequence[str] = ()  # columns in which half a character is replaced, not refused
     layout: str = ""  # a sentence on what a row should be, for a file whose columns are not found
+    other_names: Mapping[str, str] = field(default_factory=dict)  # by column: the name to try where a table lacks it
+    compared: Sequence[str] = ()  # rows that agree in these are duplicates; by default `identity`
+    folders: Mapping[str, Path] = field(default_factory=dict)  # by split: where `paths` start, if not at the table
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class TableFile:
     def wanted(self) -> list[str]:
         """The required columns, and then the optional ones."""
         return list(dict.fromkeys([*self.required, *self.needs.optional]))
+
+    @property
+    def namings(self) -> list[list[str]]:
+        """The sets of names that a header may hold, with the most telling first."""
+        if self.asked.whole:  # the wanted columns may be made later, and a single name may just as well be a value
+            return [self.wanted] if len(self.wanted) > 1 else []
+        return [names for own in (self.wanted, self.required) for names in (list(own), self.asked.renamed(own))]
 
 
 @dataclass(frozen=True)

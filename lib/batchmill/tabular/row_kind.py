@@ -29,7 +29,8 @@ from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.options import Reading, TableSplit, check_splits
 from batchmill.tabular.reader import Needs
-from batchmill.tabular.stages import GETS_NO_ROW, Chunk, table_indexes
+from batchmill.tabular.steps import Chunk
+from batchmill.tabular.tables import GETS_NO_ROW, Tables
 
 SAMPLES = "samples"
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first
@@ -89,22 +90,22 @@ class _Planner:
         self._rows = rows
         paths = [rows.file] if rows.file else []
         needs = Needs(rows.columns, optional=(), identity=paths or rows.columns, paths=paths)
-        self._indexes = table_indexes(recipe.splits, recipe, needs, inputs)
-        self._index_stages = [index.stage for index in self._indexes.values()]
+        self._tables = Tables(recipe.splits, recipe, needs, inputs)
+        self._indexes = self._tables.indexes
         self._places: list[_Place] = []  # for each shard, once they are listed
         self._convert = handles.listed(
             "features",
             "features",
             self._shards,
             facts=NoFacts,
-            needs=self._index_stages,
+            needs=self._tables.stages,
             version=rows.version,
             libraries=rows.libraries,
             check=self._check,
         )
 
     def plan(self) -> Plan:
-        return handles.plan_of([*self._index_stages, self._convert], self._draft)
+        return handles.plan_of([*self._tables.stages, self._convert], self._draft)
 
     def _shards(self, results: Results) -> Iterator[Shard]:
         self._places.clear()
@@ -172,15 +173,14 @@ class _Planner:
         splits = {}
         tables = {}
         carry = Carry(self._indexes, results)
-        notes = list(carry.notes())
-        for split, index in self._indexes.items():
+        for split in self._indexes:
             origins = self._located(results, split, ORIGINS)
             splits[split] = self._ledger(results, split).spec(
                 carry.with_batch_keys(split, self._rows.batch_keys), origins
             )
             tables[split] = [part.blob for part in self._located(results, split, SAMPLES)]
-            notes += index.notes(results)
-        return CacheSpec(self._rows.info, splits, tables, notes=list(dict.fromkeys(notes)))
+        notes = list(dict.fromkeys([*self._tables.notes(results), *carry.notes()]))
+        return CacheSpec(self._rows.info, splits, tables, notes=notes, cleaned=self._tables.cleaned(results))
 
 
 def _folder_of(place: _Place) -> Path:

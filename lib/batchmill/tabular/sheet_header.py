@@ -78,15 +78,11 @@ def find_sheet_header(place: str, rows: Iterable[SheetRow], table: TableFile) ->
 
 
 def _position_of_header(candidates: Sequence[_Candidate], table: TableFile) -> int | None:
-    def first_holding(names: Sequence[str]) -> int | None:
-        return next((position for position, candidate in enumerate(candidates) if candidate.holds(names)), None)
-
-    position = first_holding(table.wanted)
-    if not table.asked.whole:
-        return first_holding(table.required) if position is None else position
-    if position is None or len(table.wanted) < 2:
-        return header_position([candidate.cells for candidate in candidates])
-    return position
+    for names in table.namings:
+        for position, candidate in enumerate(candidates):
+            if candidate.holds(names):
+                return position
+    return header_position([candidate.cells for candidate in candidates]) if table.asked.whole else None
 
 
 def _with_given_names(place: str, candidates: Sequence[_Candidate], names: list[str], reading: Reading) -> SheetHeader:

@@ -12,7 +12,7 @@ from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.header import SET_ENCODING, Dialect
 from batchmill.tabular.records import packed
-from batchmill.tabular.rows import Found, Row, named_positions, wanted_positions
+from batchmill.tabular.rows import Found, Row, named_positions
 from batchmill.tabular.tsv_quotes import SET_QUOTING, is_cut_in_quotes, looks_quoted
 
 
@@ -59,7 +59,7 @@ class _Parser:
         self._found = found
         self._header_keys = list(map(name_key, form.names))
         self._last_name = form.names[-1].strip().casefold() if form.names else ""
-        self._positions = wanted_positions(path, asked.columns, form.names)
+        self._positions = asked.positions(path, form.names)
         self._named = named_positions(path, form.names) if asked.whole else {}
         found.names = form.names
         found.present.update(name for name, at in zip(asked.columns, self._positions, strict=True) if at is not None)

@@ -8,12 +8,13 @@ import orjson
 
 from batchmill.kinds.image_text.pixels import read_header
 from batchmill.pipeline.handles import Handle
+from batchmill.pipeline.ranges import Extent
 from batchmill.pipeline.stage import Results, shard
 from batchmill.pipeline.store import Blob, BlobRange, Output
-from batchmill.tabular.attachments import Attachment, Extent
+from batchmill.tabular.attachments import Attachment
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
-from batchmill.tabular.stages import Chunk
+from batchmill.tabular.steps import Chunk
 
 HEADERS = "headers"
 CONTENT = "content"  # a column of samples: the digest of an attached photo, or "" for one in a folder

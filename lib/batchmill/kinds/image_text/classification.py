@@ -12,7 +12,7 @@ from batchmill.kind.notes import FEWEST_TO_JUDGE, SUSPECT_SHARE
 from batchmill.kinds.image_text import class_folders, table_labels
 from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.photo_folders import PhotoFolder, index_folder
-from batchmill.kinds.image_text.photo_tables import photo_tables
+from batchmill.kinds.image_text.photo_tables import PhotoTables
 from batchmill.kinds.image_text.recipe import PREDICT, TRAIN, ImageTextRecipe
 from batchmill.kinds.image_text.table_labels import HIDDEN, WHOLE_NUMBER, LabelledRows, LabelReading, plain_spelling
 from batchmill.pipeline import handles
@@ -35,23 +35,24 @@ class _Stages:
         self._recipe = recipe
         self._column = recipe.paired_column
         self._defining = _defining_splits(recipe)
-        self._tables = photo_tables(recipe, inputs)
+        self._photo_tables = PhotoTables(recipe, inputs)
+        self._tables = self._photo_tables.owners
         with_folders = [name for name, split in recipe.splits.items() if split.images and not split.annotations]
         self._folders = {name: PhotoFolder(recipe, name, inputs) for name in with_folders}
 
-        self._read = [stage for table in self._tables.values() for stage in table.stages]
+        self._read = self._photo_tables.stages
         self._found = [self._labels_stage(owner) for owner in self._defining if owner in self._tables]
         classes = handles.later(self._found_classes, *self._read, *self._found)
         self._vocab = handles.each("vocab", "vocab", class_folders.save_classes, classes=classes)
         portions = [self._portion(split) for split in recipe.splits]
         stages = [*self._read, *self._found, self._vocab, *(portion.stage for portion in portions)]
-        self.index = Index(stages, portions, self._vocab, self._notes, self._tables)
+        self.index = Index(stages, portions, self._vocab, self._notes, self._photo_tables)
 
     # The classes
 
     def _labels_stage(self, owner: str) -> Handle[None]:
         def rows(results: Results) -> LabelledRows:
-            return self._rows(results, owner, self._tables[owner].index(results).splits)
+            return self._rows(results, owner, self._tables[owner].splits)
 
         later = handles.later(rows, *self._read)
         return handles.each(f"vocab labels {owner}", "vocab", table_labels.find_labels, rows=later)
@@ -90,7 +91,7 @@ class _Stages:
             classes=handles.later(self._classes, self._vocab),
             has_labels=handles.later(lambda results: not self._lack(results, owner), *self._read),
         )
-        sources = partial(self._tables[owner].sources, split=split)
+        sources = partial(self._photo_tables.sources, split=split)
         return Portion(split, split, stage, self._recipe.images_of(split), sources)
 
     def _folder_portion(self, split: str, folder: PhotoFolder) -> Portion:
@@ -100,8 +101,7 @@ class _Stages:
         return Portion(split, split, stage, folder.root, lambda _: sources, has_records=False)
 
     def _rows(self, results: Results, owner: str, splits: Sequence[str]) -> LabelledRows:
-        table = self._tables[owner]
-        index = table.index(results)
+        index = self._tables[owner]
         chunks = [chunk for split in splits for chunk in index.chunks(results, split)]
         readings = self._readings(results, owner)
         places = {file: place for place, file in enumerate(readings)}
@@ -110,7 +110,7 @@ class _Stages:
             files=[places[chunk.source.file] for chunk in chunks],
             readings=list(readings.values()),
             wanted=index.wanted,
-            image=table.image_column(results),
+            image=self._photo_tables.image_column,
             label=self._column,
             carried=index.carried,
         )
@@ -135,7 +135,7 @@ class _Stages:
 
     def _lack(self, results: Results, owner: str) -> str | None:
         """Why these tables have no labels. A column that is wholly empty counts as absent, except in `train`."""
-        lack = self._tables[owner].index(results).lack(results, [self._column])
+        lack = self._tables[owner].lack(results, [self._column])
         if self._feeds_train(results, owner):
             if lack:
                 raise InputError(f"{lack}. Name the column of labels in `target`.")
@@ -144,10 +144,10 @@ class _Stages:
         return lack or (f"the column `{self._column}` is empty in every row" if is_blank else None)
 
     def _feeds_train(self, results: Results, owner: str) -> bool:
-        return TRAIN in self._tables[owner].index(results).splits
+        return TRAIN in self._tables[owner].splits
 
     def _profiles(self, results: Results, owner: str) -> dict[str, Profile]:
-        return self._tables[owner].index(results).profiles(results, self._column)
+        return self._tables[owner].profiles(results, self._column)
 
     # Notes
 
@@ -162,7 +162,7 @@ class _Stages:
             yield f"{HIDDEN} is a class. If it means that a photo has no label, leave those rows out of the table"
 
     def _table_notes(self, results: Results, owner: str) -> Iterator[str]:
-        yield from self._tables[owner].index(results).notes(results)
+        yield from self._tables[owner].notes(results)
         if owner != PREDICT and (lack := self._lack(results, owner)):
             yield f"split `{owner}` has no labels, so its batches have only images: {lack}"
         profiles = self._profiles(results, owner).values()

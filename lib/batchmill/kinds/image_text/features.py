@@ -99,9 +99,7 @@ class Catalog:
         self._files: list[_ImageFile] = []
         self._unreadable: list[_Unreadable] = []
         self._row_of_digest: dict[str, int] = {}
-        self._attached = {
-            photo.file.digest: photo for table in index.tables.values() for photo in table.attached(results)
-        }
+        self._attached = {photo.file.digest: photo for photo in index.tables.attached(results)} if index.tables else {}
 
         served = [portion for portion in index.portions if portion.split]
         for folder in dict.fromkeys(portion.image_folder for portion in served):

@@ -1,8 +1,8 @@
 """The index step: annotations to samples. `vqa` and `class_folders` read their own formats into the same `Samples`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from batchmill.cache.manifest import Source
 from batchmill.columns.arrays import Array, Ragged, Strings, strings
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.image_text.attached import CONTENT, content_of
-from batchmill.kinds.image_text.photo_tables import PhotoTable
+from batchmill.kinds.image_text.photo_tables import PhotoTables
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import NLVR2_LABELS, NO_LABEL
 from batchmill.pipeline.handles import Handle
@@ -113,7 +113,7 @@ class Index:
     portions: Sequence[Portion]
     vocab: Handle[object] | None = None  # the stage that writes the classes or answers
     notes: Callable[[Results], Iterable[str]] = lambda _: ()  # besides those in the portions' facts
-    tables: Mapping[str, PhotoTable] = field(default_factory=dict)  # by each split that has tables of its own
+    tables: PhotoTables | None = None  # a user's own
 
 
 def filled_text(value: object, name: str) -> str:

@@ -20,7 +20,7 @@ from batchmill.kinds.image_text import batching, class_folders, features, indexi
 from batchmill.kinds.image_text.batching import BatchFacts, Frame
 from batchmill.kinds.image_text.classification import classification_index
 from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
-from batchmill.kinds.image_text.photo_tables import PhotoTable, photo_tables
+from batchmill.kinds.image_text.photo_tables import PhotoTables
 from batchmill.kinds.image_text.recipe import CAPTIONING, OWN_PHOTOS, TRAIN, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
@@ -188,8 +188,7 @@ class _Planner:
             )
 
     def _carry(self, results: Results) -> Carry:
-        indexes = [table.index(results) for table in self._index.tables.values()]
-        return Carry({split: index for index in indexes for split in index.splits}, results)
+        return Carry(self._index.tables.indexes if self._index.tables else {}, results)
 
     def _batched(self, results: Results) -> list[_Batched]:
         return [_Batched(*pair) for pair in zip(self._portions, self._batch.finished(results), strict=True)]
@@ -231,7 +230,8 @@ class _Planner:
             splits[split] = self._split_spec(results, split, info)
             if labels and self._has_labels(results, split):
                 notes += _label_notes(self._recipe.task, split, _label_ids(parts[split]), labels)
-        return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)))
+        cleaned = self._index.tables.cleaned(results) if self._index.tables else {}
+        return CacheSpec(info, splits, parts, self._files(results), list(dict.fromkeys(notes)), cleaned=cleaned)
 
     def _has_labels(self, results: Results, split: str) -> bool:
         return any({"label", "labels"}.intersection(one.done.facts.columns) for one in self._batched_in(results, split))
@@ -317,42 +317,38 @@ def _index_of(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
 
 
 def _table_index(recipe: ImageTextRecipe, inputs: Inputs) -> Index:
-    by_owner = photo_tables(recipe, inputs)
-    portions = [_table_portion(recipe, name, by_owner[split.source or name]) for name, split in recipe.splits.items()]
-    stages = [stage for table in by_owner.values() for stage in table.stages]
-    stages += [portion.stage for portion in portions]
-
-    def notes(results: Results) -> list[str]:
-        return [note for table in by_owner.values() for note in table.index(results).notes(results)]
-
-    return Index(stages, portions, notes=notes, tables=by_owner)
+    photo_tables = PhotoTables(recipe, inputs)
+    portions = [_table_portion(recipe, split, photo_tables) for split in recipe.splits]
+    stages = [*photo_tables.stages, *(portion.stage for portion in portions)]
+    return Index(stages, portions, notes=photo_tables.notes, tables=photo_tables)
 
 
-def _table_portion(recipe: ImageTextRecipe, split: str, table: PhotoTable) -> Portion:
+def _table_portion(recipe: ImageTextRecipe, split: str, photo_tables: PhotoTables) -> Portion:
+    index = photo_tables.indexes[split]
+
     def has_text(results: Results) -> bool:
-        lack = table.index(results).lack(results, [recipe.paired_column])
+        lack = index.lack(results, [recipe.paired_column])
         if lack and split == TRAIN:
             raise InputError(f'{lack}. Name the column of captions, as in `inputs = {{ caption = "..." }}`.')
         return not lack
 
     def chunks(results: Results) -> list[Blob]:
-        return [chunk.blob for chunk in table.index(results).chunks(results, split)]
+        return [chunk.blob for chunk in index.chunks(results, split)]
 
     stage = handles.each(
         f"index samples {split}",
         "index",
         indexing.index_captions,
         split=split,
-        has_text=handles.later(has_text, *table.stages),
-        chunks=handles.later(chunks, *table.stages),
-        wanted=handles.later(lambda results: table.index(results).wanted, *table.stages),
-        image_column=handles.later(table.image_column, *table.stages),
+        has_text=handles.later(has_text, *photo_tables.stages),
+        chunks=handles.later(chunks, *photo_tables.stages),
+        wanted=index.wanted,
+        image_column=photo_tables.image_column,
         text_column=recipe.paired_column,
-        carried=handles.later(lambda results: table.index(results).carried, *table.stages),
+        carried=index.carried,
         version=2,
     )
-    sources = partial(table.sources, split=split)
-    return Portion(split, split, stage, recipe.images_of(split), sources)
+    return Portion(split, split, stage, recipe.images_of(split), partial(photo_tables.sources, split=split))
 
 
 def _class_index(recipe: ImageTextRecipe) -> Index:

@@ -1,7 +1,7 @@
 """The keys of an image_text recipe. The task decides which apply, and their defaults."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
@@ -79,6 +79,8 @@ class Split(Reading):
     )
     fraction: float | None = Field(None, gt=0, lt=1, description="The share of its photos to take.")
     group_by: str | None = Field(None, description="Rows that agree in this column stay together.")
+
+    _KEY_OF_FILES: ClassVar[str] = "annotations"
 
     def table(self) -> TableSplit:
         """A folder stands in for the files of a split without a table, so that all splits are checked alike."""

@@ -53,7 +53,7 @@ from batchmill.sources.streams import compression_of
 from batchmill.tabular.carry import Carry
 from batchmill.tabular.cells import listed
 from batchmill.tabular.reader import Needs
-from batchmill.tabular.stages import GETS_NO_ROW, table_indexes
+from batchmill.tabular.tables import GETS_NO_ROW, Tables
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.words import splitters
 
@@ -75,9 +75,10 @@ class _Planner:
 
         self._hub = self._hub_stage() if recipe.from_hub else None
         self._tokenizer = self._hub or self._lexicon_stage()
-        self._indexes = table_indexes(recipe.splits, recipe, _table_needs(recipe), inputs)
+        self._tables = Tables(recipe.splits, recipe, _table_needs(recipe), inputs)
+        self._indexes = self._tables.indexes
         self._reused = self._reuse_stage(recipe.vocab) if recipe.vocab else None
-        self._before_reading: list[Stage] = [index.stage for index in self._indexes.values()]  # what `_reading` needs
+        self._before_reading: list[Stage] = list(self._tables.stages)  # what `_reading` needs
         if self._reused:
             self._before_reading.append(self._reused)
         self._tokenize = {split: self._tokenize_stage(split) for split in recipe.splits}
@@ -139,7 +140,9 @@ class _Planner:
             tokenizer=self._tokenizer.only_blob(hub_tokenizer.BACKEND_FILE if recipe.from_hub else LEXICON_FILE),
             hub_use=self._hub.only_fact(partial(HubUse.of, recipe)) if self._hub else None,
             roles=for_each(partial(self._roles_of_chunks, split), *self._before_reading),
-            chunk=for_each(lambda results: [chunk.blob for chunk in index.chunks(results, split)], index.stage),
+            chunk=for_each(
+                lambda results: [chunk.blob for chunk in index.chunks(results, split)], *self._tables.stages
+            ),
             wanted=index.wanted,
             carried=index.carried,
             version=2,
@@ -281,7 +284,7 @@ class _Planner:
             batch_shard,
             framing=later(self._framing, self._tokenizer),
             windowing=later(lambda results: Windowing.of(self._recipe, self._traits(results)), self._tokenizer),
-            pieces=for_each(partial(self._cut_parts, split), self._indexes[split].stage, self._tokenize[split]),
+            pieces=for_each(partial(self._cut_parts, split), *self._tables.stages, self._tokenize[split]),
             vocab=self._final_vocab.only_blob(VOCAB_FILE) if self._final_vocab else None,
             carried=later(lambda results: Carry(self._indexes, results).columns(split), *self._before_reading),
             version=3,
@@ -332,7 +335,9 @@ class _Planner:
             *self._label_notes(results, splits),
             *self._split_notes(results, reading, info, splits),
         ]
-        return CacheSpec(info, splits, stored, files, list(dict.fromkeys(all_notes)))
+        return CacheSpec(
+            info, splits, stored, files, list(dict.fromkeys(all_notes)), cleaned=self._tables.cleaned(results)
+        )
 
     def _info(self, results: Results, reading: ColumnReading) -> dict[str, Any]:
         recipe, vocab = self._recipe, self._final_vocab
@@ -367,8 +372,7 @@ class _Planner:
         return BatchCounts(**_summed(facts.counts or {} for facts in self._batch[split].all_facts(results)))
 
     def _input_notes(self, results: Results, reading: ColumnReading) -> Iterator[str]:
-        for index in self._indexes.values():
-            yield from index.notes(results)
+        yield from self._tables.notes(results)
         yield from Carry(self._indexes, results).notes()
         for split, reason in reading.splits_without_targets().items():
             yield f"split `{split}` has no targets: {reason}"

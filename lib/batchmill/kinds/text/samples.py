@@ -22,7 +22,7 @@ from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import looks_printed, printed_list
 from batchmill.tabular.profiles import Profile
-from batchmill.tabular.stages import TableIndex
+from batchmill.tabular.table_index import TableIndex
 from batchmill.tokenizing.hub_encoding import Text
 
 NO_LABEL = "-100"  # never a class; its id is the same number, which torch's losses ignore

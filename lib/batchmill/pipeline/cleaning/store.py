@@ -1,6 +1,7 @@
 """Cleaning the store. What is recent stays, since it may be the work of a build that has yet to finish."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from batchmill.cache.manifest import Lineage
 from batchmill.pipeline.cleaning.removal import DIGEST, TEMPORARY, Removal, files_matching
 from batchmill.pipeline.store import BLOBS, INPUTS, RECEIPTS, RUNNING, USERS, Store
+from batchmill.sources import copies
 from batchmill.storage.files import read_note
 
 PREFIX = "[0-9a-f]{2}"  # the folders among which blobs and receipts are spread
@@ -71,7 +73,7 @@ def _clean_results(store: Store, lineages: Sequence[Lineage], age: _Age, removal
 
 
 def _unused_notes(store: Store, lineages: Sequence[Lineage], age: _Age) -> Iterator[Path]:
-    """The notes on inputs that no lineage names, and the tables that no remaining note refers to.
+    """The notes on inputs that no lineage names, their copies, and the tables that no remaining note refers to.
 
     Losing a note that is in use would mean reading its input again, which may be a terabyte.
     """
@@ -90,6 +92,9 @@ def _unused_notes(store: Store, lineages: Sequence[Lineage], age: _Age) -> Itera
     for table in files_matching(store.folder, INPUTS, rf"{DIGEST}\.safetensors"):
         if table.stem not in used_tables:
             yield table
+    for copy in files_matching(store.folder, INPUTS, DIGEST + re.escape(copies.SUFFIX)):
+        if copy.stem not in digests:
+            yield copy
 
 
 def _remove_leftovers(store: Store, removal: Removal) -> None:

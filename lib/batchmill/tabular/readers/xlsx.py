@@ -21,7 +21,7 @@ from batchmill.tabular.cells import Cell, cell_of, listed, name_key
 from batchmill.tabular.index import IndexFacts, write_rows
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
 from batchmill.tabular.records import packed
-from batchmill.tabular.rows import Found, Row, named_positions, wanted_positions
+from batchmill.tabular.rows import Found, Row, named_positions
 from batchmill.tabular.sheet_header import SheetHeader, as_name, find_sheet_header, is_blank
 
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods")  # calamine would give their error cells as empty ones
@@ -32,7 +32,9 @@ def xlsx_shards(table: TableFile) -> Iterator[PlannedShard]:
     if suffix_of(path) in OTHER_WORKBOOKS:
         raise InputError(f"{path}: batchmill does not read {suffix_of(path)} workbooks. {SAVE_AGAIN}")
     file = table.inputs.file(path)
-    how = repr(("sheet", table.reading, table.required, table.wanted, table.asked.whole))
+    how = repr(
+        ("sheet", [getattr(table.reading, key) for key in XLSX.keys], table.required, table.namings, table.asked.whole)
+    )
     scan = table.inputs.scan(path, how, lambda: _scan(table, file))
     header = SheetHeader(**scan["header"])
     notes = [f"{path}: {note}" for note in (header.note, scan["other_sheets"]) if note]
@@ -85,7 +87,7 @@ def index_sheet(
     header: SheetHeader,
     asked: Asked,
 ) -> IndexFacts:
-    positions = dict(zip(asked.columns, wanted_positions(file.path, asked.columns, header.names), strict=True))
+    positions = dict(zip(asked.columns, asked.positions(file.path, header.names), strict=True))
     named = named_positions(file.path, header.names) if asked.whole else None
     found = Found(
         names=[name for name in header.names if name.strip()],
