@@ -18,8 +18,7 @@ def refuse(event, arguments):
         raise FileNotFoundError(2, "No such file or directory", arguments[0])
 sys.addaudithook(refuse)
 import os
-real_access = os.access
-os.access = lambda path, *rest, **keys: not str(path).startswith({folder!r}) and real_access(path, *rest, **keys)
+os.access = lambda path, mode, real=os.access: not str(path).startswith({folder!r}) and real(path, mode)
 """
 
 
@@ -37,7 +36,7 @@ def test_the_digest_is_the_same_anywhere_and_a_fault_is_not_retried(tmp_path, pr
 
     shutil.rmtree(tmp_path / "out")
     blind = worker_preload(tmp_path, BLIND.format(folder=str(tmp_path / "films/code")))
-    with scheduler_in(tmp_path) as client, worker_of(client, tmp_path, "far", **blind):
+    with scheduler_in(tmp_path) as client, worker_of(client, tmp_path, "far", "--no-nanny", **blind):
         arguments = recipe, "--out", tmp_path / "out", "--scheduler", client.scheduler.address
         (far,) = run_flow(*arguments, PREFECT_API_URL=prefect_url)
         (tmp_path / "films/code/clean.py").write_text("def tidy(row):\n    raise TimeoutError('late')\n")

@@ -1,6 +1,7 @@
 """The build's notes: keys without effect, losses, and data that looks misread."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
@@ -87,11 +88,11 @@ def _classes(recipe: TextRecipe, labels: Sequence[str]) -> dict[int, str]:
 
 
 def _alike_labels(labels: Sequence[str]) -> list[str]:
-    """The first group of labels that differ only in letter case, spacing or the spelling of a number."""
+    """The first group of labels that differ only in letter case, spacing, width or the spelling of a number."""
     groups = defaultdict(list)
     for label in labels:
         value = numeric_value(label)
-        groups[name_key(label) if value is None else value].append(label)
+        groups[name_key(unicodedata.normalize("NFKC", label)) if value is None else value].append(label)
     return next((group for group in groups.values() if len(group) > 1), [])
 
 
