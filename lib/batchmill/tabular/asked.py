@@ -31,11 +31,11 @@ class Asked:
 
     def row(self, line: int, record: Record, found: Found) -> Row:
         """For a file in which each record names its own columns. Raises `BadRow`."""
-        if not found.names:
-            found.names = list(field_names(record, self.columns))
         if self.whole:
             return Row(line, record=packed(record))
         cells = self.cells_of(record)
+        if not found.names:
+            found.names = list(field_names(record, self.columns))
         found.present.update(cells)
         return Row(line, list(map(cells.get, self.columns)))
 

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import repeat
 
 from batchmill.cache.manifest import Source
 from batchmill.kinds.image_text.attached import AttachedPhoto, attached_photos, read_headers
-from batchmill.kinds.image_text.recipe import ImageTextRecipe
+from batchmill.kinds.image_text.recipe import ImageTextRecipe, Split
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.stage import Results, Shard
 from batchmill.sources.inputs import Inputs
+from batchmill.tabular.format_keys import chosen_reader
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.steps import Chunk
 from batchmill.tabular.table_index import TableIndex
 from batchmill.tabular.tables import Tables
 
 IMAGE, FILE_NAME = "image", "file_name"  # the second is that of a Hugging Face metadata file
+_WITH_BYTES = ("parquet", "arrow", "tar", "data")  # the formats whose cells can hold a file
 
 
 class PhotoTables(Tables):
@@ -31,7 +34,7 @@ class PhotoTables(Tables):
         self._headers = handles.listed(
             "index photos", "index", self._header_shards, facts=NoFacts, needs=self.stages, libraries=["pillow"]
         )
-        if splits:
+        if any(map(_may_hold_photos, splits.values(), repeat(recipe))):
             self.stages.append(self._headers)
 
     def sources(self, results: Results, split: str) -> list[Source]:
@@ -65,6 +68,12 @@ def _needs(recipe: ImageTextRecipe, image: str, splits: list[str]) -> Needs:
         compared=[image] if recipe.task == "classification" else [image, paired],
         folders={split: recipe.images_of(split) for split in splits},
     )
+
+
+def _may_hold_photos(split: Split, recipe: ImageTextRecipe) -> bool:
+    reading = split.over(recipe)
+    formats = {chosen_reader(path, reading).name for path in split.annotations or ()}
+    return bool(reading.transform or formats.intersection(_WITH_BYTES))
 
 
 def _chunks_with_photos(index: TableIndex, results: Results) -> list[Chunk]:
