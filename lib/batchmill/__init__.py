@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchmill import kinds
 from batchmill.api import released_names
-from batchmill.errors import BadRow, BatchmillError, CacheError, InputError
+from batchmill.errors import BadRow, BatchmillError, CacheError, InputError, needing_packages
 from batchmill.storage.paths import local_path
 
 if TYPE_CHECKING:
@@ -30,16 +30,18 @@ def build(
 
     The recipe is a file, a folder with a `recipe.toml`, or a dict of the same keys with a `name`.
     """
-    from batchmill.api.in_process import build_in_process
-    from batchmill.pipeline.destination import Destination
-
     source = recipe if isinstance(recipe, Mapping) else local_path(recipe, "the recipe").expanduser()
-    summary = build_in_process(source, Destination.of(out, store), str(device))
+    with needing_packages("building this cache"):
+        from batchmill.api.in_process import build_in_process
+        from batchmill.pipeline.destination import Destination
+
+        summary = build_in_process(source, Destination.of(out, store), str(device))
     return open(summary.path, digest=summary.digest)
 
 
 def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -> Cache:
     """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large."""
-    from batchmill.api.reader import Cache
+    with needing_packages("opening a cache"):
+        from batchmill.api.reader import open_cache
 
-    return Cache(local_path(path, "the cache").expanduser(), digest, verify)
+    return open_cache(path, digest, verify)

@@ -3,7 +3,8 @@
 import difflib
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 LISTED = 5  # the items that a message shows of a longer list
 
@@ -22,8 +23,31 @@ class CacheError(BatchmillError):
     """A cache is missing, damaged or too new."""
 
 
+class MissingPackage(BatchmillError, ImportError):
+    """The light install lacks a package that the full one has."""
+
+
 class BadRow(Exception):
     """One record is unusable. A `transform` may raise it too. Whoever knows its file and line reports it."""
+
+
+_PIP_NAMES = {"cv2": "opencv-python-headless", "PIL": "pillow", "yaml": "pyyaml"}  # where the module's name differs
+
+
+@contextmanager
+def needing_packages(purpose: str) -> Iterator[None]:
+    """Explain a failed import of another package. `purpose` is what the user asked for."""
+    try:
+        yield
+    except ImportError as error:
+        module = (error.name or "").partition(".")[0]
+        if module in ("", "batchmill"):  # explained already, or not about a missing package
+            raise
+        package = _PIP_NAMES.get(module, module.replace("_", "-"))
+        raise MissingPackage(
+            f"{purpose} needs the package {package} ({error}). "
+            f"Run `pip install {package}`, or install batchmill with all its dependencies."
+        ) from None
 
 
 def suggest(word: str, allowed: Iterable[str]) -> str:

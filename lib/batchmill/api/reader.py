@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from batchmill.api.opening import open_version
 from batchmill.cache import origins
 from batchmill.cache.manifest import EMBEDDINGS_TABLE
-from batchmill.errors import InputError
+from batchmill.errors import InputError, needing_packages
 from batchmill.loading.arguments import sample_positions
+from batchmill.storage.paths import local_path
 
 if TYPE_CHECKING:
     import pandas
@@ -76,7 +77,8 @@ class Cache:
     @property
     def rejects(self) -> pandas.DataFrame:
         """The bad rows left out: split, file, line (the record's number, in a file without lines) and cause."""
-        import pandas
+        with needing_packages("`cache.rejects`"):
+            import pandas
 
         rows = [(name, reject.file, reject.number, reject.explanation) for name, reject in self._contents.rejects()]
         return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
@@ -84,7 +86,8 @@ class Cache:
     @property
     def dropped(self) -> pandas.DataFrame:
         """The rows that `transform`, `keep` and `dedup` left out on purpose: split, file, line and cause."""
-        import pandas
+        with needing_packages("`cache.dropped`"):
+            import pandas
 
         rows = [(name, row.file, row.number, row.cause) for name, row in self._contents.dropped()]
         return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
@@ -162,11 +165,13 @@ class Cache:
         records = rows.to_dict("records") if hasattr(rows, "to_dict") else list(rows)
         if not records or not all(isinstance(record, Mapping) for record in records):
             raise InputError("`rows` should be a list of dicts or a DataFrame, with at least one row")
-        return self._contents.kind.encode(self._contents, records, find_device(device))
+        with needing_packages("`cache.encode`"):
+            return self._contents.kind.encode(self._contents, records, find_device(device))
 
     def decode(self, output: Any, batch: Batch | None = None) -> Any:
         """A model's output as labels, tags or answers, one for each sample. Some tasks need the model's `batch` too."""
-        return self._contents.kind.decode(self._contents, output, batch)
+        with needing_packages("`cache.decode`"):
+            return self._contents.kind.decode(self._contents, output, batch)
 
     def _collator(
         self, split: str, augment: object, seed: int, device: str | torch.device, budget: int | None = 0
@@ -174,3 +179,7 @@ class Cache:
         from batchmill.loading.request import Collator
 
         return Collator(self._contents, split, augment, seed, device, budget)
+
+
+def open_cache(path: str | Path, digest: str | None = None, verify: bool = False) -> Cache:
+    return Cache(local_path(path, "the cache").expanduser(), digest, verify)

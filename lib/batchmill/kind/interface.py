@@ -14,7 +14,7 @@ from batchmill.cache.contents import Contents
 from batchmill.cache.manifest import Manifest, NewerFormat, Stored
 from batchmill.cache.origins import Origin, trace
 from batchmill.columns.arrays import Array
-from batchmill.errors import CacheError, InputError, bullets, quoted
+from batchmill.errors import CacheError, InputError, bullets, needing_packages, quoted
 from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
 from batchmill.loading.arguments import sample_positions
@@ -153,7 +153,8 @@ class KindContents(ServedContents):
     @cached_property
     def kind(self) -> Kind:
         try:
-            return self._find_kind(self.manifest.kind)
+            with needing_packages(f"a cache of kind `{self.manifest.kind}`"):
+                return self._find_kind(self.manifest.kind)
         except InputError:
             raise CacheError(
                 f"{self.folder} is of kind {quoted(self.manifest.kind)}, which is not installed. "
@@ -178,6 +179,7 @@ class KindContents(ServedContents):
         """The library's own copy. Users get another from `load_tokenizer`, since they may change theirs."""
         return self.load_tokenizer()
 
+    @needing_packages("the cache's tokenizer")
     def load_tokenizer(self) -> Any:
         files = self.manifest.files
         if piece_tokenizer.MODEL_FILE in files:
@@ -186,7 +188,7 @@ class KindContents(ServedContents):
             return None
         config = self.folder / files[hub_tokenizer.CONFIG_FILE].path
         if config.exists():
-            return hub_tokenizer.load_folder(config.parent)
+            return hub_tokenizer.load_saved_folder(config.parent)
         # This version was cleaned away while it was open, but its files are still mapped.
         return hub_tokenizer.load_saved({name: self.read(name) for name in hub_tokenizer.saved_files(files)})
 

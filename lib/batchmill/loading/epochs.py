@@ -22,6 +22,11 @@ class Epochs:
             loader.set_epoch(epoch)
         self._next = None
 
+    def go_on_from(self, epoch: int) -> None:
+        """For a resumed run: the next pass is this epoch, unless the script has chosen one itself."""
+        if self._next is not None:
+            self._next = epoch
+
     def one_pass(self, batches: Iterator[Item]) -> Iterator[Item]:
         """`batches` come from the loaders, and have not started. A pass that gives no batch uses no epoch."""
         if self._next is not None:

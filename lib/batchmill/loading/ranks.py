@@ -3,8 +3,6 @@
 import os
 from typing import NamedTuple
 
-import torch.distributed
-
 from batchmill.errors import InputError
 from batchmill.loading.arguments import whole_number
 
@@ -31,6 +29,8 @@ def place_in_job(rank: int | None, world_size: int | None) -> PlaceInJob:
 
 def group_size() -> int:
     """The ranks of torch.distributed's process group; 0 without one."""
+    import torch.distributed  # not at the top: the adapters import this module, and planning a build imports them
+
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_world_size()
     return 0
@@ -38,6 +38,8 @@ def group_size() -> int:
 
 def _from_launcher() -> tuple[object, object]:
     """The rank and the world size, both unchecked. Each is None if it is not set."""
+    import torch.distributed
+
     if group_size():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return _from_environment("RANK"), _from_environment("WORLD_SIZE")

@@ -18,6 +18,7 @@ from batchmill.errors import InputError, quoted
 from batchmill.pipeline.store import Output
 from batchmill.recipe.file_keys import beside_recipe
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.tokenizing import transformers4
 
 LIBRARIES = ("tokenizers", "transformers")
 CONFIG_FILE = TOKENIZER_CONFIG_FILE
@@ -168,7 +169,14 @@ def load_saved(files: Mapping[str, bytes]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         for name, data in files.items():
             _write(Path(folder, name), data)
-        return load_folder(Path(folder, CONFIG_FILE).parent)
+        return load_saved_folder(Path(folder, CONFIG_FILE).parent)
+
+
+def load_saved_folder(folder: Path) -> Any:
+    """Load what `save` wrote, with whichever Transformers the training script needs."""
+    from transformers import __version__
+
+    return transformers4.load(folder) if __version__.startswith("4.") else load_folder(folder)
 
 
 def backend(read: Callable[[], bytes], digest: str, split_special_tokens: bool) -> Any:

@@ -15,6 +15,7 @@ class PieceTokenizer:
     """A piece's id is sentencepiece's plus 1. Its members have the names of a Transformers tokenizer's."""
 
     bos_token_id, pad_token_id, eos_token_id, unk_token_id = range(4)
+    cls_token_id, sep_token_id = bos_token_id, eos_token_id
 
     def __init__(self, model: bytes) -> None:
         """Raises ValueError unless these bytes are a model whose own special ids are the usual ones."""
@@ -30,6 +31,9 @@ class PieceTokenizer:
         self.mask_token_id = len(self._model) + 1
         self.vocab_size = len(self._model) + 2
 
+    def __len__(self) -> int:
+        return self.vocab_size
+
     def token_ids(self, texts: Sequence[str]) -> Ragged:
         """Each text's ids, without BOS and EOS."""
         pieces = {text: self._model.encode(text) for text in dict.fromkeys(texts)}
@@ -44,3 +48,6 @@ class PieceTokenizer:
         """Special tokens are always left out; the argument is there for callers that pass it."""
         piece_ids = [int(token) - 1 for token in ids if self.unk_token_id < token < self.mask_token_id]
         return str(self._model.decode(piece_ids))
+
+    def batch_decode(self, rows: Iterable[Iterable[Any]], skip_special_tokens: bool = True) -> list[str]:
+        return [self.decode(row) for row in rows]

@@ -10,7 +10,7 @@ A build starts in `plan`, which declares the stages. Their shards are, in the or
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
 sides share, and `pixels` the decoding and resizing. `classification` declares the index stages of that task,
 `photo_tables` those of a user's tables, and `attached` finds the photos that such a table holds itself.
-`guessing` proposes a recipe for `batchmill init`.
+`guessing` proposes a recipe for `batchmill init`, and `references` gives `upstream` what captions are scored against.
 
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from batchmill.columns.arrays import Array
 from batchmill.kinds.image_text.pixels import evaluation_view, stored_image
-from batchmill.kinds.image_text.recipe import WITH_CLASSES
+from batchmill.kinds.image_text.recipe import WITH_CLASSES, Augment
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
 from batchmill.loading.request import Batch, Request
 from batchmill.ops import numpy_paths
@@ -99,9 +99,7 @@ def _augmented_images(request: Request, key: str, rows: Array, normalisation: _N
     side = info["input_size"]
     draws = request.draws("cpu").of(key)
     sizes = np.array(request.contents.table(IMAGE_TABLE).views("size", rows), np.int64)
-    policy = None
-    if augment.randaug:
-        policy = choices.IMAGENET if info["task"] in WITH_CLASSES else choices.FIXED
+    policy = _policy(augment, info["task"])
     chosen = choices.choose(sizes, side, augment.crop_scale, augment.flip_prob, policy, draws)
 
     crops = _crops(request, rows, sizes, chosen.boxes)
@@ -113,6 +111,14 @@ def _augmented_images(request: Request, key: str, rows: Array, normalisation: _N
         boxes = choices.erased_boxes(len(rows), side, augment.erase_prob, draws.of("erase"))
         on_device.erase(images, boxes, request.draws().of(f"{key} noise"))
     return images
+
+
+def _policy(augment: Augment, task: str) -> choices.Policy | None:
+    if not augment.randaug:
+        return None
+    if task in WITH_CLASSES:  # BEiT-3 leaves these to timm, whose AutoContrast is sound
+        return choices.IMAGENET
+    return choices.FIXED_WASHING if augment.auto_contrast == "beit3" else choices.FIXED
 
 
 def _crops(request: Request, rows: Array, sizes: Array, boxes: Array) -> Iterator[Array]:

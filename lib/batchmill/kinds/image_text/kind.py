@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
+from batchmill.errors import needing_packages
 from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
@@ -30,7 +31,8 @@ class ImageText(Kind):
         return plan.plan(recipe, inputs)
 
     def collate(self, request: Request) -> Batch:
-        from batchmill.kinds.image_text import collation
+        with needing_packages("a batch of images"):
+            from batchmill.kinds.image_text import collation
 
         return collation.collate(request)
 
@@ -45,7 +47,8 @@ class ImageText(Kind):
         return export.export_files(contents)
 
     def check_augment(self, contents: Contents, split: str, augment: Any) -> None:
-        from batchmill.kinds.image_text import tables
+        with needing_packages("a batch of images"):
+            from batchmill.kinds.image_text import tables
 
         check_augment_fits(augment, contents.manifest.info["task"])
         tables.check_mask_prob(augment.mask_prob, contents.manifest.info)

@@ -96,8 +96,15 @@ class Augment(Settings):
     crop_scale: Annotated[list[float], AfterValidator(_crop_scale)] = Field([0.5, 1.0], description="The crop's area.")
     flip_prob: Share = Field(0.5, description="The chance of a horizontal flip.")
     randaug: bool = Field(False, description="RandAugment's colour and warp operations.")
+    auto_contrast: Literal["stretch", "beit3"] = Field(
+        "stretch", description="`beit3` washes images out, as BEiT-3 does."
+    )
     erase_prob: Share | None = Field(None, description="With classes: the chance of random erasing.")
     mask_prob: Share | None = Field(None, description="Captioning: the share of tokens to predict.")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released pickles lack `auto_contrast`."""
+        super().__setstate__(state | {"__dict__": {"auto_contrast": "stretch"} | state["__dict__"]})
 
 
 class ImageTextRecipe(Reading, Recipe):

@@ -5,7 +5,7 @@ A size is a height and a width. A box is top, left, height and width.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,6 +76,11 @@ FIXED = Policy(
     },
     is_bicubic=False,
     fill=(128, 128, 128),
+)
+# The same draws, with the AutoContrast that BEiT-3's checkpoints were trained with.
+FIXED_WASHING = replace(
+    FIXED,
+    amounts={name.replace("AutoContrast", "WashingAutoContrast"): amount for name, amount in FIXED.amounts.items()},
 )
 IMAGENET = Policy(
     {

@@ -16,7 +16,8 @@ from batchmill.columns.arrays import Array
 LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in a pixel's brightness
 SMOOTHING_WEIGHTS = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32)
 SMOOTHING = SMOOTHING_WEIGHTS / SMOOTHING_WEIGHTS.sum()
-NEED_COUNTS = ("AutoContrast", "Equalize", "Contrast")  # their tables depend on how often the image has each level
+# Their tables depend on how often the image has each level.
+NEED_COUNTS = ("AutoContrast", "WashingAutoContrast", "Equalize", "Contrast")
 
 # The entry of a warp's matrix that holds the amount.
 _WARP_ENTRIES = {"ShearX": (0, 1), "ShearY": (1, 0), "TranslateX": (0, 2), "TranslateY": (1, 2)}
@@ -59,6 +60,16 @@ def _auto_contrast(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
     return stretched.where(high > low, levels)
 
 
+def _washing_auto_contrast(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
+    """BEiT-3's. It negates the lowest level as a uint8, so a channel without the level 0 turns white."""
+    low = levels.where(counts > 0, 255).amin(2, keepdim=True)
+    high = levels.where(counts > 0, 0).amax(2, keepdim=True)
+    spread = (high - low).clamp(min=1).double()
+    scale = torch.full_like(spread, 255) / spread  # `255 / spread` multiplies by a reciprocal, which rounds otherwise
+    stretched = levels * scale + (-low % 256) * scale
+    return stretched.where(high > low, levels)
+
+
 def _equalize(levels: Tensor, _: Tensor, counts: Tensor) -> Tensor:
     """Spread a channel's pixels evenly over the levels."""
     high = levels.where(counts > 0, 0).amax(2, keepdim=True)
@@ -88,6 +99,7 @@ def _solarize_add(levels: Tensor, added: Tensor, _: Tensor) -> Tensor:
 # Each takes the 256 levels, [n, 1, 1] amounts, and [n, 3, 256] counts of each level.
 _TABLES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "AutoContrast": _auto_contrast,
+    "WashingAutoContrast": _washing_auto_contrast,
     "Equalize": _equalize,
     "Contrast": _contrast,
     "Brightness": lambda levels, factor, _: levels * factor,
