@@ -19,7 +19,7 @@ from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, bullets, counted
 from batchmill.kinds.image_text.attached import CONTENT
 from batchmill.kinds.image_text.indexing import Index, Portion
-from batchmill.kinds.image_text.pixels import Decoded, View, decode_image, evaluation_view, read_header, resized_size
+from batchmill.kinds.image_text.pixels import View, evaluation_view, resized_size
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import IMAGE_KEYS
 from batchmill.pipeline.handles import Finished
@@ -27,6 +27,7 @@ from batchmill.pipeline.stage import Results, Shard, shard
 from batchmill.pipeline.store import BlobRange, Output
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.folders import Describer, scan_files
+from batchmill.sources.images import Decoded, decode_image, read_header
 from batchmill.sources.inputs import InputFile, Inputs
 
 IMAGES = "images"  # the blob of a shard

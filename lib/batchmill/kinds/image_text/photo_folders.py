@@ -10,12 +10,12 @@ from batchmill.errors import InputError, counted
 from batchmill.kinds.image_text import class_folders
 from batchmill.kinds.image_text.features import HEADER
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples
-from batchmill.kinds.image_text.pixels import still_suffixes
 from batchmill.kinds.image_text.recipe import PREDICT, TRAIN, ImageTextRecipe
 from batchmill.kinds.image_text.tables import NO_LABEL
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.folders import Scanned, scan_files
+from batchmill.sources.images import still_suffixes
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.holdout import Holdout
 
