@@ -2,10 +2,13 @@
 
 import random
 import re
+from functools import partial
 
 import pytest
 
 import batchmill
+from batchmill.registry import Kind
+from batchmill.tabular.row_kind import Rows, TableRecipe, plan_rows
 from tests import support
 from tests.image_text import data as photos
 from tests.text.data import build, notes, refusal, tsv, write
@@ -160,3 +163,18 @@ def test_it_needs_a_train_split(tmp_path):
     assert "only `train` loses" in refusal(
         tmp_path, files, splits={"train": "train.tsv", "dev": {"files": "dev.tsv", "dedup": "near"}}
     )
+
+
+def as_length(row):
+    return {"size": len(row["file"])}
+
+
+def test_an_outside_kind_compares_all_its_columns_and_not_only_the_file(tmp_path, monkeypatch):
+    rows = Rows(partial(as_length), ["file", "start"], {"size": "int64 [B]"}, info={}, file="file")
+    kind = Kind(TableRecipe, lambda recipe, inputs: plan_rows(recipe, inputs, rows), lambda request: request.rows)
+    monkeypatch.setattr("batchmill.kinds.text.kind.KIND", kind)
+    for name in ("a.wav", "copy.wav"):
+        (tmp_path / name).write_bytes(b"sound")
+    (tmp_path / "clips.csv").write_text("file,start\na.wav,0\na.wav,5\ncopy.wav,0\n")
+    (tmp_path / "recipe.toml").write_text('kind = "text"\ndedup = "exact"\nsplits.train.files = "clips.csv"')
+    assert batchmill.build(tmp_path / "recipe.toml", tmp_path / "out").dropped["line"].tolist() == [4]

@@ -128,6 +128,44 @@ def test_its_other_files_are_keyed_and_nothing_else_is_seen(tmp_path, monkeypatc
     assert sys.modules["helper"] is older
 
 
+@pytest.mark.parametrize(
+    ("helper", "loading"),
+    [
+        ("code/words.py", "import sys\nsys.path.insert(0, 'code')\nfrom words import WORD"),
+        ("code/words.py", "import os, sys\nsys.path.append(os.path.abspath('code'))\nfrom words import WORD"),
+        ("own/deep/words.py", "from own.deep.words import WORD"),
+    ],
+)
+def test_a_module_from_another_folder_does_not_outlive_its_shard(tmp_path, helper, loading):
+    earlier_path = list(sys.path)
+    files = films(script(loading + "\nreturn row | {'text': WORD}"))
+    for word in ("one", "two"):
+        cache = build(tmp_path, files | {helper: f"WORD = {word!r}"}, transform_files=[helper], **KEYS)
+        assert spelled(cache)[0] == f"^ {word} $"
+    assert sys.path == earlier_path
+
+
+@pytest.mark.parametrize(
+    ("value", "label"),
+    [
+        ("numpy.random.choice(['a'])", "a"),
+        ("enum.StrEnum('Label', 'good').good", "good"),
+        ("numpy.array(3)", "3"),
+        ("datetime.date(2020, 1, 2)", "2020-01-02"),
+        ("pathlib.Path('a') / 'b.jpg'", "a/b.jpg"),
+    ],
+)
+def test_it_may_return_what_libraries_give(tmp_path, value, label):
+    files = films(script(f"import datetime, enum, numpy, pathlib\nreturn row | {{'label': {value}}}"))
+    assert build(tmp_path, files, **KEYS).info["labels"] == [label]
+
+
+def test_in_and_pop_find_a_column_in_another_letter_case(tmp_path):
+    body = "assert 'TEXT' in row and 'other' not in row\nreturn {'text': 'a', 'label': row.pop('LABEL') and len(row)}"
+    files = {"train.tsv": tsv(("Text", "Label"), ("b", "x"))} | script(body)
+    assert build(tmp_path, files, **KEYS).info["labels"] == ["1"]
+
+
 def test_what_it_remembers_or_draws_does_not_depend_on_the_process(tmp_path, capsys):
     code = "import random\nseen = []\ndef tidy(row):\n    seen.append(1)\n    print('hello')\n"
     files = films({"clean.py": code + "    return row | {'text': f'{len(seen)} {random.random()}'}"})

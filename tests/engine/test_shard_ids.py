@@ -100,6 +100,9 @@ tabular.squad
 tabular.tar
 tabular.transform
 tabular.xlsx
+visual_dialog.join_photos
+visual_dialog.link_photos
+visual_dialog.photo_features
 """.split()  # noqa: SIM905
 
 

@@ -106,6 +106,15 @@ def test_the_stand_in_serves_upstreams_own_data_loader(tmp_path, raw):
         dataset.split = "test"
 
 
+def test_without_options_the_stand_in_still_has_their_keys_and_can_evaluate(tmp_path, raw):
+    keys = {"splits": {"train": {}, "val": {}}, "max_ans_len": 2, "use_options": False}
+    dataset = upstream.Dataset(data.build(tmp_path, raw | {"params.json": data.params()}, **keys))
+    batch = dataset.collate_fn([1, 0])
+    assert [batch[key].shape for key in ("opt", "opt_len", "ans_id")] == [(2, 10, 0, 0), (2, 10, 0), (2, 10)]
+    dataset.split = "val"
+    assert data.listed(dataset.collate_fn([0, 1])) == data.without("img_feat")
+
+
 def test_decoding_stops_at_the_first_end_and_takes_scores_too(tmp_path, files):
     cache, ids = data.build(tmp_path, files), torch.tensor([[10, 7, 9, 11, 5], [10, 0, 0, 0, 0]])
     assert cache.decode(ids) == cache.decode(torch.eye(12)[ids]) == ["a UNK", ""]

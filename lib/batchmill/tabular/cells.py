@@ -1,10 +1,12 @@
 """What a cell is, and how a recipe's names find their columns."""
 
+import datetime
 import math
 import numbers
 import posixpath
 import unicodedata
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,8 @@ def cell_of(value: Any, column: str) -> Cell:
     """A value from JSON, Parquet or a caller as a cell. `column` is for messages."""
     if not isinstance(value, list | tuple | np.ndarray):
         return _text(value, column)
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return _text(value[()], column)
     items = [text for item in value if (text := _text(item, column)) is not None]
     if len(items) < len(value):
         raise BadRow(f"`{column}` is a list with a null in it")
@@ -64,7 +68,9 @@ def _text(value: Any, column: str) -> str | None:
         try:
             if isinstance(value, bytes):
                 return value.decode()
-            return value if value.isascii() else value.encode().decode()  # which fails on a lone surrogate
+            if type(value) is str and value.isascii():
+                return value
+            return value.encode().decode()  # fails on a lone surrogate, and makes a plain str of NumPy's or an enum's
         except UnicodeError:
             raise BadRow(f"`{column}` is not valid Unicode text") from None
     if isinstance(value, bool | np.bool_):
@@ -75,6 +81,10 @@ def _text(value: Any, column: str) -> str | None:
         return np.format_float_positional(value + 0.0, trim="-")  # adding 0.0 turns -0.0 into 0.0
     if isinstance(value, numbers.Number):
         return str(value)
-    if value is None or type(value).__name__ == "NAType":  # pandas' own null
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas' own nulls
         return None
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, PurePath):
+        return _text(str(value), column)
     raise BadRow(f"`{column}` holds a {type(value).__name__}; it should be text, a number, or a flat list of them")

@@ -8,7 +8,7 @@ A build starts in `plan`, which declares the stages. Their shards are, in the or
 - `batching`, which joins samples, ids and images, and leaves out the bad samples.
 
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
-sides share, and `pixels` the decoding and resizing. `classification` declares the index stages of that task,
+sides share, and `pixels` the resizing. `classification` declares the index stages of that task,
 `photo_tables` those of a user's tables, and `attached` finds the photos that such a table holds itself.
 `guessing` proposes a recipe for `batchmill init`.
 

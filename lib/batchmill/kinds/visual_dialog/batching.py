@@ -3,7 +3,7 @@
 On the way it counts oddities, which are served as they are but get a note.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -38,7 +38,39 @@ def link_shard(
 ) -> LinkFacts:
     """One shard for the whole split. Its parts `keep <n>` tell `frame_dialogs` which dialogs of each piece stay."""
     dialogs = images.view()
-    keep = _reject_not_finite(out, dialogs, features, not_finite)
+    if features is None:
+        return _link(out, dialogs, None, dense_rows, tokens)
+    faults = {
+        row: f"`{features.table}` row {row} in {features.name} is not finite, or too large for float32"
+        for row in not_finite
+    }
+    return _link(out, dialogs, _FeatureRows(used.view()["row"], faults, first_number=0), dense_rows, tokens)
+
+
+@shard("visual_dialog.link_photos")
+def link_photos(
+    out: Output, *, images: Blob, listing: Blob, faults: Sequence[str], dense_rows: Blob | None, tokens: Sequence[Blob]
+) -> LinkFacts:
+    """The same for a split with photos. `faults` has an item for each, which is empty for a sound one."""
+    names = listing.view()["name"].to_pylist()
+    causes = {row: f"the photo {names[row]} {fault}" for row, fault in enumerate(faults) if fault}
+    stored = np.array([row for row, fault in enumerate(faults) if not fault], np.int64)
+    return _link(out, images.view(), _FeatureRows(stored, causes, first_number=1), dense_rows, tokens)
+
+
+@dataclass(frozen=True)
+class _FeatureRows:
+    """Of a feature file, or of a listing of photos."""
+
+    stored: Array  # the sorted rows that the table `features` holds
+    faults: Mapping[int, str]  # by row
+    first_number: int  # what an origin calls row 0
+
+
+def _link(
+    out: Output, dialogs: Columns, features: _FeatureRows | None, dense_rows: Blob | None, tokens: Sequence[Blob]
+) -> LinkFacts:
+    keep = _reject_spoiled(out, dialogs, features.faults if features else {})
     piece_ends = np.cumsum([piece.rows for piece in tokens])
     for number, keep_of_piece in enumerate(np.split(keep, piece_ends[:-1])):
         out.part(f"keep {number}", {"keep": keep_of_piece})
@@ -51,9 +83,9 @@ def link_shard(
     }
     places = [dialogs["number"][kept]]
     if features:
-        feature_rows = dialogs["row"][kept]
-        links["features"] = used.view()["row"].searchsorted(feature_rows)
-        places.append(feature_rows)
+        feature_rows = dialogs["row"][kept].astype(np.int64)
+        links["features"] = features.stored.searchsorted(feature_rows)
+        places.append(feature_rows + features.first_number)
     if dense_rows:
         links["dense"] = dense_rows.view()["row"][kept]
     out.part("links", links)
@@ -62,18 +94,16 @@ def link_shard(
     return LinkFacts(len(kept))
 
 
-def _reject_not_finite(out: Output, dialogs: Columns, features: FeatureFile | None, not_finite: Sequence[int]) -> Array:
-    """Write these rejects, and say for each dialog whether it stays."""
-    is_spoiled = dialogs["keep"] & np.isin(dialogs["row"], not_finite)
+def _reject_spoiled(out: Output, dialogs: Columns, faults: Mapping[int, str]) -> Array:
+    """Write the rejects of those whose features have a fault, and say for each dialog whether it stays."""
+    is_spoiled = dialogs["keep"] & np.isin(dialogs["row"], list(faults))
     ledger = Ledger()
-    if features:
-        for index in np.flatnonzero(is_spoiled):
-            place = f"`{features.table}` row {dialogs['row'][index]} in {features.name}"
-            ledger.reject(
-                number=dialogs["number"][index],
-                cause=f"{place} is not finite, or too large for float32",
-                row_id=image_label(dialogs["image_id"][index]),
-            )
+    for index in np.flatnonzero(is_spoiled):
+        ledger.reject(
+            number=dialogs["number"][index],
+            cause=faults[int(dialogs["row"][index])],
+            row_id=image_label(dialogs["image_id"][index]),
+        )
     ledger.write_rejects(out)
     keep: Array = dialogs["keep"] & ~is_spoiled
     return keep

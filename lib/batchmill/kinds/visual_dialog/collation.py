@@ -5,7 +5,10 @@ import numpy as np
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kinds.visual_dialog.tables import FRAME_TOKENS, ROUNDS, TEXTS, side_table, whole_column
+from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request
+from batchmill.loading.served import ServedContents
+from batchmill.ops.devices import HOST
 from batchmill.ops.large_rows import widened
 from batchmill.ops.numpy_paths import as_long
 
@@ -26,7 +29,7 @@ def collate(request: Request) -> Batch:
         if name in keys:
             batch[name] = as_long(request.rows[name], longest + FRAME_TOKENS)
     if "opt" in keys:
-        batch |= _options(request, links["options"])
+        batch |= _options(tables, split, links["options"])
     if "img_feat" in keys:
         feature_rows = links["features"].astype(np.int64)
         batch["img_feat"] = tables.stacked(side_table("features", split), "features", feature_rows)
@@ -36,17 +39,24 @@ def collate(request: Request) -> Batch:
     return {key: batch[key] for key in keys}
 
 
-def _options(request: Request, option_rows: Array) -> Batch:
+def options_of(contents: ServedContents, split: str, positions: Array) -> Batch:
+    """The keys of the options on the CPU, even if the recipe does not serve them."""
+    tables = DeviceTables(contents, HOST, 0)
+    option_rows = whole_column(contents, "links", split, "options")[positions]
+    return _options(tables, split, option_rows) | {"ans_id": as_long(tables.gather(split, positions)["ans_id"])}
+
+
+def _options(tables: DeviceTables, split: str, option_rows: Array) -> Batch:
     """A dialog stores its options as rows of the pool, and their texts are looked up there."""
-    contents, split = request.contents, request.split
+    contents = tables.contents
     by_dialog = contents.table(side_table("options", split)).views("opt", option_rows)
     pool_rows = np.concatenate(by_dialog, dtype=np.intp).reshape(len(by_dialog), ROUNDS, -1)
     lengths = whole_column(contents, "pool", split, "opt_len").take(pool_rows)
     longest_with_end = int(lengths.max()) + 1
     width = longest_with_end + SPARE_OPTION_COLUMNS
     return {
-        "opt_len": widened(lengths, request.device),
-        "opt": request.tables.looked_up(side_table("pool", split), "opt", pool_rows, width),
+        "opt_len": widened(lengths, tables.device),
+        "opt": tables.looked_up(side_table("pool", split), "opt", pool_rows, width),
     }
 
 

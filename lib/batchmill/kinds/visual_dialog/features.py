@@ -93,25 +93,29 @@ def feature_shard(out: Output, *, file: InputFile, table: str, rows: Sequence[in
         values = tables.floats(table)[rows[0] : rows[-1] + 1]
     if len(values) > len(rows):
         values = values[np.array(rows) - rows[0]]
-    with np.errstate(all="ignore"):
-        stored, is_finite = _normalised(values) if normalise else _as_float32(values)
+    stored, is_finite = converted(values, normalise)
     bad = np.flatnonzero(~is_finite)
     stored[bad] = 0
     out.part("features", {"features": stored})
     return FeatureFacts([rows[index] for index in bad.tolist()])
 
 
-class _Converted(NamedTuple):
+class Converted(NamedTuple):
     values: Array
     is_finite: Array  # for each row
 
 
-def _as_float32(values: Array) -> _Converted:
+def converted(values: Array, normalise: bool) -> Converted:
+    with np.errstate(all="ignore"):
+        return _normalised(values) if normalise else _as_float32(values)
+
+
+def _as_float32(values: Array) -> Converted:
     values = values.astype(np.float32, copy=False)
-    return _Converted(values, np.asarray(np.isfinite(values).reshape(len(values), -1).all(1)))
+    return Converted(values, np.asarray(np.isfinite(values).reshape(len(values), -1).all(1)))
 
 
-def _normalised(values: Array) -> _Converted:
+def _normalised(values: Array) -> Converted:
     values = values.astype(np.float32 if values.itemsize <= FLOAT32_BYTES else np.float64, copy=False)
     nearly_zero = 10 * np.finfo(values.dtype).eps  # scikit-learn's limit, which visdial-rl uses
     norms = np.empty(len(values), values.dtype)
@@ -123,4 +127,4 @@ def _normalised(values: Array) -> _Converted:
         norms[start : start + step] = divisors
         divisors[divisors < nearly_zero] = 1
         block /= divisors[:, None]
-    return _Converted(values.astype(np.float32, copy=False), np.isfinite(norms))
+    return Converted(values.astype(np.float32, copy=False), np.isfinite(norms))

@@ -56,7 +56,7 @@ class ImageFacts:
 
 
 @dataclass(frozen=True)
-class _Images:
+class Images:
     """The image of each sound dialog, while a shard works it out."""
 
     numbers: Array  # of the dialogs, in their file
@@ -78,7 +78,7 @@ def raw_images(out: Output, *, dialogs: Dialogs, features: FeatureFile | None, n
     ids = np.concatenate([piece.view()["image_id"] for piece in dialogs.pieces], dtype=np.int64)
     names = [f"{name_prefix}{image_id:012}.jpg" for image_id in ids.tolist()]
     numbers = dialogs.numbers()
-    return _write_images(out, _Images(numbers, ids, names, rows=numbers - dialogs.firsts[0]), features)
+    return write_images(out, Images(numbers, ids, names, rows=numbers - dialogs.firsts[0]), features)
 
 
 @shard("batchmill.kinds.visual_dialog.images.listed_images")
@@ -100,10 +100,10 @@ def listed_images(
     rows = all_rows[numbers]
     entries = [listed[row] if 0 <= row < len(listed) else (NO_IMAGE_ID, "") for row in rows.tolist()]
     ids = np.array([image_id for image_id, _ in entries], np.int64)
-    images = _Images(numbers, ids, [file_name for _, file_name in entries], rows, notes)
+    images = Images(numbers, ids, [file_name for _, file_name in entries], rows, notes)
     if listed:
         _reject_rows_outside(images, len(listed), f"`{key}` in {name} has {counted(len(listed), 'image')}")
-    return _write_images(out, images, features)
+    return write_images(out, images, features)
 
 
 def _read_image_list(params: InputFile, key: str) -> list[tuple[int, str]]:
@@ -117,15 +117,18 @@ def _read_image_list(params: InputFile, key: str) -> list[tuple[int, str]]:
 
 
 def _id_and_name(entry: object, place: str) -> tuple[int, str]:
-    """An entry is an id, or a file name whose stem has the id as its last run of digits."""
+    """An entry is an id, or a file name that holds one."""
     if not isinstance(entry, str) or _DIGITS.fullmatch(entry.strip()):
         image_id = whole(entry, place)
         return image_id, f"{image_id:012}.jpg"
-    stem = text(entry, place).rpartition("/")[2].rsplit(".", 1)[0]
+    return id_in_name(text(entry, place)), entry
+
+
+def id_in_name(name: str) -> int:
+    """The last run of digits in the stem."""
+    stem = name.rpartition("/")[2].rsplit(".", 1)[0]
     runs = _DIGITS.findall(stem)
-    if runs and len(runs[-1]) <= MAX_ID_DIGITS:
-        return int(runs[-1]), entry
-    return NO_IMAGE_ID, entry
+    return int(runs[-1]) if runs and len(runs[-1]) <= MAX_ID_DIGITS else NO_IMAGE_ID
 
 
 def _image_rows(
@@ -160,13 +163,15 @@ def _restart(rows: Array) -> int | None:
     return restart if np.array_equal(rows, two_counts) else None
 
 
-def _write_images(out: Output, images: _Images, features: FeatureFile | None) -> ImageFacts:
+def write_images(
+    out: Output, images: Images, features: FeatureFile | None, earlier_keep: Array | None = None
+) -> ImageFacts:
     """A dialog without features stays in the part `images`, with `keep` false. `used` lists the rows to read."""
     if features and features.goes_by_id:
         _find_rows_by_id(images, features)
     elif features:
         _reject_rows_outside(images, features.row_count, features.size_phrase())
-    keep = np.ones(len(images.ids), bool)
+    keep = np.ones(len(images.ids), bool) if earlier_keep is None else earlier_keep.copy()
     keep[list(images.faults)] = False
     out.part(
         "images",
@@ -180,7 +185,7 @@ def _write_images(out: Output, images: _Images, features: FeatureFile | None) ->
     return ImageFacts(int(keep.sum()), images.notes)
 
 
-def _find_rows_by_id(images: _Images, features: FeatureFile) -> None:
+def _find_rows_by_id(images: Images, features: FeatureFile) -> None:
     known_ids, first_rows, row_counts = np.unique(features.image_ids(), return_index=True, return_counts=True)
     is_known = np.isin(images.ids, known_ids) & (images.ids != NO_IMAGE_ID)
     places = known_ids.searchsorted(images.ids[is_known])
@@ -195,7 +200,7 @@ def _find_rows_by_id(images: _Images, features: FeatureFile) -> None:
         )
 
 
-def _reject_rows_outside(images: _Images, row_count: int, size_phrase: str) -> None:
+def _reject_rows_outside(images: Images, row_count: int, size_phrase: str) -> None:
     for index in np.flatnonzero((images.rows < 0) | (images.rows >= row_count)).tolist():
         images.faults[index] = f"{size_phrase}, and row {images.rows[index]} is needed"
 

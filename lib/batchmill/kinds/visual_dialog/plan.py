@@ -20,6 +20,7 @@ from batchmill.kinds.visual_dialog.features import (
     feature_shard,
 )
 from batchmill.kinds.visual_dialog.indexing import PieceFacts, TextFacts
+from batchmill.kinds.visual_dialog.photo_stages import PhotoStages
 from batchmill.kinds.visual_dialog.recipe import COUNTING_KEYS, RAW_KEYS, Split, VisualDialogRecipe
 from batchmill.kinds.visual_dialog.tables import batch_keys, cache_info, side_table
 from batchmill.kinds.visual_dialog.tokenizing import Tokenized, VocabFacts
@@ -299,7 +300,9 @@ class _SplitStages:
         self._word_count = reading.vocab.only_fact(lambda facts: facts.words)
         self._images = self._images_stage()
         self._dense = self._dense_stage(self._split.dense) if self._split.dense else None
-        self._features = self._features_stage() if self._split.features else None
+        self._photos = self._photo_stages(Path(self._split.images)) if self._split.images else None
+        self._read_features = self._features_stage() if self._split.features else None
+        self._features = self._photos.features if self._photos else self._read_features
         self._links = self._links_stage()
         self._framed_pool = self._framed_pool_stage()
         self._framed_dialogs = self._framed_dialogs_stage()
@@ -315,12 +318,14 @@ class _SplitStages:
             self._recipe,
             texts=self._dialogs.tokens.all_facts(results)[0].texts,
             option_count=self.option_count(results),
-            feature_shape=self._feature_file.shape[1:] if self._feature_file else None,
+            feature_shape=self._feature_shape(results),
             relevance_count=self._dense.facts(results).options if self._dense else None,
         )
         sources = [_dialog_source(self._split)]
         if self._split.features:
             sources.append(Source(file=str(self._split.features), unit="row"))
+        if self._photos:
+            sources.append(self._photos.source(results))
         return self._final_ledger(results).spec(keys, self._links.located(results, ORIGINS, [sources]))
 
     def tables(self, results: Results) -> dict[str, list[Blob]]:
@@ -355,8 +360,20 @@ class _SplitStages:
             return None
         return describe_features(self._inputs.file(self._split.features), self.name, self._recipe.img_norm)
 
+    def _feature_shape(self, results: Results) -> Sequence[int] | None:
+        if self._photos:
+            return self._photos.feature_shape(results)
+        return self._feature_file.shape[1:] if self._feature_file else None
+
     def _image_stages(self) -> list[Stage]:
-        return [stage for stage in (self._images, self._dense, self._features) if stage]
+        photo_index = self._photos.index if self._photos else None
+        return [stage for stage in (self._images, self._dense, photo_index, self._features) if stage]
+
+    def _photo_stages(self, folder: Path) -> PhotoStages:
+        def check(results: Results) -> None:
+            self._photo_ledger(results).check(self._recipe.max_bad_rows)
+
+        return PhotoStages(self.name, folder, self._recipe, self._inputs, self._images, self._dialogs.index, check)
 
     def _images_stage(self) -> Handle[images.ImageFacts]:
         index = self._dialogs.index
@@ -409,13 +426,8 @@ class _SplitStages:
 
     def _links_stage(self) -> Handle[batching.LinkFacts]:
         def shards(results: Results) -> Iterator[Shard]:
-            blocks = self._features.all_facts(results) if self._features else []
             yield partial(
-                batching.link_shard,
-                images=self._images.blob(results, "images"),
-                used=self._images.blob(results, "used"),
-                features=self._feature_file,
-                not_finite=[row for block in blocks for row in block.not_finite],
+                self._photos.link_shard(results) if self._photos else self._link_shard(results),
                 dense_rows=self._dense.blob(results, "rows") if self._dense else None,
                 tokens=self._dialogs.tokens.blobs(results, "tokens"),
             )
@@ -427,6 +439,16 @@ class _SplitStages:
             facts=batching.LinkFacts,
             needs=[self._dialogs.index, self._dialogs.tokens, *self._image_stages()],
             check=lambda results: self._final_ledger(results).check(self._recipe.max_bad_rows),
+        )
+
+    def _link_shard(self, results: Results) -> Shard:
+        blocks = self._read_features.all_facts(results) if self._read_features else []
+        return partial(
+            batching.link_shard,
+            images=self._images.blob(results, "images"),
+            used=self._images.blob(results, "used"),
+            features=self._feature_file,
+            not_finite=[row for block in blocks for row in block.not_finite],
         )
 
     def _framed_pool_stage(self) -> Handle[batching.PoolFacts]:
@@ -460,14 +482,21 @@ class _SplitStages:
     def _image_ledger(self, results: Results) -> SplitLedger:
         """Once the dialogs whose image is missing are left out too."""
         earlier = _piece_ledger(self.name, self._split, self._dialogs.index, results)
-        rejects = self._images.located(results, REJECTS, [[_dialog_source(self._split)]])
-        return SplitLedger(self.name, self._images.facts(results).kept, [*earlier.rejects, *rejects])
+        return self._ledger_after(self._images, earlier, results)
+
+    def _photo_ledger(self, results: Results) -> SplitLedger:
+        earlier = self._image_ledger(results)
+        return self._ledger_after(self._photos.index, earlier, results) if self._photos else earlier
 
     def _final_ledger(self, results: Results) -> SplitLedger:
-        """Once the dialogs whose features are not finite are left out too."""
-        earlier = self._image_ledger(results)
-        rejects = self._links.located(results, REJECTS, [[_dialog_source(self._split)]])
-        return SplitLedger(self.name, self._links.facts(results).kept, [*earlier.rejects, *rejects])
+        """Once the dialogs whose photo is damaged, or whose features are not finite, are left out too."""
+        return self._ledger_after(self._links, self._photo_ledger(results), results)
+
+    def _ledger_after(
+        self, stage: Handle[images.ImageFacts | batching.LinkFacts], earlier: SplitLedger, results: Results
+    ) -> SplitLedger:
+        rejects = stage.located(results, REJECTS, [[_dialog_source(self._split)]])
+        return SplitLedger(self.name, stage.facts(results).kept, [*earlier.rejects, *rejects])
 
 
 def _piece_ledger(name: str, split: Split, index: Handle[PieceFacts], results: Results) -> SplitLedger:

@@ -6,11 +6,14 @@ from pydantic import AfterValidator, Field, model_validator
 
 from batchmill.errors import quoted, suggest
 from batchmill.recipe import InputPath, Name, Recipe, Settings
+from batchmill.recipe.file_keys import Folder
+from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
 
 MAX_WIDTH = 1024  # tokens of a text, and options of a round
 COUNTING_KEYS = ("word_count_threshold", "vocab_splits", "count_captions")  # without effect if `vocab` is given
 RAW_KEYS = ("tokenizer", *COUNTING_KEYS, "max_ques_len", "max_ans_len", "max_cap_len")  # refused with HDF5
 
+FolderOrHubName = Annotated[str, AfterValidator(folder_or_hub_name)]
 Width = Annotated[int, Field(ge=1, le=MAX_WIDTH)]
 
 
@@ -23,8 +26,15 @@ def _row_range(rows: list[int]) -> list[int]:
 class Split(Settings):
     dialogs: InputPath = Field(description="Raw JSON, or preprocessed HDF5 with this split's tables.")
     features: InputPath | None = Field(None, description="HDF5 with the images' features.")
+    images: Folder | None = Field(None, description="In place of `features`: photos with the image ids in their names.")
     dense: InputPath | None = Field(None, description="Dense annotations.")
     rows: Annotated[list[int], AfterValidator(_row_range)] | None = Field(None, description="Raw: [start, stop).")
+
+    @model_validator(mode="after")
+    def _one_source_of_features(self) -> Self:
+        if self.features and self.images:
+            raise ValueError("has both `features` and `images`; keep one")
+        return self
 
 
 class VisualDialogRecipe(Recipe):
@@ -36,6 +46,9 @@ class VisualDialogRecipe(Recipe):
     max_ques_len: Width = Field(20, description="Raw: tokens kept of a question.")
     max_ans_len: Width = Field(20, description="Raw: tokens kept of an answer or option.")
     max_cap_len: Width = Field(40, description="Raw: tokens kept of a caption.")
+    feature_model: FolderOrHubName | None = Field(
+        None, description="The vision model for `images`: a Hub name or a folder."
+    )
     img_norm: bool = Field(True, description="Divide each feature row by its L2 norm.")
     use_question: bool = Field(True, description="Serve the questions.")
     use_answer: bool = Field(True, description="Serve the answers.")
@@ -53,4 +66,13 @@ class VisualDialogRecipe(Recipe):
                 )
         if self.vocab_splits and len(set(self.vocab_splits)) < len(self.vocab_splits):
             raise ValueError("`vocab_splits` names a split twice")
+        return self
+
+    @model_validator(mode="after")
+    def _photos_have_a_model(self) -> Self:
+        has_photos = any(split.images for split in self.splits.values())
+        if has_photos and not self.feature_model:
+            raise ValueError('`images` needs a `feature_model`, such as "microsoft/resnet-50"')
+        if self.feature_model and not has_photos:
+            raise ValueError("`feature_model` needs a split with `images`, a folder of photos")
         return self

@@ -9,6 +9,8 @@ from batchmill.errors import InputError
 from batchmill.kinds.visual_dialog.tables import image_names
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from batchmill.api.reader import Cache
 
 __all__ = ["Dataset"]
@@ -52,4 +54,20 @@ class Dataset:
 
     def collate_fn(self, indices: Sequence[int]) -> dict[str, Any]:
         batch = self._cache.batch(self._split, indices)
+        if "opt" not in batch:
+            batch |= self._unserved_options(batch["index"])
         return batch | {"index": batch["index"].tolist()}
+
+    def _unserved_options(self, positions: Tensor) -> dict[str, Any]:
+        """The script looks these keys up in every batch, but only evaluation uses them."""
+        from batchmill.kinds.visual_dialog.collation import options_of
+
+        contents = self._cache._contents
+        if self._split != "train" and contents.manifest.info["num_options"][self._split]:
+            return options_of(contents, self._split, positions.numpy())
+        rounds = (len(positions), self.numRounds)
+        return {
+            "opt": positions.new_zeros((*rounds, 0, 0)),
+            "opt_len": positions.new_zeros((*rounds, 0)),
+            "ans_id": positions.new_full(rounds, -1),
+        }

@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import importlib.util
 import inspect
+import os
 import random
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -53,7 +55,7 @@ def loaded(script: Script, seed: int) -> Iterator[Loaded]:
         with (
             contextlib.chdir(folder / script.start),
             contextlib.redirect_stdout(sys.stderr),  # standard output is for `--json`
-            _importing_from((folder / script.main).parent),
+            _importing_from(script, folder),
             _seeded(seed),
         ):
             yield _load(script, folder)
@@ -97,27 +99,44 @@ def _load(script: Script, folder: Path) -> Loaded:
 
 
 @contextlib.contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """A notebook may have imported an older form of a module that the script uses, so those are hidden meanwhile."""
+def _importing_from(script: Script, folder: Path) -> Iterator[None]:
+    """A notebook may have imported an older form of a module that the script uses, so those are hidden meanwhile.
+
+    Afterwards nothing that came from the copies is left, even if the script has added their folders to `sys.path`.
+    """
+    beside_script = (folder / script.main).parent
     own_names = {MODULE}
-    for entry in folder.iterdir():
-        if entry.suffix == ".py" or any(entry.glob("*.py")):
+    for entry in beside_script.iterdir():
+        if entry.suffix == ".py" or any(entry.rglob("*.py")):
             own_names.add(entry.stem)
-    own_names -= sys.stdlib_module_names
-
-    def take_own_modules() -> dict[str, Any]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in own_names}
-
-    hidden = take_own_modules()
-    sys.path.insert(0, str(folder))
+    originals = {str(script.top.value / name) for name in script.files}
+    hidden = _take_modules(own_names | _packages_with(originals.__contains__))
+    earlier_path = list(sys.path)
+    sys.path.insert(0, str(beside_script))
     try:
         yield
     finally:
-        sys.path.remove(str(folder))
-        for searched in [name for name in sys.path_importer_cache if name.startswith(str(folder))]:
-            del sys.path_importer_cache[searched]
-        take_own_modules()
+        _take_modules(own_names | _packages_with(lambda file: file.startswith(str(folder))))
         sys.modules.update(hidden)
+        sys.path[:] = [entry for entry in sys.path if entry in earlier_path or not _lies_in(entry, folder)]
+        for searched in [entry for entry in sys.path_importer_cache if _lies_in(entry, folder)]:
+            del sys.path_importer_cache[searched]
+
+
+def _packages_with(is_own: Callable[[str], bool]) -> set[str]:
+    """The top names of the modules whose files pass. Asking a lazy module for an attribute could import much."""
+    modules = [(name, module) for name, module in list(sys.modules.items()) if type(module) is ModuleType]
+    return {name.partition(".")[0] for name, module in modules if is_own(vars(module).get("__file__") or "")}
+
+
+def _take_modules(packages: set[str]) -> dict[str, ModuleType]:
+    packages = packages - sys.stdlib_module_names - {"__main__", "__mp_main__"}
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in packages}
+
+
+def _lies_in(entry: str, folder: Path) -> bool:
+    """A relative entry starts at the script's current folder."""
+    return os.path.abspath(entry).startswith(str(folder))  # noqa: PTH100 (folds `..`)
 
 
 @contextlib.contextmanager

@@ -29,16 +29,23 @@ class Fields(dict[str, Any]):
     """A row for the user's function. As in a recipe, a column is also found in another letter case."""
 
     def __missing__(self, name: object) -> Any:
-        for own in self:
-            if isinstance(name, str) and name_key(str(own)) == name_key(name):
-                return self[own]
-        raise KeyError(name)
+        if name not in self:
+            raise KeyError(name)
+        return self[self._spelling(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(self._spelling(name))
 
     def get(self, name: str, default: Any = None) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            return default
+        return super().get(self._spelling(name), default)
+
+    def pop(self, name: str, *default: Any) -> Any:
+        return super().pop(self._spelling(name), *default)
+
+    def _spelling(self, name: Any) -> Any:
+        if super().__contains__(name) or not isinstance(name, str):
+            return name
+        return next((own for own in self if name_key(str(own)) == name_key(name)), name)
 
 
 def shard_for(chunk: Chunk, script: Script, asked: Asked, labelled: Sequence[str]) -> Shard:
