@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import orjson
 
+from batchmill.kind.images import read_header
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ranges import Extent
 from batchmill.pipeline.stage import Results, shard
 from batchmill.pipeline.store import Blob, BlobRange, Output
-from batchmill.sources.images import read_header
 from batchmill.tabular.attachments import Attachment
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
+from batchmill.kind.images import stored_image
 from batchmill.kinds.image_text.pixels import evaluation_view
 from batchmill.kinds.image_text.recipe import WITH_CLASSES
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
@@ -17,7 +18,6 @@ from batchmill.ops.devices import send
 from batchmill.ops.images import choices, on_cpu, on_device
 from batchmill.ops.large_rows import stacked
 from batchmill.ops.masking import choose_exactly, hide
-from batchmill.sources.images import stored_image
 
 FIRST_RANDOM_TOKEN = 3  # past BOS, PAD and EOS
 

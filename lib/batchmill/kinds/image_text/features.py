@@ -17,6 +17,7 @@ from PIL import Image
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, bullets, counted
+from batchmill.kind.images import Decoded, decode_image, read_header
 from batchmill.kinds.image_text.attached import CONTENT
 from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.pixels import View, evaluation_view, resized_size
@@ -27,7 +28,6 @@ from batchmill.pipeline.stage import Results, Shard, shard
 from batchmill.pipeline.store import BlobRange, Output
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.folders import Describer, scan_files
-from batchmill.sources.images import Decoded, decode_image, read_header
 from batchmill.sources.inputs import InputFile, Inputs
 
 IMAGES = "images"  # the blob of a shard

@@ -7,6 +7,7 @@ from itertools import accumulate, chain
 from typing import NamedTuple
 
 from batchmill.errors import InputError, counted
+from batchmill.kind.images import still_suffixes
 from batchmill.kinds.image_text import class_folders
 from batchmill.kinds.image_text.features import HEADER
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples
@@ -15,7 +16,6 @@ from batchmill.kinds.image_text.tables import NO_LABEL
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.folders import Scanned, scan_files
-from batchmill.sources.images import still_suffixes
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.holdout import Holdout
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow
-from batchmill.sources.images import MAX_PIXELS
+from batchmill.kind.images import MAX_PIXELS
 
 
 @dataclass(frozen=True)

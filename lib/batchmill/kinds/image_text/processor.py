@@ -15,11 +15,11 @@ import orjson
 from PIL import Image
 
 from batchmill.errors import InputError, quoted
+from batchmill.kind.images import WHITE
 from batchmill.kinds.image_text.pixels import View, evaluation_view
 from batchmill.kinds.image_text.recipe import MAX_SIDE
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.images import WHITE
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tokenizing import hub_tokenizer
 

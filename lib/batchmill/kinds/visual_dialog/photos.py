@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from batchmill.errors import BadRow, InputError
+from batchmill.kind.images import Truncated, decode_image, still_suffixes
 from batchmill.kinds.visual_dialog import vision_model
 from batchmill.kinds.visual_dialog.features import converted
 from batchmill.kinds.visual_dialog.images import ImageFacts, Images, id_in_name, write_images
@@ -17,7 +18,6 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import cut_items
 from batchmill.sources.folders import DIGESTS_ONLY, Scanned, scan_files
-from batchmill.sources.images import Truncated, decode_image, still_suffixes
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tabular.file_trees import names_below
 
