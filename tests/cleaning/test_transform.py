@@ -166,6 +166,10 @@ def test_in_and_pop_find_a_column_in_another_letter_case(tmp_path):
     assert build(tmp_path, files, **KEYS).info["labels"] == ["1"]
 
 
+def test_a_column_of_an_unusable_type_is_not_called_missing(tmp_path):
+    assert "`label` holds a set" in refusal(tmp_path, films(script("return row | {'label': {1}}")), **KEYS)
+
+
 def test_what_it_remembers_or_draws_does_not_depend_on_the_process(tmp_path, capsys):
     code = "import random\nseen = []\ndef tidy(row):\n    seen.append(1)\n    print('hello')\n"
     files = films({"clean.py": code + "    return row | {'text': f'{len(seen)} {random.random()}'}"})

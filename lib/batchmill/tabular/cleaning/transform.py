@@ -17,7 +17,7 @@ from batchmill.tabular.cells import name_key
 from batchmill.tabular.cleaning.sandbox import SCRIPT_ERRORS, Loaded, described, loaded
 from batchmill.tabular.cleaning.scripts import Script
 from batchmill.tabular.index import DROPPED, IndexFacts, NumberedRow, read_rows, rewrite_chunk
-from batchmill.tabular.nested import value_at
+from batchmill.tabular.nested import MISSING, value_at
 from batchmill.tabular.records import Record, unpacked_record
 from batchmill.tabular.rows import Found, Row
 from batchmill.tabular.steps import Chunk
@@ -116,6 +116,8 @@ def _row_of(record: Record, line: int, asked: Asked, found: Found) -> Row:
     try:
         return asked.row(line, record, found)
     except BadRow as error:
+        # Otherwise a column whose values are all bad would be called missing.
+        found.present.update(column for column in asked.columns if value_at(record, column) is not MISSING)
         return Row(line, fault=f"after `transform`, {error}")
 
 
