@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from batchmill.kinds.image_text.pixels import read_header
+from batchmill.kind.images import read_header
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ranges import Extent
 from batchmill.pipeline.stage import Results, shard

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.kinds.image_text.pixels import evaluation_view, stored_image
+from batchmill.kind.images import stored_image
+from batchmill.kinds.image_text.pixels import evaluation_view
 from batchmill.kinds.image_text.recipe import WITH_CLASSES, Augment
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
 from batchmill.loading.request import Batch, Request

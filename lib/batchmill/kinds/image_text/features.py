@@ -17,9 +17,10 @@ from PIL import Image
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow, bullets, counted
+from batchmill.kind.images import Decoded, decode_image, read_header
 from batchmill.kinds.image_text.attached import CONTENT
 from batchmill.kinds.image_text.indexing import Index, Portion
-from batchmill.kinds.image_text.pixels import Decoded, View, decode_image, evaluation_view, read_header, resized_size
+from batchmill.kinds.image_text.pixels import View, evaluation_view, resized_size
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import IMAGE_KEYS
 from batchmill.pipeline.handles import Finished

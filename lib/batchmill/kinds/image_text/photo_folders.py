@@ -7,10 +7,10 @@ from itertools import accumulate, chain
 from typing import NamedTuple
 
 from batchmill.errors import InputError, counted
+from batchmill.kind.images import still_suffixes
 from batchmill.kinds.image_text import class_folders
 from batchmill.kinds.image_text.features import HEADER
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples
-from batchmill.kinds.image_text.pixels import still_suffixes
 from batchmill.kinds.image_text.recipe import PREDICT, TRAIN, ImageTextRecipe
 from batchmill.kinds.image_text.tables import NO_LABEL
 from batchmill.pipeline.stage import shard
