@@ -64,7 +64,7 @@ class Cluster:
             return self._client
 
     def batch_placement(self) -> Placement:
-        """Where the shards of the `batch` step go, which alone may use a GPU."""
+        """Where the shards go that may use a GPU: those of the `batch` step, and of stages that are `on_gpu`."""
         return self._batch_placement(self.client())
 
     def check(self, setup: worker.Setup, files: Sequence[Path]) -> None:

@@ -33,11 +33,13 @@ class StageRun:
         self._bar: UUID | None = None
         self._last_report = 0.0
 
-    def finish(self, place: Callable[[], Placement] = Placement) -> None:
+    def finish(self, place: Callable[[], Placement] | None = None) -> None:
         """Run the shards that the store lacks, so that a retry redoes only what failed.
 
-        `place` may start the cluster, so it is called only if a shard is missing.
+        `place` may start the cluster, so it is called only if a shard is missing. By default it follows `on_gpu`.
         """
+        if place is None:
+            place = self.cluster.batch_placement if self.stage.on_gpu else Placement
 
         def execute(jobs: Sequence[Job]) -> Iterator[FinishedJob]:
             return fan_out(self.build, self.stage, self.cluster, place(), jobs)

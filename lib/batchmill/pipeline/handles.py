@@ -116,6 +116,7 @@ def each(
     libraries: Sequence[str] = (),
     check: Check | None = None,
     expected_bytes: Callable[[Shard], int] | None = None,
+    on_gpu: bool = False,
     **arguments: object,
 ) -> Handle[F]:
     """A stage that calls one function with these keyword arguments. Without an argument per shard, it has one shard.
@@ -134,6 +135,7 @@ def each(
         libraries=libraries,
         check=check,
         expected_bytes=expected_bytes,
+        on_gpu=on_gpu,
     )
 
 
@@ -149,10 +151,11 @@ def listed(
     libraries: Sequence[str] = (),
     check: Check | None = None,
     expected_bytes: Callable[[Shard], int] | None = None,
+    on_gpu: bool = False,
 ) -> Handle[F]:
     """A stage that lists its shards itself, for what `each` cannot say."""
     names = list(dict.fromkeys(stage.name for stage in needs))
-    return Handle(name, step, shards, names, version, libraries, check, expected_bytes, facts_type=facts)
+    return Handle(name, step, shards, names, version, libraries, check, expected_bytes, on_gpu, facts_type=facts)
 
 
 def plan_of(stages: Iterable[Stage], draft: Callable[[Results], CacheSpec]) -> Plan:

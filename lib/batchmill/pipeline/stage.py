@@ -62,6 +62,7 @@ class Stage:
     libraries: Sequence[str] = ()  # packages whose version shapes the result
     check: Callable[[Results], None] | None = None
     expected_bytes: Callable[[Shard], int] | None = None  # for large results, to check the disk's room first
+    on_gpu: bool = False  # its shards get the build's device as `out.device`; those of the `batch` step always do
 
 
 @dataclass(frozen=True)

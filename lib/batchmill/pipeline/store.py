@@ -157,7 +157,7 @@ def _has_any_file(receipt: Receipt, paths: Collection[Path]) -> bool:
 
 
 class Output:
-    """Where a running shard puts its files. `device` is for the batch step, whose result must not depend on it."""
+    """Where a running shard puts its files. `device` is for the batch step and for stages that are `on_gpu`."""
 
     def __init__(self, store: Store, device: str) -> None:
         self.store = store
