@@ -22,7 +22,7 @@ class BuildOptions:
     Args:
         out: The folder that holds the caches.
         store: The folder that holds the results of shards; by default `.store` in `--out`.
-        device: Where the batch step runs: auto, cpu, cuda or cuda:N.
+        device: Where the steps that can use a GPU run: auto, cpu, cuda or cuda:N.
         workers: The number of Dask workers to start; by default one for each core, up to 8.
         scheduler: The address of a Dask scheduler to use in place of local workers.
         cluster: A Dask cluster class to start the workers with, such as dask_jobqueue.SLURMCluster.

@@ -86,9 +86,18 @@ def write_split(name: str, animals: list[str], rng: random.Random) -> None:
     (FOLDER / f"{name}.graph.adj.pk").write_bytes(pickle.dumps(graphs, protocol=4))
 
 
+def write_knowledge_graph(folder: Path) -> None:
+    """For the recipe that makes its own graphs. Food is found where it is eaten, which gives graphs more nodes."""
+    rows = [f"{head},{list(QUESTIONS)[relation]},{tail}" for relation, head, tail in TRIPLES]
+    rows += sorted({f"{food},found_in,{place}" for place, food, _ in FACTS.values()})
+    (folder / "triples.csv").write_text("".join(f"{row}\n" for row in ["head,relation,tail", *rows]))
+    (folder / "relations.txt").write_text("".join(f"{relation}\n" for relation in [*QUESTIONS, "found_in"]))
+
+
 if __name__ == "__main__":
     generator = random.Random(0)
     write_split("train", list(FACTS)[:8], generator)
     write_split("dev", list(FACTS)[8:], generator)
     (FOLDER / "relations.txt").write_text("".join(f"{relation}\n" for relation in QUESTIONS))
+    write_knowledge_graph(FOLDER / "from_triples")
     write_tokenizer(FOLDER / "tokenizer", [*QUESTIONS.values(), *CONCEPTS])

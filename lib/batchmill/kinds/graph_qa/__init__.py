@@ -5,6 +5,10 @@ Start at `plan`, which declares a build from the shards in `indexing`, `graph_fi
 batch keys. `collation` turns the stored rows into batches, `prediction` encodes new questions, `inspection` serves
 reports, and `upstream` gives batches in DRAGON's form.
 
+With `triples`, the graphs are made here. `knowledge_plan` reads them through `conceptnet`, `triples` and `knowledge`.
+`graph_plans` then finds each choice's concepts (`grounding` and `words`, or `grounded_file`), its subgraph (`subgraphs`
+and `extraction`) and its scores (`score_model` and `scoring`). `records` and `export` give them DRAGON's form.
+
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.
 """
 

@@ -219,9 +219,6 @@ def graphs_of_unreadable_line(
     """
     statements = spans[0].path
     questions = sum(indexed.blobs[QUESTIONS].rows for indexed in index)
-    if not questions:
-        raise InputError(f"{statements} holds no questions. It should have one JSON object a line.")
-
     facts = [indexed.facts for indexed in index]
     choices = sum(span.choices for span in facts)
     unreadable = sum(span.unreadable for span in facts)

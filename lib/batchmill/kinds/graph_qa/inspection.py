@@ -9,8 +9,13 @@ from batchmill.errors import counted
 from batchmill.kind import KindContents
 from batchmill.kind.measures import Measures, Sizes, unknown_id
 from batchmill.kind.shown import Piece, Shown, masked_text
+from batchmill.kinds.graph_qa.adjacency import ANSWER_NODE, OTHER_NODE, QUESTION_NODE
+from batchmill.kinds.graph_qa.tables import CONCEPTS_TABLE, viewed
 from batchmill.kinds.graph_qa.tokenizing import REAL
 from batchmill.loading.served import Batch
+
+SHOWN_CONCEPTS = 12  # of each type of node
+NODE_TYPES = {"question": QUESTION_NODE, "answer": ANSWER_NODE, "other": OTHER_NODE}
 
 
 def measure(contents: KindContents, split: str, positions: Array) -> Measures:
@@ -45,6 +50,8 @@ def show(contents: KindContents, batch: Batch) -> Shown:
         if not is_padding:
             shown[f"choice {choice}"] = _choice_text(contents, batch, choice)
             shown[f"graph {choice}"] = _graph_summary(batch, choice)
+            if CONCEPTS_TABLE in contents.manifest.tables:
+                shown[f"concepts {choice}"] = _concept_names(contents, batch, choice)
     return shown
 
 
@@ -70,3 +77,18 @@ def _graph_summary(batch: Batch, choice: int) -> str:
         links = int(batch["triple_offsets"].diff()[choice])
         summary += f", {counted(links, 'link')} to predict"
     return summary
+
+
+def _concept_names(contents: KindContents, batch: Batch, choice: int) -> str:
+    names = viewed(contents, CONCEPTS_TABLE)["name"]
+    slots = slice(1, int(batch["adj_lengths"][0, choice]))
+    concepts = batch["concept_ids"][0, choice, slots] - 1
+    groups = []
+    for title, node_type in NODE_TYPES.items():
+        ids = concepts[batch["node_type_ids"][0, choice, slots] == node_type].tolist()
+        # A graph file may have ids that `concepts` lacks.
+        shown = [names[concept].as_py() if concept < len(names) else f"#{concept}" for concept in ids[:SHOWN_CONCEPTS]]
+        rest = f" and {len(ids) - len(shown):,} more" if len(ids) > len(shown) else ""
+        if shown:
+            groups.append(f"{title}: {', '.join(shown)}{rest}")
+    return "; ".join(groups) or "none"

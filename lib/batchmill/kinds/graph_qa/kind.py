@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchmill.columns.arrays import Array
-from batchmill.kind import EXAMPLES, Kind, KindContents
+from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
@@ -38,6 +38,11 @@ class GraphQA(Kind):
         from batchmill.kinds.graph_qa import prediction
 
         return prediction.encode(contents, rows, device)
+
+    def export(self, contents: KindContents) -> Exported:
+        from batchmill.kinds.graph_qa import export
+
+        return export.export_files(contents)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.graph_qa import inspection

@@ -6,25 +6,40 @@ All splits share the stage `tokenizer`, and each has six more:
     index graphs     --> adjacency      the graphs, as nodes and edges
     select           --> batch          the split's questions, each joined with its tokens and graphs
 
+With `triples`, the stages of `knowledge_plan` come first, and those of `graph_plans` stand in for the second line.
+
 Planning only declares stages. Each declaration gives a handle, through which later stages take the files and facts
 that its shards will leave. So whatever depends on those is written as a function of `results`, and is called later.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
+from pathlib import Path
 
-from batchmill.cache.manifest import Source
+from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.errors import InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.graph_qa import adjacency, batching, graph_file, indexing, selection, tables, tokenizing
+from batchmill.kinds.graph_qa import (
+    adjacency,
+    batching,
+    indexing,
+    knowledge,
+    selection,
+    subgraphs,
+    tables,
+    tokenizing,
+)
 from batchmill.kinds.graph_qa.adjacency import GraphRules
-from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe
+from batchmill.kinds.graph_qa.graph_plans import FoundNodes, MadeGraphs, ReadGraphs
+from batchmill.kinds.graph_qa.knowledge_plan import KnowledgeStages
+from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe, Split
 from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
 from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, SplitSpec, Stage
+from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs, Span
 from batchmill.sources.lines import listed_names
 from batchmill.tokenizing import hub_tokenizer
@@ -36,12 +51,27 @@ LEAST_ROOM = 2  # one token of the question, and one of the choice
 def plan(recipe: GraphQARecipe, inputs: Inputs) -> Plan:
     rules = GraphRules.of(recipe, _relation_count(recipe, inputs))
     tokenizer = _tokenizer_stage(recipe, inputs)
-    splits = [_SplitStages(name, recipe, rules, inputs, tokenizer) for name in recipe.splits]
+    shared = KnowledgeStages(recipe, recipe.triples, inputs) if recipe.triples else None
+    names = shared.graph if shared else _names_stage(recipe, inputs)
+    splits = [_SplitStages(name, recipe, rules, inputs, tokenizer, shared) for name in recipe.splits]
+    for split in splits:
+        split.declare_rest(splits)
 
     # Every split's first stage, then every split's second, and so on, so that bad input is found before the long steps.
-    rounds = zip(*(split.in_order() for split in splits), strict=True)
-    stages = [tokenizer, *chain.from_iterable(rounds)]
-    return handles.plan_of(stages, partial(_cache_spec, recipe, rules, tokenizer, splits))
+    stages: list[Stage] = [tokenizer, *(shared.stages if shared else []), *([names] if names else [])]
+    for stages_by_split in ([split.until_select for split in splits], [split.after_select for split in splits]):
+        stages += filter(None, chain.from_iterable(zip_longest(*stages_by_split)))
+    return handles.plan_of(stages, partial(_cache_spec, recipe, rules, tokenizer, shared, names, splits))
+
+
+def _names_stage(recipe: GraphQARecipe, inputs: Inputs) -> Handle[object] | None:
+    """Without triples, `concepts` only names the ids of the graph files."""
+    path = recipe.concepts
+    if not path:
+        return None
+    return handles.each(
+        "concepts", "vocab", knowledge.name_concepts, concepts=handles.later(lambda _: inputs.file(path))
+    )
 
 
 def _relation_count(recipe: GraphQARecipe, inputs: Inputs) -> int:
@@ -70,11 +100,21 @@ def _tokenizer_stage(recipe: GraphQARecipe, inputs: Inputs) -> Handle[TokenizerF
     return tokenizer
 
 
+def _files_of_graphs(split: Split) -> list[Path | None]:
+    return [split.graphs] if split.graphs else [split.statements, split.grounded]
+
+
 class _SplitStages:
     """The stages of one split, and what the cache takes from them."""
 
     def __init__(
-        self, name: str, recipe: GraphQARecipe, rules: GraphRules, inputs: Inputs, tokenizer: Handle[TokenizerFacts]
+        self,
+        name: str,
+        recipe: GraphQARecipe,
+        rules: GraphRules,
+        inputs: Inputs,
+        tokenizer: Handle[TokenizerFacts],
+        shared: KnowledgeStages | None,
     ) -> None:
         self.name = name
         self.recipe = recipe
@@ -82,11 +122,13 @@ class _SplitStages:
         self.rules = rules
         self.inputs = inputs
         self.tokenizer = tokenizer
+        self.shared = shared
 
         # A file's stages are named for the first split that reads it. Stages of one name run once, so splits that
         # share a file share the work on it.
         text_owner = next(owner for owner, split in recipe.splits.items() if split.statements == self.split.statements)
-        graph_owner = next(owner for owner, split in recipe.splits.items() if split.graphs == self.split.graphs)
+        own_files = _files_of_graphs(self.split)
+        self.graph_owner = next(owner for owner, split in recipe.splits.items() if _files_of_graphs(split) == own_files)
 
         # The next two have a shard for each span of lines. Raise a `version` whenever the stage's results change.
         self.statements = handles.each(
@@ -95,6 +137,7 @@ class _SplitStages:
             indexing.index_statements,
             span=handles.for_each(lambda _: self._spans()),
             version=2,
+            check=self._check_has_questions,
         )
         self.tokenize = handles.each(
             f"tokenize {text_owner}",
@@ -109,47 +152,53 @@ class _SplitStages:
             libraries=["tokenizers"],
         )
 
-        # Pickles cannot be split, so one shard reads the file and cuts it into chunks. Each chunk then gets a shard.
-        self.graphs = handles.each(
-            f"index graphs {graph_owner}",
-            "index",
-            graph_file.index_graphs,
-            file=handles.later(lambda _: inputs.file(self.split.graphs)),
-        )
-        self.adjacency = handles.each(
-            f"adjacency {graph_owner}",
-            "adjacency",
-            adjacency.adjacency_shard,
-            graphs=handles.for_each(lambda results: self.graphs.only(results).numbered(graph_file.CHUNK), self.graphs),
-            rules=rules,
-        )
+        self.graphs: ReadGraphs | FoundNodes
+        if self.split.graphs:
+            self.graphs = ReadGraphs(self.graph_owner, self.split.graphs, rules, inputs)
+        else:
+            assert shared  # the recipe has checked that
+            self.graphs = FoundNodes(self.graph_owner, self.split, self.statements, shared, inputs)
 
         # One shard chooses the split's questions and cuts them into parts. Each part then gets a shard.
-        self.select = handles.each(
+        self.select = handles.listed(
             f"select {name}",
             "index",
-            selection.select_shard,
-            wanted=handles.later(lambda _: self._wanted()),
-            questions=self.statements.all_blobs(indexing.QUESTIONS),
-            graph_sizes=self.adjacency.all_blobs(adjacency.SIZES),
-            graph_faults=self.adjacency.all_blobs(adjacency.FAULTS),
-            graphs_if_unreadable=handles.later(self._graphs_if_unreadable, self.statements, self.adjacency),
-            bytes_per_choice=selection.choice_bytes(recipe.max_length, recipe.max_node_num),
+            self._select_shards,
+            facts=selection.SelectionFacts,
+            needs=[self.statements, self.graphs.stages[-1]],
             version=2,
             check=self._check_selection,
         )
+        # `select` refuses bad input, so it comes before the texts are tokenized and the nodes are scored.
+        self.until_select: list[Stage] = [self.statements, *self.graphs.stages, self.select]
+
+    def declare_rest(self, splits: Sequence["_SplitStages"]) -> None:
+        """The stages after `select`. Graphs that several splits share are made once, for all their questions."""
+        self.made: MadeGraphs | None = None
+        self.nodes: Handle[subgraphs.GroundingFacts] | None = None
+        self.after_select: list[Stage] = [self.tokenize]
+        graph_stages = self.graphs.stages[-1:]
+        if self.shared and isinstance(self.graphs, FoundNodes):
+            selections = [split.select for split in splits if split.graph_owner == self.graph_owner]
+            self.made = MadeGraphs(self.graphs, selections, self.shared, self.rules, bool(self.recipe.score_model))
+            graph_stages = self.made.needs
+            self.nodes = handles.listed(
+                f"nodes {self.name}",
+                "adjacency",
+                partial(self._node_shards, self.made),
+                facts=subgraphs.GroundingFacts,
+                needs=graph_stages,
+            )
+            self.after_select += [*self.made.stages, self.nodes]
         self.batch = handles.listed(
-            f"batch {name}",
+            f"batch {self.name}",
             "batch",
             self._batch_shards,
             facts=batching.BatchFacts,
-            needs=[tokenizer, self.tokenize, self.adjacency, self.select],
+            needs=[self.tokenizer, self.tokenize, *graph_stages, self.select],
             version=2,
         )
-
-    def in_order(self) -> list[Stage]:
-        """`select` refuses bad input, so it comes before the texts are tokenized."""
-        return [self.statements, self.graphs, self.adjacency, self.select, self.tokenize, self.batch]
+        self.after_select.append(self.batch)
 
     # The arguments of shards
 
@@ -167,16 +216,42 @@ class _SplitStages:
             is_train=self.name == "train",
         )
 
-    def _graphs_if_unreadable(self, results: Results) -> int:
-        index = self.statements.finished(results)
-        records = sum(chunk.rows for chunk in self.adjacency.blobs(results, adjacency.GRAPHS))
-        return indexing.graphs_of_unreadable_line(self._spans(), index, self.split.graphs, records)
+    def _select_shards(self, results: Results) -> Iterator[Shard]:
+        if isinstance(self.graphs, ReadGraphs):
+            sizes = self.graphs.adjacency.blobs(results, adjacency.SIZES)
+            faults = self.graphs.adjacency.blobs(results, adjacency.FAULTS)
+            index = self.statements.finished(results)
+            records = sum(chunk.rows for chunk in sizes)
+            if_unreadable = indexing.graphs_of_unreadable_line(self._spans(), index, self.graphs.path, records)
+        else:
+            sizes, faults, if_unreadable = self.graphs.chunks(results, adjacency.SIZES), [], None
+        yield partial(
+            selection.select_shard,
+            wanted=self._wanted(),
+            questions=self.statements.blobs(results, indexing.QUESTIONS),
+            graph_sizes=sizes,
+            graph_faults=faults,
+            graphs_if_unreadable=if_unreadable,
+            bytes_per_choice=selection.choice_bytes(self.recipe.max_length, self.recipe.max_node_num),
+        )
+
+    def _node_shards(self, made: MadeGraphs, results: Results) -> Iterator[Shard]:
+        nodes = made.nodes(results)
+        selected = self.select.only(results)
+        for questions, uses in zip(selected.numbered(selection.PART), selected.facts.parts, strict=True):
+            yield partial(subgraphs.keep_nodes, selection=questions, nodes=[nodes[chunk] for chunk in uses.chunks])
+
+    def _graphs_by_chunk(self, results: Results) -> dict[int, Blob]:
+        if isinstance(self.graphs, ReadGraphs):
+            return dict(enumerate(self.graphs.adjacency.blobs(results, adjacency.GRAPHS)))
+        assert self.made
+        return self.made.graphs(results)
 
     def _batch_shards(self, results: Results) -> Iterator[Shard]:
         """A shard is given only the tokens and graphs that its part uses, so an edit elsewhere does not redo it."""
         tokenizer = self.tokenizer.only(results)
         tokens = self.tokenize.blobs(results, tokenizing.TOKENS)
-        graphs = self.adjacency.blobs(results, adjacency.GRAPHS)
+        graphs = self._graphs_by_chunk(results)
         selected = self.select.only(results)
         for questions, uses in zip(selected.numbered(selection.PART), selected.facts.parts, strict=True):
             yield partial(
@@ -194,6 +269,10 @@ class _SplitStages:
 
     # Kept and bad rows
 
+    def _check_has_questions(self, results: Results) -> None:
+        if not any(part.rows for part in self.statements.blobs(results, indexing.QUESTIONS)):
+            raise InputError(f"{self.split.statements} holds no questions. It should have one JSON object a line.")
+
     def _check_selection(self, results: Results) -> None:
         filters = self.split.model_dump(include={"keep_ids", "drop_ids", "subsample"}, exclude_defaults=True)
         suspects = " and ".join(f"`{key}` ({value})" for key, value in filters.items())
@@ -206,7 +285,8 @@ class _SplitStages:
     def _located(self, results: Results, name: str) -> list[LocatedBlob]:
         """`select_shard` numbers its sources in this order: the spans of the statements, then the graph file."""
         sources = [Source(file=str(span.path), offset=span.lines_before) for span in self._spans()]
-        sources.append(Source(file=str(self.split.graphs), unit="record"))
+        if self.split.graphs:
+            sources.append(Source(file=str(self.split.graphs), unit="record"))
         return self.select.located(results, name, [sources])
 
     # What the cache takes, once all stages are done
@@ -215,6 +295,12 @@ class _SplitStages:
         family = self.tokenizer.facts(results).layout.family
         batch_keys = tables.batch_keys(self.recipe, family, self.select.facts(results).choices)
         return self._ledger(results).spec(batch_keys, self._located(results, ORIGINS))
+
+    def tables(self, results: Results) -> dict[str, Sequence[Blob]]:
+        own: dict[str, Sequence[Blob]] = {self.name: self.batch.blobs(results, batching.SAMPLES)}
+        if self.nodes:
+            own[tables.nodes_table(self.name)] = self.nodes.blobs(results, subgraphs.NODES)
+        return own
 
     def notes(self, results: Results) -> Iterator[str]:
         family = self.tokenizer.facts(results).layout.family
@@ -231,6 +317,11 @@ class _SplitStages:
             yield double_bos_note(self.name, with_bos)
         if odd_scores := sum(part.odd_scores for part in parts):
             yield f"{split}: NaN or infinity stands in {counted(odd_scores, 'node score')}"
+        grounded = self.nodes.all_facts(results) if self.nodes else []
+        if empty := sum(part.without_concepts for part in grounded):
+            yield f"{split}: no concept was found, so the graph is empty, for {counted(empty, 'choice')}"
+        if unanswered := sum(part.without_answer for part in grounded):
+            yield f"{split}: only the question's concepts were found for {counted(unanswered, 'choice')}"
         if self.split.drop_ids and not selected.filtered_out:
             yield f"{split}: `drop_ids` leaves no question out"
         if selected.unknown_ids:
@@ -242,25 +333,35 @@ def _cache_spec(
     recipe: GraphQARecipe,
     rules: GraphRules,
     tokenizer: Handle[TokenizerFacts],
+    shared: KnowledgeStages | None,
+    names: Handle[object] | None,
     splits: Sequence[_SplitStages],
     results: Results,
 ) -> CacheSpec:
     saved = tokenizer.only(results)
     choices_by_split = {split.name: split.select.facts(results).choices for split in splits}
     notes = list(_recipe_notes(recipe, saved.facts))
+    info = tables.cache_info(recipe, rules, saved.facts, choices_by_split)
+    files = hub_tokenizer.saved_files(saved.blobs)
+    all_tables: dict[str, Sequence[Blob]] = {}
     for split in splits:
         notes += split.notes(results)
-    return CacheSpec(
-        info=tables.cache_info(recipe, rules, saved.facts, choices_by_split),
-        splits={split.name: split.spec(results) for split in splits},
-        tables={split.name: split.batch.blobs(results, batching.SAMPLES) for split in splits},
-        files=hub_tokenizer.saved_files(saved.blobs),
-        notes=notes,
-    )
+        all_tables |= split.tables(results)
+    if names:
+        all_tables[tables.CONCEPTS_TABLE] = names.blobs(results, knowledge.CONCEPTS)
+        files[VOCAB_FILE] = names.blob(results, VOCAB_FILE)
+    if shared:
+        notes += shared.notes(results)
+        all_tables |= shared.tables(results)
+        info |= shared.info(results)
+    return CacheSpec(info, {split.name: split.spec(results) for split in splits}, all_tables, files, notes)
 
 
 def _recipe_notes(recipe: GraphQARecipe, tokenizer: TokenizerFacts) -> Iterator[str]:
-    if recipe.relations and recipe.kg in KNOWN_RELATION_COUNTS:
+    reads_relations = recipe.kg == "umls" or (recipe.kg == "ddb" and recipe.triples)
+    if recipe.score_model and all(split.graphs for split in recipe.splits.values()):
+        yield "`score_model` scores only new questions, since every split has its own `graphs`"
+    if recipe.relations and not reads_relations:
         yield f'`relations` is not used with `kg = "{recipe.kg}"`; set `kg = "umls"` for a graph of your own'
     if recipe.max_length > tokenizer.model_max_length:
         yield f"`max_length` is above the {tokenizer.model_max_length} tokens that the tokenizer's model takes"

@@ -75,18 +75,21 @@ class _Questions:
     span_starts: Array  # the first row of each span, and then the number of rows
 
     @classmethod
-    def read(cls, parts: Sequence[Blob], graphs_if_unreadable: int, is_train: bool) -> "_Questions":
+    def read(cls, parts: Sequence[Blob], graphs_if_unreadable: int | None, is_train: bool) -> "_Questions":
         columns = table_of(parts).read()
         labels, faults = columns["label"], columns["fault"]
+        choice_counts = columns["choice_count"].astype(np.int64)
+        if graphs_if_unreadable is None:
+            graph_counts = np.where(np.array(list(map(bool, faults)), bool), 0, choice_counts)
+        else:
+            graph_counts = np.where(choice_counts == UNKNOWN, graphs_if_unreadable, choice_counts)
+
         is_withheld = labels == WITHHELD
         if is_train:
             for row in np.flatnonzero(is_withheld).tolist():
                 faults[row] = "its answerKey is negative, which means no label; `train` needs one"
         elif is_withheld.any():
             labels = np.where(is_withheld, NO_LABEL, labels)
-
-        choice_counts = columns["choice_count"].astype(np.int64)
-        graph_counts = np.where(choice_counts == UNKNOWN, graphs_if_unreadable, choice_counts)
         return cls(
             ids=columns["id"],
             labels=labels,
@@ -117,11 +120,14 @@ def select_shard(
     questions: Sequence[Blob],
     graph_sizes: Sequence[Blob],
     graph_faults: Sequence[Blob],
-    graphs_if_unreadable: int,
+    graphs_if_unreadable: int | None,
     wanted: Wanted,
     bytes_per_choice: int,
 ) -> SelectionFacts:
-    """Filters come first and bad rows go last, so that mending a row moves no other into or out of the split."""
+    """Filters come first and bad rows go last, so that mending a row moves no other into or out of the split.
+
+    `graphs_if_unreadable` is None without a graph file. The graphs were then made, for the sound questions only.
+    """
     table = _Questions.read(questions, graphs_if_unreadable, wanted.is_train)
     chunk_starts = _starts(graph_sizes)
 
@@ -130,10 +136,11 @@ def select_shard(
     choices = wanted.num_choices or _usual_choice_count(table, rows)
 
     ledger = Ledger()
-    faults_by_graph = _faults_by_graph(graph_faults, chunk_starts)
+    faults_by_graph = _faults_by_graph(graph_faults, chunk_starts) if graph_faults else {}
     rows = _good_rows(ledger, table, rows, faults_by_graph, choices, may_pad=bool(wanted.num_choices))
     ledger.write_rejects(out)
-    out.part(ORIGINS, _origins(table, rows))
+    lines = {"source": table.spans[rows], "number": table.lines[rows]}
+    out.part(ORIGINS, lines if graphs_if_unreadable is None else _origins(table, rows))
 
     sizes = _edge_bytes(table, rows, graph_sizes) + choices * bytes_per_choice
     parts = []

@@ -1,10 +1,27 @@
-"""What building and loading share: the cache's `info`, and the keys of its batches."""
+"""What building and loading share: the cache's `info`, its shared tables, and the keys of its batches."""
 
 from typing import Any
 
+from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Columns
+from batchmill.columns.parts import view_part
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
+
+# These have one part, with a row for each concept. No split has a slash in its name.
+CONCEPTS_TABLE, GRAPH_TABLE, LEMMAS_TABLE = "shared/concepts", "shared/graph", "shared/lemmas"
+
+
+def nodes_table(split: str) -> str:
+    """It has a row for each choice of a split whose graphs were made from triples."""
+    return f"shared/nodes/{split}"
+
+
+def viewed(contents: Contents, table: str) -> Columns:
+    """A table of one part, without a copy."""
+    (part,) = contents.manifest.tables[table]
+    return view_part(contents.data_of(part), part.rows)
 
 
 def cache_info(

@@ -1,0 +1,76 @@
+"""The files of `score_model`, and the shard that scores nodes with it. Importing this loads no torch."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+from batchmill.errors import InputError, cause_of, quoted
+from batchmill.kinds.graph_qa.subgraphs import NODES
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Blob, Output
+from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.storage.files import digest_file, digest_json
+from batchmill.tokenizing import hub_tokenizer
+
+LIBRARIES = (*hub_tokenizer.LIBRARIES, "torch")
+WEIGHTS = "model*.safetensors"
+FILE_PATTERNS = [*hub_tokenizer.FILE_PATTERNS, WEIGHTS, "model.safetensors.index.json"]
+
+
+def model_folder(name: str, commit: str | None = None) -> Path:
+    """From a folder's absolute path, or a Hub name that may end in `@revision`. A download is named for its commit."""
+    if Path(name).is_absolute():
+        return Path(name)
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = name.partition("@")
+    try:
+        folder = snapshot_download(
+            repository, revision=commit or revision or None, allow_patterns=FILE_PATTERNS, ignore_patterns=["*/*"]
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"`score_model`: {quoted(name, 120)} is no folder beside the recipe, and the Hugging Face Hub did not give "
+            f"it ({cause_of(error).splitlines()[0]}). Check the name and the network, or name a folder."
+        ) from None
+    return Path(folder)
+
+
+def model_paths(folder: Path) -> list[Path]:
+    if not any(folder.glob(WEIGHTS)):
+        raise InputError(
+            f"`score_model`: {folder} has no model.safetensors. Save a model there with `save_pretrained`."
+        )
+    return sorted(path for path in folder.iterdir() if any(map(path.match, FILE_PATTERNS)))
+
+
+def model_files(name: str, inputs: Inputs) -> dict[str, InputFile]:
+    folder = model_folder(name)
+    if not Path(name).is_absolute():
+        inputs.hub_commits[name] = folder.name
+    return {path.name: inputs.file(path) for path in model_paths(folder)}
+
+
+def model_digest(files: Mapping[str, InputFile]) -> str:
+    return digest_json({name: file.digest for name, file in files.items()})
+
+
+@functools.cache
+def checked_folder(name: str, commit: str | None, digest: str) -> Path:
+    """The model that a cache was built with, for new questions. Its files are hashed once in a process."""
+    folder = model_folder(name, commit)
+    if digest_json({path.name: digest_file(path) for path in model_paths(folder)}) != digest:
+        raise InputError(f"`score_model`: {folder} has changed since the cache was built. Restore it, or build again.")
+    return folder
+
+
+@shard("graph_qa.score_nodes")
+def score_nodes(out: Output, *, nodes: Blob, concepts: Blob, model: Mapping[str, InputFile]) -> None:
+    from batchmill.kinds.graph_qa import scoring
+    from batchmill.ops.devices import find_device
+
+    folder = next(iter(model.values())).path.parent
+    scorer = scoring.load_scorer(folder, model_digest(model), find_device(out.device))
+    for file in model.values():
+        file.check_untouched()
+    out.part(NODES, scoring.ranked(nodes.read(), concepts.view()["name"], scorer))
