@@ -17,12 +17,12 @@ batchmill.kinds.graph_qa.statements.index_statements
 batchmill.kinds.graph_qa.tokens.save_tokenizer
 batchmill.kinds.graph_qa.tokens.tokenize_shard
 graph_qa.find_nodes
+graph_qa.gather_nodes
 graph_qa.ground
 graph_qa.index_conceptnet
 graph_qa.index_grounded
 graph_qa.index_table
 graph_qa.join_triples
-graph_qa.keep_nodes
 graph_qa.lemmatize_concepts
 graph_qa.link_nodes
 graph_qa.name_concepts

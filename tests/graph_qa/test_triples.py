@@ -195,7 +195,9 @@ def test_the_export_keeps_prefaces_filters_and_padding(tmp_path):
 def test_a_cache_of_graph_files_has_names_but_no_export(tmp_path, cli):
     (tmp_path / "names.txt").write_text("".join(f"name{number}\n" for number in range(35)))
     cache = data.cache_of(tmp_path, concepts=str(tmp_path / "names.txt"))
-    assert "question: name10; answer: name20; other: name30, #40" in " ".join(cli(f"show {cache.path}").split())
+    assert "question: name10; answer: name20; other: name30, #40" in " ".join(
+        cli(f"show {cache.path} --sample 0").split()
+    )
     with pytest.raises(batchmill.InputError, match="has no export"):
         write_export(cache.path, tmp_path / "export", None, overwrite=False)
 
@@ -225,15 +227,19 @@ def test_encode_makes_the_graphs_that_a_row_lacks(tmp_path):
 def test_one_new_question_redoes_one_shard_of_each_stage(tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "SPAN_BYTES", 4000)
     monkeypatch.setattr(subgraphs, "CHUNK_NODES", 100)
-    monkeypatch.setattr(selection, "PART_BYTES", 80_000)
+    monkeypatch.setattr(selection, "PART_BYTES", 200_000)
     rows = [question(f"q{number}", f"Where do {number} fish live?") for number in range(150)]
     first = support.build(write(tmp_path, rows[:-1]), tmp_path / "out")
     second = support.build(write(tmp_path, rows), tmp_path / "out")
     sharded = [stage.name for stage in first.stages if stage.built > 2]
     assert sharded == [
-        f"{name} dev" for name in ("index statements", "ground", "subgraphs", "tokenize", "adjacency", "nodes", "batch")
+        f"{name} dev" for name in ("index statements", "ground", "subgraphs", "adjacency", "tokenize parts", "batch")
     ]
-    assert +Counter({stage.name: stage.built for stage in second.stages}) == dict.fromkeys([*sharded, "select dev"], 1)
+    assert +Counter({stage.name: stage.built for stage in second.stages}) == dict.fromkeys(
+        [*sharded, "select dev", "nodes dev"], 1
+    )
+    monkeypatch.setattr(plan, "SPAN_BYTES", 9000)
+    assert support.build(write(tmp_path, rows), tmp_path / "out").digest == second.digest
 
     limited = support.build(write(tmp_path, rows, split={"limit": 1}), tmp_path / "other")
     assert [stage.built for stage in limited.stages if stage.name == "adjacency dev"] == [1]
@@ -256,7 +262,7 @@ def test_the_example_is_copied_but_is_no_default(tmp_path, cli):
     assert find_recipes([EXAMPLE]) == [EXAMPLE / "recipe.toml"]
     cli("init graph_qa questions")
     cli("build questions/from_triples/animals.toml --in-process")
-    assert "question: trout; answer: river; other: insects" in " ".join(cli("show caches/animals").split())
+    assert "question: trout; answer: river; other: insects" in " ".join(cli("show caches/animals --sample 0").split())
     cli("report caches/animals")
     assert "question: " in (tmp_path / "animals.html").read_text()
 

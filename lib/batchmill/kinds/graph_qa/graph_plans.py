@@ -1,12 +1,11 @@
-"""The two ways in which a split gets its graphs. Each has stages that `select` needs, and may have later ones.
+"""The two ways in which a split gets its graphs, each with the stages that `select` needs.
 
     from a file:    index graphs --> adjacency --> select
-    from triples:   ground --> subgraphs --> select --> score --> adjacency
+    from triples:   ground --> subgraphs --> select --> nodes --> score --> adjacency
 
-Stages are named for their `owner`, the first split with the same files.
+Stages before `select` are named for their `owner`, the first split with the same files.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from batchmill.kinds.graph_qa import (
@@ -23,9 +22,9 @@ from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.indexing import StatementFacts
 from batchmill.kinds.graph_qa.knowledge_plan import KnowledgeStages
 from batchmill.kinds.graph_qa.recipe import Split
-from batchmill.kinds.graph_qa.selection import SelectionFacts
+from batchmill.kinds.graph_qa.selection import PART, SelectionFacts
 from batchmill.pipeline import handles
-from batchmill.pipeline.handles import Handle
+from batchmill.pipeline.handles import Handle, Later
 from batchmill.pipeline.stage import Aside, Results, Stage
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs
@@ -58,7 +57,6 @@ class FoundNodes:
     def __init__(
         self, owner: str, split: Split, statements: Handle[StatementFacts], shared: KnowledgeStages, inputs: Inputs
     ) -> None:
-        self.owner = owner
         concepts = shared.graph.only_blob(knowledge.CONCEPTS)
         if grounded := split.grounded:
             self._ground = handles.each(
@@ -103,56 +101,47 @@ def _numbered(stage: Handle[object], results: Results, name: str) -> list[Blob]:
 
 
 class MadeGraphs:
-    """The scores and edges of those chunks of nodes that some split has selected. `selections` are those splits'."""
+    """The scores and edges of one split's graphs, with a shard for each of its parts."""
 
     def __init__(
-        self,
-        found: FoundNodes,
-        selections: Sequence[Handle[SelectionFacts]],
-        shared: KnowledgeStages,
-        rules: GraphRules,
-        is_scored: bool,
+        self, name: str, found: FoundNodes, select: Handle[SelectionFacts], shared: KnowledgeStages, rules: GraphRules
     ) -> None:
-        self._selections = selections
-        self._found = found
-        self._score = None
-        nodes = handles.for_each(self._unscored, found.subgraphs, *selections)
-        if is_scored:
-            self._score = handles.each(
-                f"score {found.owner}",
+        def chunks_by_part(results: Results) -> list[list[Blob]]:
+            chunks = found.chunks(results, subgraphs.NODES)
+            return [[chunks[chunk] for chunk in part.chunks] for part in select.facts(results).parts]
+
+        self.gather = handles.each(
+            f"nodes {name}",
+            "index",
+            subgraphs.gather_nodes,
+            selections=handles.later(lambda results: _numbered(select, results, PART), select),
+            chunks=handles.later(chunks_by_part, found.subgraphs, select),
+        )
+        self.stages: list[Stage] = [self.gather]
+        self.nodes = self.each_part(subgraphs.NODES)  # of each part, in their final order
+        if shared.has_scores:
+            score = handles.each(
+                f"score {name}",
                 "features",
                 score_model.score_nodes,
-                nodes=nodes,
+                nodes=self.nodes,
                 concepts=shared.graph.only_blob(knowledge.CONCEPTS),
                 model=handles.later(lambda _: shared.model_files),
                 libraries=score_model.LIBRARIES,
                 on_gpu=True,
             )
-            nodes = self._score.each_blob(subgraphs.NODES)
-        self._adjacency = handles.each(
-            f"adjacency {found.owner}",
+            self.stages.append(score)
+            self.nodes = score.each_blob(subgraphs.NODES)
+        self.adjacency = handles.each(
+            f"adjacency {name}",
             "adjacency",
             subgraphs.link_nodes,
-            nodes=nodes,
+            nodes=self.nodes,
             graph=shared.graph.only_blob(knowledge.GRAPH),
             rules=rules,
         )
-        self.stages: list[Stage] = [self._score, self._adjacency] if self._score else [self._adjacency]
-        self.needs: list[Stage] = [found.subgraphs, *selections, *self.stages]  # of the next two methods
+        self.stages.append(self.adjacency)
 
-    def nodes(self, results: Results) -> dict[int, Blob]:
-        """By chunk."""
-        blobs = self._score.blobs(results, subgraphs.NODES) if self._score else self._unscored(results)
-        return dict(zip(self._used_chunks(results), blobs, strict=True))
-
-    def graphs(self, results: Results) -> dict[int, Blob]:
-        """By chunk."""
-        return dict(zip(self._used_chunks(results), self._adjacency.blobs(results, adjacency.GRAPHS), strict=True))
-
-    def _used_chunks(self, results: Results) -> list[int]:
-        parts = [part for selection in self._selections for part in selection.facts(results).parts]
-        return sorted({chunk for part in parts for chunk in part.chunks})
-
-    def _unscored(self, results: Results) -> list[Blob]:
-        chunks = self._found.chunks(results, subgraphs.NODES)
-        return [chunks[chunk] for chunk in self._used_chunks(results)]
+    def each_part(self, name: str) -> Later:
+        """One shard for each part's blob of this name."""
+        return handles.for_each(lambda results: _numbered(self.gather, results, name), self.gather)

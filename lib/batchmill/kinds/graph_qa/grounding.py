@@ -67,7 +67,6 @@ def mention_columns(texts: Texts, mentions: Sequence[Mentions]) -> Columns:
         "preface": [texts.stems["preface"][question] for question in questions],
         "stem": [texts.stems["stem"][question] for question in questions],
         "choice": texts.choices["text"],
-        "is_last_choice": np.isin(np.arange(len(mentions)), counts.cumsum() - 1),
         "concepts": Ragged.of_integers([first + second for first, second in zip(asked, answered, strict=True)]),
         "asked": np.array(list(map(len, asked)), np.int64),
         "answered": np.array(list(map(len, answered)), np.int64),

@@ -35,6 +35,7 @@ class KnowledgeStages:
         self._recipe = recipe
         self._path = path
         self._inputs = inputs
+        self.has_scores = bool(recipe.score_model)
         self._layout = conceptnet.layout_of(path)
         self._table = None if self._layout else self._reading_step()
         reading = [self._table.stage] if self._table else []

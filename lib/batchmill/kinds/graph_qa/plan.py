@@ -12,7 +12,7 @@ Planning only declares stages. Each declaration gives a handle, through which la
 that its shards will leave. So whatever depends on those is written as a function of `results`, and is called later.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -26,7 +26,6 @@ from batchmill.kinds.graph_qa import (
     indexing,
     knowledge,
     selection,
-    subgraphs,
     tables,
     tokenizing,
 )
@@ -36,7 +35,7 @@ from batchmill.kinds.graph_qa.knowledge_plan import KnowledgeStages
 from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe, Split
 from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
-from batchmill.pipeline.handles import Handle
+from batchmill.pipeline.handles import Handle, Later
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
 from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, SplitSpec, Stage
 from batchmill.pipeline.store import Blob
@@ -45,6 +44,9 @@ from batchmill.sources.lines import listed_names
 from batchmill.tokenizing import hub_tokenizer
 
 SPAN_BYTES = 256 << 10  # how much of a statements file one shard reads, on average
+# Made graphs are cut into parts as if a choice had at least this size, so that usual changes of `max_length` and
+# `max_node_num` keep the parts, and with them the scores.
+LEAST_CHOICE_BYTES = selection.choice_bytes(max_length=512, node_slots=500)
 LEAST_ROOM = 2  # one token of the question, and one of the choice
 
 
@@ -54,8 +56,6 @@ def plan(recipe: GraphQARecipe, inputs: Inputs) -> Plan:
     shared = KnowledgeStages(recipe, recipe.triples, inputs) if recipe.triples else None
     names = shared.graph if shared else _names_stage(recipe, inputs)
     splits = [_SplitStages(name, recipe, rules, inputs, tokenizer, shared) for name in recipe.splits]
-    for split in splits:
-        split.declare_rest(splits)
 
     # Every split's first stage, then every split's second, and so on, so that bad input is found before the long steps.
     stages: list[Stage] = [tokenizer, *(shared.stages if shared else []), *([names] if names else [])]
@@ -122,15 +122,14 @@ class _SplitStages:
         self.rules = rules
         self.inputs = inputs
         self.tokenizer = tokenizer
-        self.shared = shared
 
         # A file's stages are named for the first split that reads it. Stages of one name run once, so splits that
         # share a file share the work on it.
         text_owner = next(owner for owner, split in recipe.splits.items() if split.statements == self.split.statements)
         own_files = _files_of_graphs(self.split)
-        self.graph_owner = next(owner for owner, split in recipe.splits.items() if _files_of_graphs(split) == own_files)
+        graph_owner = next(owner for owner, split in recipe.splits.items() if _files_of_graphs(split) == own_files)
 
-        # The next two have a shard for each span of lines. Raise a `version` whenever the stage's results change.
+        # This has a shard for each span of lines. Raise a `version` whenever the stage's results change.
         self.statements = handles.each(
             f"index statements {text_owner}",
             "index",
@@ -139,25 +138,12 @@ class _SplitStages:
             version=2,
             check=self._check_has_questions,
         )
-        self.tokenize = handles.each(
-            f"tokenize {text_owner}",
-            "tokenize",
-            tokenizing.tokenize_shard,
-            tokenizer=tokenizer.only_blob(hub_tokenizer.BACKEND_FILE),
-            split_special_tokens=tokenizer.only_fact(lambda facts: facts.split_special_tokens),
-            family=tokenizer.only_fact(lambda facts: facts.layout.family),
-            stems=self.statements.each_blob(indexing.STEMS),
-            choices=self.statements.each_blob(indexing.CHOICES),
-            pad_to=recipe.num_choices or 0,
-            libraries=["tokenizers"],
-        )
-
         self.graphs: ReadGraphs | FoundNodes
         if self.split.graphs:
-            self.graphs = ReadGraphs(self.graph_owner, self.split.graphs, rules, inputs)
+            self.graphs = ReadGraphs(graph_owner, self.split.graphs, rules, inputs)
         else:
             assert shared  # the recipe has checked that
-            self.graphs = FoundNodes(self.graph_owner, self.split, self.statements, shared, inputs)
+            self.graphs = FoundNodes(graph_owner, self.split, self.statements, shared, inputs)
 
         # One shard chooses the split's questions and cuts them into parts. Each part then gets a shard.
         self.select = handles.listed(
@@ -169,36 +155,42 @@ class _SplitStages:
             version=2,
             check=self._check_selection,
         )
-        # `select` refuses bad input, so it comes before the texts are tokenized and the nodes are scored.
-        self.until_select: list[Stage] = [self.statements, *self.graphs.stages, self.select]
 
-    def declare_rest(self, splits: Sequence["_SplitStages"]) -> None:
-        """The stages after `select`. Graphs that several splits share are made once, for all their questions."""
         self.made: MadeGraphs | None = None
-        self.nodes: Handle[subgraphs.GroundingFacts] | None = None
-        self.after_select: list[Stage] = [self.tokenize]
-        graph_stages = self.graphs.stages[-1:]
-        if self.shared and isinstance(self.graphs, FoundNodes):
-            selections = [split.select for split in splits if split.graph_owner == self.graph_owner]
-            self.made = MadeGraphs(self.graphs, selections, self.shared, self.rules, bool(self.recipe.score_model))
-            graph_stages = self.made.needs
-            self.nodes = handles.listed(
-                f"nodes {self.name}",
-                "adjacency",
-                partial(self._node_shards, self.made),
-                facts=subgraphs.GroundingFacts,
-                needs=graph_stages,
-            )
-            self.after_select += [*self.made.stages, self.nodes]
+        if isinstance(self.graphs, ReadGraphs):
+            self.adjacency = self.graphs.adjacency
+            self.tokenize = self._tokenize_stage(f"tokenize {text_owner}", self.statements.each_blob)
+        else:
+            assert shared
+            self.made = MadeGraphs(name, self.graphs, self.select, shared, rules)
+            self.adjacency = self.made.adjacency
+            self.tokenize = self._tokenize_stage(f"tokenize parts {name}", self.made.each_part)
         self.batch = handles.listed(
-            f"batch {self.name}",
+            f"batch {name}",
             "batch",
             self._batch_shards,
             facts=batching.BatchFacts,
-            needs=[self.tokenizer, self.tokenize, *graph_stages, self.select],
+            needs=[tokenizer, self.tokenize, self.adjacency, self.select, *([self.made.gather] if self.made else [])],
             version=2,
         )
-        self.after_select.append(self.batch)
+
+        # `select` refuses bad input, so it comes before the nodes are scored and the texts are tokenized.
+        self.until_select: list[Stage] = [self.statements, *self.graphs.stages, self.select]
+        self.after_select: list[Stage] = [*(self.made.stages if self.made else []), self.tokenize, self.batch]
+
+    def _tokenize_stage(self, name: str, each_blob: Callable[[str], Later]) -> Handle[object]:
+        return handles.each(
+            name,
+            "tokenize",
+            tokenizing.tokenize_shard,
+            tokenizer=self.tokenizer.only_blob(hub_tokenizer.BACKEND_FILE),
+            split_special_tokens=self.tokenizer.only_fact(lambda facts: facts.split_special_tokens),
+            family=self.tokenizer.only_fact(lambda facts: facts.layout.family),
+            stems=each_blob(indexing.STEMS),
+            choices=each_blob(indexing.CHOICES),
+            pad_to=self.recipe.num_choices or 0,
+            libraries=["tokenizers"],
+        )
 
     # The arguments of shards
 
@@ -217,6 +209,7 @@ class _SplitStages:
         )
 
     def _select_shards(self, results: Results) -> Iterator[Shard]:
+        choice_bytes = selection.choice_bytes(self.recipe.max_length, self.recipe.max_node_num)
         if isinstance(self.graphs, ReadGraphs):
             sizes = self.graphs.adjacency.blobs(results, adjacency.SIZES)
             faults = self.graphs.adjacency.blobs(results, adjacency.FAULTS)
@@ -225,6 +218,7 @@ class _SplitStages:
             if_unreadable = indexing.graphs_of_unreadable_line(self._spans(), index, self.graphs.path, records)
         else:
             sizes, faults, if_unreadable = self.graphs.chunks(results, adjacency.SIZES), [], None
+            choice_bytes = max(choice_bytes, LEAST_CHOICE_BYTES)
         yield partial(
             selection.select_shard,
             wanted=self._wanted(),
@@ -232,28 +226,25 @@ class _SplitStages:
             graph_sizes=sizes,
             graph_faults=faults,
             graphs_if_unreadable=if_unreadable,
-            bytes_per_choice=selection.choice_bytes(self.recipe.max_length, self.recipe.max_node_num),
+            bytes_per_choice=choice_bytes,
         )
 
-    def _node_shards(self, made: MadeGraphs, results: Results) -> Iterator[Shard]:
-        nodes = made.nodes(results)
-        selected = self.select.only(results)
-        for questions, uses in zip(selected.numbered(selection.PART), selected.facts.parts, strict=True):
-            yield partial(subgraphs.keep_nodes, selection=questions, nodes=[nodes[chunk] for chunk in uses.chunks])
-
-    def _graphs_by_chunk(self, results: Results) -> dict[int, Blob]:
-        if isinstance(self.graphs, ReadGraphs):
-            return dict(enumerate(self.graphs.adjacency.blobs(results, adjacency.GRAPHS)))
-        assert self.made
-        return self.made.graphs(results)
+    def _parts(self, results: Results) -> Iterator[tuple[Blob, selection.PartInputs]]:
+        """Each part's questions, and the blobs of tokens and graphs that it uses."""
+        if self.made:
+            for number, questions in enumerate(self.made.gather.only(results).numbered(selection.PART)):
+                yield questions, selection.PartInputs(spans=[number], chunks=[number])
+        else:
+            selected = self.select.only(results)
+            yield from zip(selected.numbered(selection.PART), selected.facts.parts, strict=True)
 
     def _batch_shards(self, results: Results) -> Iterator[Shard]:
         """A shard is given only the tokens and graphs that its part uses, so an edit elsewhere does not redo it."""
         tokenizer = self.tokenizer.only(results)
         tokens = self.tokenize.blobs(results, tokenizing.TOKENS)
-        graphs = self._graphs_by_chunk(results)
-        selected = self.select.only(results)
-        for questions, uses in zip(selected.numbered(selection.PART), selected.facts.parts, strict=True):
+        graphs = self.adjacency.blobs(results, adjacency.GRAPHS)
+        choices = self.select.facts(results).choices
+        for questions, uses in self._parts(results):
             yield partial(
                 batching.batch_shard,
                 selection=questions,
@@ -261,7 +252,7 @@ class _SplitStages:
                 graphs=[graphs[chunk] for chunk in uses.chunks],
                 word_flags=tokenizer.blobs[tokenizing.WORD_FLAGS],
                 layout=tokenizer.facts.layout,
-                choices=selected.facts.choices,
+                choices=choices,
                 max_length=self.recipe.max_length,
                 node_slots=self.rules.node_slots,
                 forward_types=self.rules.forward_types,
@@ -298,8 +289,8 @@ class _SplitStages:
 
     def tables(self, results: Results) -> dict[str, Sequence[Blob]]:
         own: dict[str, Sequence[Blob]] = {self.name: self.batch.blobs(results, batching.SAMPLES)}
-        if self.nodes:
-            own[tables.nodes_table(self.name)] = self.nodes.blobs(results, subgraphs.NODES)
+        if self.made:
+            own[tables.nodes_table(self.name)] = self.made.nodes.value(results)
         return own
 
     def notes(self, results: Results) -> Iterator[str]:
@@ -317,7 +308,7 @@ class _SplitStages:
             yield double_bos_note(self.name, with_bos)
         if odd_scores := sum(part.odd_scores for part in parts):
             yield f"{split}: NaN or infinity stands in {counted(odd_scores, 'node score')}"
-        grounded = self.nodes.all_facts(results) if self.nodes else []
+        grounded = self.made.gather.all_facts(results) if self.made else []
         if empty := sum(part.without_concepts for part in grounded):
             yield f"{split}: no concept was found, so the graph is empty, for {counted(empty, 'choice')}"
         if unanswered := sum(part.without_answer for part in grounded):

@@ -13,14 +13,15 @@ from batchmill.columns.arrays import Array, Columns, Ragged, rows_between, run_i
 from batchmill.kinds.graph_qa import adjacency
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.extraction import KnowledgeGraph
+from batchmill.kinds.graph_qa.indexing import CHOICES, STEMS
+from batchmill.kinds.graph_qa.selection import PART
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output, table_of
-from batchmill.sources.boundaries import Cutter
 
 NODES = "nodes"
-CHUNK_NODES = 100_000  # in a chunk, on average; a GPU scores so many in about a minute
+CHUNK_NODES = 500_000  # a chunk ends once it has so many
 # Parts are cut before the edges are known, by a guess at their size:
-EDGES_PER_NODE, USUAL_SLOTS = 6, 200
+NODE_BYTES, EDGES_PER_NODE, USUAL_SLOTS = 8, 6, 200
 
 
 @dataclass(frozen=True)
@@ -34,27 +35,22 @@ def find_nodes(out: Output, *, mentions: Blob, graph: Blob) -> None:
     """It writes numbered chunks, each with what `select` needs, so that even huge graphs never pile up in memory."""
     columns = mentions.read()
     knowledge = KnowledgeGraph(graph.view())
-    cutter = Cutter(CHUNK_NODES)
     held: list[Array] = []
-    chunks = question_nodes = 0
-    for row, is_last_choice in enumerate(columns["is_last_choice"].tolist()):
+    chunks = nodes_held = 0
+    for row in range(mentions.rows):
         held.append(knowledge.nodes(row_of(columns["concepts"], row)))
-        question_nodes += 1 + len(held[-1])
-        if not is_last_choice:
-            continue
-        content = (columns["stem"][row] + columns["choice"][row]).encode()
-        if cutter.ends_shard(content, question_nodes) or row + 1 == mentions.rows:
+        nodes_held += len(held[-1])
+        if nodes_held >= CHUNK_NODES or row + 1 == mentions.rows:
             _write_chunk(out, chunks, rows_between(columns, row + 1 - len(held), row + 1), held)
             chunks += 1
-            held = []
-        question_nodes = 0
+            held, nodes_held = [], 0
 
 
 def _write_chunk(out: Output, number: int, mentions: Columns, nodes: Sequence[Array]) -> None:
     concepts = Ragged.from_rows(nodes, np.int32)
     out.part(f"{NODES} {number}", {**mentions, "concepts": concepts})
     edges = EDGES_PER_NODE * np.minimum(concepts.lengths, USUAL_SLOTS)
-    out.part(f"{adjacency.SIZES} {number}", {"bytes": adjacency.EDGE_BYTES * edges})
+    out.part(f"{adjacency.SIZES} {number}", {"bytes": NODE_BYTES * concepts.lengths + adjacency.EDGE_BYTES * edges})
 
 
 def with_all_nodes(mentions: Columns, knowledge: KnowledgeGraph) -> Columns:
@@ -104,11 +100,26 @@ def mentioned_counts(nodes: Columns) -> Array:
     return counts
 
 
-@shard("graph_qa.keep_nodes")
-def keep_nodes(out: Output, *, selection: Blob, nodes: Sequence[Blob]) -> GroundingFacts:
-    """The uncut graphs of one part of a split, which the cache keeps for its export."""
-    kept = table_of(nodes).take(selection.read()["graph_rows"].values)
-    out.part(NODES, kept)
-    is_empty = mentioned_counts(kept) == 0
-    lacks_answer = (kept["answered"] == 0) & ~is_empty
-    return GroundingFacts(int(np.count_nonzero(is_empty)), int(np.count_nonzero(lacks_answer)))
+@shard("graph_qa.gather_nodes")
+def gather_nodes(out: Output, *, selections: Sequence[Blob], chunks: Sequence[Sequence[Blob]]) -> GroundingFacts:
+    """Each part of a split gets its own nodes and texts, so that the costly stages read nothing of another part.
+
+    `chunks` has those that each of the `selections` uses.
+    """
+    without_concepts = without_answer = 0
+    for number, (selection, own_chunks) in enumerate(zip(selections, chunks, strict=True)):
+        selected = selection.read()
+        graph_rows = selected["graph_rows"]
+        nodes = table_of(own_chunks).take(graph_rows.values)
+        out.part(f"{NODES} {number}", nodes)
+        first_choices = graph_rows.offsets[:-1].tolist()
+        stems = {name: [nodes[name][row] for row in first_choices] for name in ("preface", "stem")}
+        out.part(f"{STEMS} {number}", {**stems, "choice_count": graph_rows.lengths})
+        out.part(f"{CHOICES} {number}", {"text": nodes["choice"]})
+        own_rows = Ragged(np.arange(len(graph_rows.values)), graph_rows.offsets)
+        out.part(f"{PART} {number}", {**selected, "text_row": np.arange(selection.rows), "graph_rows": own_rows})
+
+        is_empty = mentioned_counts(nodes) == 0
+        without_concepts += int(np.count_nonzero(is_empty))
+        without_answer += int(np.count_nonzero((nodes["answered"] == 0) & ~is_empty))
+    return GroundingFacts(without_concepts, without_answer)
