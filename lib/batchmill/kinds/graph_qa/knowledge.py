@@ -45,7 +45,8 @@ class _Triples:
             row = int(is_bad.argmax())
             lines = np.concatenate([part["line"] for part in self.parts])
             part_ends = np.cumsum([len(part["line"]) for part in self.parts])
-            raise bad_triple(self.sources[part_ends.searchsorted(row, "right")], int(lines[row]), cause(row))
+            part = int(part_ends.searchsorted(row, "right"))
+            raise bad_triple(self.sources[part], int(lines[row]), cause(row))
 
 
 def names_by_id(file: InputFile, key: str) -> list[str]:

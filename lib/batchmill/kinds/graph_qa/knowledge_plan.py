@@ -93,7 +93,7 @@ class KnowledgeStages:
         if self._table:
             for chunk in self._table.chunks(results):
                 yield partial(triples.index_table, chunk=chunk.blob, source=Aside(chunk.source))
-        else:
+        elif self._layout:
             yield partial(triples.index_conceptnet, file=self._inputs.file(self._path), layout=self._layout)
 
     def _parts(self, results: Results) -> list[Blob]:
