@@ -8,12 +8,14 @@ from pathlib import Path
 from types import FrameType
 from typing import Annotated, NoReturn
 
-from cyclopts import App, Parameter
-
-from batchmill.errors import BatchmillError, cause_of, printable
+from batchmill.errors import BatchmillError, cause_of, needing_packages, printable
 from batchmill.pipeline.destination import KEEP_DAYS, Destination
 from batchmill.storage.paths import local_path
-from flows.build_options import BuildOptions
+
+with needing_packages("the `batchmill` command"):  # the light install lacks them
+    from cyclopts import App, Parameter
+
+    from flows.build_options import BuildOptions
 
 app = App(
     name="batchmill",

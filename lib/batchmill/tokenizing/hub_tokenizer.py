@@ -17,6 +17,7 @@ from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE
 from batchmill.errors import InputError, quoted
 from batchmill.pipeline.store import Output
 from batchmill.recipe.file_keys import beside_recipe
+from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tokenizing import transformers4
 
@@ -69,7 +70,7 @@ def source_files(name: str, inputs: Inputs) -> TokenizerSource:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
     if Path(name).is_absolute():
         return TokenizerSource(_files_in(Path(name), inputs), hub_name=None)
-    folder = _download(name)
+    folder = download("tokenizer", name, FILE_PATTERNS, _IN_OTHER_FOLDERS)
     inputs.hub_commits[name] = folder.name
     repository, _, _ = name.partition("@")
     return TokenizerSource(_files_in(folder, inputs), hub_name=repository)
@@ -81,25 +82,6 @@ def _files_in(folder: Path, inputs: Inputs) -> dict[str, InputFile]:
     if not any(path.parent == folder for path in paths):
         raise InputError(f"`tokenizer`: {folder} holds no tokenizer. Save one there with `save_pretrained`.")
     return {path.relative_to(folder).as_posix(): inputs.file(path) for path in paths}
-
-
-def _download(name: str) -> Path:
-    """Gives the folder of the files, which is named for their commit."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    repository, _, revision = name.partition("@")
-    try:
-        with disable_progress_bars():
-            folder = snapshot_download(
-                repository, revision=revision or None, allow_patterns=FILE_PATTERNS, ignore_patterns=_IN_OTHER_FOLDERS
-            )
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"`tokenizer`: {quoted(name, 120)} is no folder beside the recipe, and the Hugging Face Hub did not give "
-            f"it ({str(error).strip().splitlines()[0]}). Check the name and the network, or name a folder."
-        ) from None
-    return Path(folder)
 
 
 @contextmanager

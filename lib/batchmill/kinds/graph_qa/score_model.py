@@ -4,10 +4,11 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
-from batchmill.errors import InputError, cause_of, quoted
+from batchmill.errors import InputError
 from batchmill.kinds.graph_qa.subgraphs import NODES
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.storage.files import digest_file, digest_json
 from batchmill.tokenizing import hub_tokenizer
@@ -21,19 +22,8 @@ def model_folder(name: str, commit: str | None = None) -> Path:
     """From a folder's absolute path, or a Hub name that may end in `@revision`. A download is named for its commit."""
     if Path(name).is_absolute():
         return Path(name)
-    from huggingface_hub import snapshot_download
-
-    repository, _, revision = name.partition("@")
-    try:
-        folder = snapshot_download(
-            repository, revision=commit or revision or None, allow_patterns=FILE_PATTERNS, ignore_patterns=["*/*"]
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"`score_model`: {quoted(name, 120)} is no folder beside the recipe, and the Hugging Face Hub did not give "
-            f"it ({cause_of(error).splitlines()[0]}). Check the name and the network, or name a folder."
-        ) from None
-    return Path(folder)
+    pinned = f"{name.partition('@')[0]}@{commit}" if commit else name
+    return download("score_model", pinned, FILE_PATTERNS, ignored=["*/*"])
 
 
 def model_paths(folder: Path) -> list[Path]:

@@ -14,12 +14,13 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError
 from batchmill.kind.images import WHITE
 from batchmill.kinds.image_text.pixels import View, evaluation_view
 from batchmill.kinds.image_text.recipe import MAX_SIDE
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
+from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.tokenizing import hub_tokenizer
 
@@ -43,7 +44,7 @@ def source_files(model: str, inputs: Inputs) -> dict[str, InputFile]:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
     folder = Path(model)
     if not folder.is_absolute():
-        folder = _download(model)
+        folder = download("model", model, list(FILES))
         inputs.hub_commits[model] = folder.name
     files = {name: inputs.file(folder / name) for name in FILES if (folder / name).is_file()}
     if not files.keys() - {MODEL_CONFIG}:
@@ -65,22 +66,6 @@ def tokenizer_files(model: str, inputs: Inputs) -> hub_tokenizer.TokenizerSource
 
 def _no_tokenizer(model: str) -> InputError:
     return InputError(f"`model`: {model} has no tokenizer. Name one in `tokenizer`.")
-
-
-def _download(name: str) -> Path:
-    """Gives the folder of the files, which is named for their commit."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    repository, _, revision = name.partition("@")
-    try:
-        with disable_progress_bars():
-            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=list(FILES)))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"`model`: {quoted(name, 120)} is no folder beside the recipe, and the Hugging Face Hub did not give "
-            f"it ({str(error).strip().splitlines()[0]}). Check the name and the network, or name a folder."
-        ) from None
 
 
 @shard("image_text.read_processor")

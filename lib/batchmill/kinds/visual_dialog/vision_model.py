@@ -11,7 +11,8 @@ from typing import Any
 from PIL import Image
 
 from batchmill.columns.arrays import Array
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError
+from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs, refuse_lfs_pointer
 from batchmill.tokenizing.hub_tokenizer import MAX_CAUSE_CHARS
 
@@ -35,7 +36,7 @@ def model_files(name: str, inputs: Inputs) -> ModelFiles:
     for patterns in _WEIGHTS:
         folder = Path(name)
         if not folder.is_absolute():
-            folder = _download(name, [_CONFIG, *_PROCESSORS, *patterns])
+            folder = download("feature_model", name, [_CONFIG, *_PROCESSORS, *patterns])
             inputs.hub_commits[name] = folder.name
         if weights := _matches(folder, patterns):
             break
@@ -53,22 +54,6 @@ def model_files(name: str, inputs: Inputs) -> ModelFiles:
 
 def _matches(folder: Path, patterns: Sequence[str]) -> list[Path]:
     return sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
-
-
-def _download(name: str, patterns: list[str]) -> Path:
-    """Gives the folder of the files, which is named for their commit."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    repository, _, revision = name.partition("@")
-    try:
-        with disable_progress_bars():
-            return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"`feature_model`: {quoted(name, 120)} is no folder beside the recipe, and the Hugging Face Hub did not "
-            f"give it ({_cause(error)}). Check the name and the network, or name a folder."
-        ) from None
 
 
 class VisionModel:
