@@ -92,6 +92,7 @@ batchmill.pipeline.freezing.measure
 batchmill.tabular.index.index_span
 batchmill.tabular.index.index_stream
 batchmill.tabular.row_kind.convert_rows
+kind.join_samples
 tabular.arrow
 tabular.choose_duplicates
 tabular.coco

@@ -27,4 +27,4 @@ def small_shards(monkeypatch):
 @pytest.fixture
 def small_parts(monkeypatch):
     for name, size in (("LEAST_BYTES", 600), ("MEAN_BYTES_BEYOND", 300), ("MOST_BYTES", 2000)):
-        monkeypatch.setattr(f"batchmill.kinds.text.batching.{name}", size)
+        monkeypatch.setattr(f"batchmill.pipeline.part_cuts.{name}", size)

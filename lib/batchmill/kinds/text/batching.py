@@ -1,4 +1,4 @@
-"""The batch step: cutting a split into the parts of its table, and the shard that writes one part."""
+"""The batch step: the shard that writes one part of a split's table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,54 +13,18 @@ from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, voc
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.pipeline.ledger import ORIGINS, several_origins
+from batchmill.pipeline.part_cuts import SAMPLE_BYTES
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.carry import Carried, typed_columns
 
-# A part's size, in bytes of text. Past the least, each sample ends the part with a chance in proportion to its size.
-LEAST_BYTES = 4 << 20
-MEAN_BYTES_BEYOND = 2 << 20
-MOST_BYTES = 16 << 20
-_SAMPLE_BYTES, _PAD_BYTES = 16, 4  # what a sample and a stored pad weigh, beside the text
-_HASH_RANGE = 2**32
+_PAD_BYTES = 4
 
 
-class Slice(NamedTuple):
-    """Some samples of the tokenize shard with this number."""
-
-    shard: int
-    start: int
-    stop: int
-
-
-def cut_parts(sizes: Sequence[Blob], frame: WordFrame | HubFrame) -> list[list[Slice]]:
-    """Each part as slices of the tokenize shards, whose `sizes` are given.
-
-    The samples alone decide where a part ends, so the cache's digest does not depend on how they were saved.
-    """
+def sample_overhead(frame: WordFrame | HubFrame) -> int:
+    """What a sample weighs in its part beside its text. Some pads are stored."""
     stored_pads = sum(frame.shortest) if isinstance(frame, WordFrame) else 0
-    overhead = _SAMPLE_BYTES + _PAD_BYTES * stored_pads
-    parts: list[list[Slice]] = [[]]
-    filled = 0  # the bytes that earlier shards gave to the last part
-    for number, blob in enumerate(sizes):
-        columns = blob.view()
-        size = columns["bytes"].astype(np.int64) + overhead
-        ends = size.cumsum()
-        may_end = columns["hash"] * (MEAN_BYTES_BEYOND / _HASH_RANGE) < size
-        start = 0
-        while start < blob.rows:
-            reached = filled + ends[start:] - (ends[start] - size[start])
-            ends_part = (may_end[start:] & (reached >= LEAST_BYTES)) | (reached >= MOST_BYTES)
-            if not ends_part.any():
-                parts[-1].append(Slice(number, start, blob.rows))
-                filled = int(reached[-1])
-                break
-            stop = start + int(ends_part.argmax()) + 1
-            parts[-1].append(Slice(number, start, stop))
-            parts.append([])
-            filled = 0
-            start = stop
-    return [part for part in parts if part]
+    return SAMPLE_BYTES + _PAD_BYTES * stored_pads
 
 
 @dataclass(frozen=True)

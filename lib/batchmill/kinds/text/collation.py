@@ -3,7 +3,6 @@
 A ragged column `x` arrives as a matrix that is padded with zeros, together with `x.lengths`.
 """
 
-from collections.abc import Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -24,8 +23,7 @@ from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.masking import IGNORED, choose_each, choose_in_runs, hidden_at, hide
 from batchmill.ops.numpy_paths import as_tensor, before, numpy_if_cpu
-
-Rows = Mapping[str, Any]
+from batchmill.ops.token_rows import Rows, padded_column, padded_left, padded_to, position_ids
 
 
 def collate(request: Request) -> Batch:
@@ -60,7 +58,7 @@ def _word_batch(request: Request) -> Batch:
             batch[f"{name}.char"] = _chars(rows[f"char {index}"], char_widths, info["word_length"])
         for number, feature in enumerate(info["features"]):
             if (column := f"feature {number} {index}") in rows:
-                batch[f"{name}.{feature}"] = _column(rows, column, widths[name])
+                batch[f"{name}.{feature}"] = padded_column(rows, column, widths[name])
     return batch | _targets(rows, info, widths[info["inputs"][0]]) | _passage(request, widths.get("passage", 0))
 
 
@@ -86,7 +84,7 @@ def _hub_batch(request: Request) -> Batch:
         batch |= _masked(batch["input_ids"], request)
     batch |= _targets(rows, info, width) | _passage(request, width)
     if info["task"] == "tagging" and _gives_word_starts(request):
-        batch["word_starts"] = _column(rows, "word_flags", width) == STARTS_WORD
+        batch["word_starts"] = padded_column(rows, "word_flags", width) == STARTS_WORD
     if "first_word" in rows:
         batch["first_word"] = rows["first_word"].long()
     if not info["pad_left"]:
@@ -98,29 +96,21 @@ def _hub_batch(request: Request) -> Batch:
 
 def _hub_inputs(rows: Rows, info: Info, width: int, gives_types: bool) -> Batch:
     """For the causal objective, with the labels."""
-    ids = _column(rows, "ids", width, info["pad_token_id"])
+    ids = padded_column(rows, "ids", width, info["pad_token_id"])
     real = before(rows["ids.lengths"], width)
     if info["pack"]:
-        positions = _position_ids(rows["documents"].long(), width)
+        positions = position_ids(rows["documents"].long(), width)
         labels = torch.where(real & (positions > 0), ids, IGNORED)
         return {"input_ids": ids, "position_ids": positions, "labels": labels}
     batch = {"input_ids": ids, "attention_mask": real.long()}
     pad_type = info["pad_token_type_id"]
     if "types" in rows:
-        batch["token_type_ids"] = _column(rows, "types", width, pad_type)
+        batch["token_type_ids"] = padded_column(rows, "types", width, pad_type)
     elif gives_types:  # real tokens have type 0, so the mask times the pad's type says it all
         batch["token_type_ids"] = ~real * pad_type if pad_type else torch.zeros_like(ids)
     if info["objective"] == "causal":
         batch["labels"] = torch.where(real, ids, IGNORED)
     return batch
-
-
-def _position_ids(documents: Tensor, width: int) -> Tensor:
-    """[B, width] from the [B, D] lengths of each row's documents. A row's padding counts as one more."""
-    ends = documents.cumsum(1)
-    # A document starts where the one before it ends. Mark those places, and carry each mark to the right.
-    marks = ends.new_zeros(len(ends), width + 1).scatter_(1, ends, ends)[:, :width]
-    return torch.arange(width, device=ends.device) - marks.cummax(1).values
 
 
 def _gives_types(request: Request) -> bool:
@@ -140,12 +130,9 @@ def _gives_word_starts(request: Request) -> bool:
 
 
 def _padded_left(batch: Batch, padding: Tensor) -> Batch:
-    """Rotate each row, so that its padding comes first."""
-    width = batch["input_ids"].shape[1]
-    source = (torch.arange(width, device=padding.device) - padding[:, None]) % max(width, 1)
     for key, value in batch.items():
         if isinstance(value, Tensor) and value.ndim > 1:
-            batch[key] = value[torch.arange(len(value), device=value.device)[:, None], source]
+            batch[key] = padded_left(value, padding)
         elif key in POSITION_KEYS:
             batch[key] = torch.where(value == IGNORED, IGNORED, value + padding)
     return batch
@@ -168,13 +155,15 @@ def _targets(rows: Rows, info: Info, width: int) -> Batch:
         return {keys[0]: _label_flags(rows, info["num_labels"])}
     if info["task"] == "tagging":
         fill = IGNORED if "ids" in rows else PAD
-        return {key: _column(rows, f"labels {target}", width, fill) for target, key in enumerate(keys)}
+        return {key: padded_column(rows, f"labels {target}", width, fill) for target, key in enumerate(keys)}
     return {key: rows[f"labels {target}"].long() for target, key in enumerate(keys)}
 
 
 def _label_flags(rows: Rows, num_labels: int) -> Tensor:
     """[B, labels] as float32, with 1 for each of a row's labels."""
-    ids = _column(rows, "labels 0", rows["labels 0"].shape[1], fill=num_labels)  # padding marks a spare last column
+    ids = padded_column(
+        rows, "labels 0", rows["labels 0"].shape[1], fill=num_labels
+    )  # padding marks a spare last column
     flags = ids.new_zeros(len(ids), num_labels + 1, dtype=torch.float32).scatter_(1, ids, 1.0)
     return flags[:, :num_labels].contiguous()
 
@@ -183,7 +172,7 @@ def _passage(request: Request, width: int) -> Batch:
     rows = request.rows
     if "passage" not in rows:
         return {}
-    offsets = torch.stack([_column(rows, "begins", width), _column(rows, "ends", width)], 2)
+    offsets = torch.stack([padded_column(rows, "begins", width), padded_column(rows, "ends", width)], 2)
     return {"passage.text": _passage_texts(request), "passage.offsets": offsets}
 
 
@@ -198,18 +187,6 @@ def _passage_texts(request: Request) -> Any:
     return request.contents.table(request.split).take(first_windows, only="passage")["passage"]
 
 
-def _column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:
-    """[B, width] as int64, padded with `fill`."""
-    values = _padded_to(rows[name], width).long()
-    if fill:
-        values.masked_fill_(~before(rows[f"{name}.lengths"], width), fill)
-    return values
-
-
-def _padded_to(values: Tensor, width: int) -> Tensor:
-    return torch.nn.functional.pad(values, (0, width - values.shape[1])) if values.shape[1] < width else values
-
-
 # The masked objective.
 
 
@@ -217,7 +194,7 @@ def _masked(ids: Tensor, request: Request) -> Batch:
     info = request.contents.manifest.info
     masking = _masking_of(request)
     draws = _mask_draws(request)
-    flags = _padded_to(request.rows["word_flags"], ids.shape[1])
+    flags = padded_to(request.rows["word_flags"], ids.shape[1])
     in_text = as_tensor(numpy_if_cpu(flags) > 0)
     word_starts = None
     if masking.whole_word:  # where the start of a text was cut off, its first piece begins a word too

@@ -4,8 +4,6 @@ The result is the same on any device. `tables` lists the columns. Here they have
 a ragged column `x` is its flat values and `x.lengths`.
 """
 
-from bisect import bisect_left, insort
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +14,7 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array, Ragged, run_indices, strings
+from batchmill.columns.packing import best_fit
 from batchmill.kinds.text.tables import (
     EOS,
     IN_WORD,
@@ -307,7 +306,7 @@ def pack(rows: Rows, max_length: int) -> Packed:
     sample_of_document = np.arange(len(lengths)).repeat(documents_in_sample)
     starts_in_sample = run_indices(np.zeros_like(documents_in_sample), documents_in_sample) * max_length
     sizes = np.minimum(lengths[sample_of_document] - starts_in_sample, max_length)
-    order = Ragged.from_rows(_best_fit(sizes.tolist(), max_length), np.int64)
+    order = Ragged.from_rows(best_fit(sizes.tolist(), max_length), np.int64)
 
     on_device = to_device({"sizes": sizes, "order": order}, rows["ids"].device)
     documents_in_row = on_device["order.lengths"]
@@ -317,27 +316,3 @@ def pack(rows: Rows, max_length: int) -> Packed:
     packed = _ragged("ids", ids, row_sums(ordered_sizes, documents_in_row))
     packed |= _ragged("documents", ordered_sizes, documents_in_row)
     return Packed(packed, Ragged(sample_of_document[order.values], order.offsets))
-
-
-def _best_fit(sizes: Sequence[int], room: int) -> list[list[int]]:
-    """Longest first, each into the fullest row that it fits. Rows then go back to the order of their documents."""
-    rows: list[list[int]] = []
-    rows_by_gap: defaultdict[int, list[list[int]]] = defaultdict(list)  # a gap is the room that a row has left
-    gaps: list[int] = []  # the keys of `rows_by_gap` that have rows, sorted
-    for document in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-        tightest = bisect_left(gaps, sizes[document])
-        if tightest < len(gaps):
-            gap = gaps[tightest]
-            row = rows_by_gap[gap].pop()
-            if not rows_by_gap[gap]:
-                del gaps[tightest]
-        else:
-            gap = room
-            row = []
-            rows.append(row)
-        row.append(document)
-        gap -= sizes[document]
-        if not rows_by_gap[gap]:
-            insort(gaps, gap)
-        rows_by_gap[gap].append(row)
-    return sorted(map(sorted, rows))

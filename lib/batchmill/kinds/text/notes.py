@@ -12,11 +12,12 @@ from batchmill.kinds.text.conf import Conf
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import HIDDEN
 from batchmill.kinds.text.tables import SPECIALS, UNK
-from batchmill.kinds.text.tokenizer import HubFrame, Traits
+from batchmill.kinds.text.tokenizer import HubFrame
 from batchmill.kinds.text.tokenizing import TokenizeFacts
 from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling
 from batchmill.kinds.text.vocab import EmbeddingFacts, numeric_value
 from batchmill.tabular.cells import name_key
+from batchmill.tokenizing.traits import Traits
 
 _WRITTEN_FOR_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 _BETWEEN_LABELS = re.compile(r"[\s,;|/+]+")

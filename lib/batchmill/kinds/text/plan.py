@@ -16,19 +16,12 @@ from typing import Any
 from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Source
 from batchmill.errors import InputError, quoted
 from batchmill.kinds.text import notes, tables
-from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, Slice, batch_shard, cut_parts
+from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, batch_shard, sample_overhead
 from batchmill.kinds.text.conf import read_conf
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, ColumnReading, Roles
 from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
-from batchmill.kinds.text.tokenizer import (
-    LEXICON_FILE,
-    Traits,
-    check_fit,
-    lexicon_contents,
-    save_lexicon,
-    save_tokenizer,
-)
+from batchmill.kinds.text.tokenizer import LEXICON_FILE, check_fit, lexicon_contents, save_lexicon
 from batchmill.kinds.text.tokenizing import PLACES, SIZES, HubUse, TokenizeFacts, tokenize_shard
 from batchmill.kinds.text.values import plain_spelling
 from batchmill.kinds.text.vocab import (
@@ -46,6 +39,7 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle, for_each, later
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
 from batchmill.pipeline.listings import stored_place
+from batchmill.pipeline.part_cuts import Slice, cut_parts
 from batchmill.pipeline.stage import CacheSpec, Plan, Results, SplitSpec, Stage
 from batchmill.pipeline.store import Blob
 from batchmill.sources.inputs import Inputs
@@ -55,6 +49,7 @@ from batchmill.tabular.cells import listed
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.tables import GETS_NO_ROW, Tables
 from batchmill.tokenizing import hub_tokenizer
+from batchmill.tokenizing.traits import Traits, save_tokenizer
 from batchmill.tokenizing.words import splitters
 
 _A_SENTENCE_A_ROW = 'For tagging, a row holds a whole sentence; for CoNLL, with a word a line, set `format = "conll"`.'
@@ -293,7 +288,9 @@ class _Planner:
 
     def _cut_parts(self, split: str, results: Results) -> Iterator[list[SampleRun]]:
         shards = [done.blobs for done in self._tokenize[split].finished(results)]
-        self._parts[split] = cut_parts([blobs[SIZES] for blobs in shards], self._framing(results).frame)
+        self._parts[split] = cut_parts(
+            [blobs[SIZES] for blobs in shards], sample_overhead(self._framing(results).frame)
+        )
         for part in self._parts[split]:
             yield [
                 SampleRun(Tokenized.blobs_among(shards[shard]), shards[shard][PLACES], start, stop)

@@ -18,7 +18,7 @@ from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
 from batchmill.kinds.text.recipe import WINDOW_ROWS_KEY, TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, roles_of_new_rows, sample_of
 from batchmill.kinds.text.tables import PAD, Framing, Info, Tokenized, target_keys
-from batchmill.kinds.text.tokenizer import LEXICON_FILE, Traits, load_lexicon
+from batchmill.kinds.text.tokenizer import LEXICON_FILE, load_lexicon
 from batchmill.kinds.text.tokenizing import HubUse, Outcome, by_hub, by_words
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.loading.device_tables import DeviceTables
@@ -28,6 +28,7 @@ from batchmill.ops.masking import IGNORED
 from batchmill.ops.outputs import as_tensor, chosen_ids, named
 from batchmill.tabular.asked import Asked, field_names
 from batchmill.tabular.cells import Cell, listed
+from batchmill.tokenizing.traits import Traits
 
 _HUGE_SCORE = 1e300  # stands for infinity, and the sum of two is still finite
 

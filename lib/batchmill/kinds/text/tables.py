@@ -35,8 +35,9 @@ import pyarrow
 
 from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
 from batchmill.kinds.text.recipe import POSITION_KEYS, TextRecipe
-from batchmill.kinds.text.tokenizer import HubFrame, Traits, WordFrame
+from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.pipeline.store import Blob, Output
+from batchmill.tokenizing.traits import Traits
 from batchmill.tokenizing.words.tokens import Tokens
 
 SAMPLES = "samples"  # the blob of a tokenize or batch shard that holds the columns

@@ -22,7 +22,7 @@ from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, sample_of
 from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized
-from batchmill.kinds.text.tokenizer import HubFrame, Lexicon, Spans, Traits, load_lexicon
+from batchmill.kinds.text.tokenizer import HubFrame, Lexicon, Spans, load_lexicon
 from batchmill.kinds.text.windows import Windowing, layout_of, window_faults
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
@@ -42,6 +42,7 @@ from batchmill.tokenizing.hub_encoding import (
     token_ids,
 )
 from batchmill.tokenizing.long_texts import MAX_UNCUT_CHARS
+from batchmill.tokenizing.traits import Traits
 from batchmill.tokenizing.words.tokens import Tokens
 
 SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch step's parts are cut

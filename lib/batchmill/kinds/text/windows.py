@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from batchmill.columns.arrays import Array, Ragged, run_indices
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized, vocabulary_of
-from batchmill.kinds.text.tokenizer import HubFrame, Traits
+from batchmill.kinds.text.tokenizer import HubFrame
+from batchmill.tokenizing.traits import Traits
 
 MAX_ROW_TOKENS = 1 << 23  # in all the windows of one row
 

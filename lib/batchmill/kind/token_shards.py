@@ -1,0 +1,172 @@
+"""The shards of a kind whose samples are tokens made from the rows of a table. `token_plan` declares their stages.
+
+The kind writes the tokenize shard, around a `ChunkWork`. The batch shard here then joins its samples into parts.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow
+from xxhash import xxh3_64_intdigest
+
+from batchmill.columns.arrays import Array, Columns, Ragged, rows_between
+from batchmill.columns.packing import best_fit
+from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins
+from batchmill.pipeline.stage import shard
+from batchmill.pipeline.store import Blob, Output
+from batchmill.tabular.carry import Carried, carried_columns, typed_columns
+from batchmill.tabular.cells import Cell
+from batchmill.tabular.index import DROPPED, read_chunk
+
+SAMPLES, PLACES, SIZES = "samples", "places", "sizes"
+DOCUMENTS = "documents"  # a column of packed rows, with the length of each sample in them
+VALUE_BYTES = 4  # what a token weighs in the size of a part
+
+
+@dataclass(frozen=True)
+class TableChunk:
+    """A tokenize shard's rows."""
+
+    blob: Blob
+    wanted: Sequence[str]
+    carried: Sequence[str]
+
+
+class Finding(NamedTuple):
+    rows: int
+    first_line: int
+
+
+@dataclass(frozen=True)
+class ChunkFacts:
+    kept_rows: int
+    findings: dict[str, Finding]  # by topic
+    totals: dict[str, int]  # the values in each ragged column
+
+
+class ChunkWork:
+    """The account of one chunk's rows, each known by its index. Every row must become samples, be bad or be dropped."""
+
+    def __init__(self, chunk: TableChunk) -> None:
+        self._carried = chunk.carried
+        self._places, cells = read_chunk(chunk.blob, chunk.wanted)
+        self._cells = list(cells)
+        self._faults = {row: fault for row, fault in enumerate(self._places["fault"]) if fault}
+        self._dropped: dict[int, str] = {}
+        self._findings: dict[str, set[int]] = {}
+
+    def rows(self) -> Iterator[tuple[int, Mapping[str, Cell]]]:
+        """Those that are neither bad nor dropped so far."""
+        for row, cells in enumerate(self._cells):
+            if row not in self._faults and row not in self._dropped:
+                yield row, cells
+
+    def reject(self, row: int, cause: str) -> None:
+        self._faults.setdefault(row, cause)
+
+    def drop(self, row: int, cause: str) -> None:
+        """Leave a row out on purpose."""
+        self._dropped.setdefault(row, cause)
+
+    def note(self, row: int, topic: str) -> None:
+        """Count a row for a note of the build, which can also name the first such row."""
+        self._findings.setdefault(topic, set()).add(row)
+
+    def write(self, out: Output, samples: Columns, row_of_sample: Sequence[int]) -> ChunkFacts:
+        """`samples` are the final columns, in the rows' order. Those of rows that are bad or dropped are left out."""
+        gone = {*self._faults, *self._dropped}
+        kept = np.array([sample for sample, row in enumerate(row_of_sample) if row not in gone], np.int64)
+        rows = np.array(row_of_sample, np.int64)[kept]
+        kept_rows = set(rows.tolist())
+        assert len(kept_rows) + len(gone) == len(self._cells), "a row has vanished"
+
+        columns = take(samples, kept) if len(kept) < len(row_of_sample) else samples
+        places = {name: self._places[name][rows] for name in ("line", "row")}
+        out.part(SAMPLES, columns)
+        out.part(SIZES, _sizes(columns))
+        out.part(PLACES, places | carried_columns([self._cells[row] for row in rows.tolist()], self._carried))
+        self._ledger(self._faults).write_rejects(out)
+        dropped = {row: cause for row, cause in self._dropped.items() if row not in self._faults}
+        self._ledger(dropped).write_rejects(out, DROPPED)
+
+        noted = {topic: own - gone for topic, own in self._findings.items()}
+        findings = {
+            topic: Finding(len(own), int(self._places["line"][min(own)])) for topic, own in noted.items() if own
+        }
+        totals = {name: len(column.values) for name, column in columns.items() if isinstance(column, Ragged)}
+        return ChunkFacts(len(kept_rows), findings, totals)
+
+    def _ledger(self, causes: Mapping[int, str]) -> Ledger:
+        ledger = Ledger()
+        for row in sorted(causes):
+            ledger.reject(number=int(self._places["line"][row]), cause=causes[row])
+        return ledger
+
+
+def take(columns: Columns, rows: Array) -> Columns:
+    return {
+        name: column[rows] if isinstance(column, np.ndarray) else column.take(rows) for name, column in columns.items()
+    }
+
+
+def _sizes(columns: Columns) -> Columns:
+    """The first ragged column gives each sample its hash."""
+    ragged = [column for column in columns.values() if isinstance(column, Ragged)]
+    values = ragged[0].values.astype(np.int32)
+    hashes = [xxh3_64_intdigest(values[start:stop].data) >> 32 for start, stop in pairwise(ragged[0].offsets.tolist())]
+    return {"bytes": VALUE_BYTES * sum(column.lengths for column in ragged), "hash": np.array(hashes, np.uint32)}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Some samples of one tokenize shard."""
+
+    samples: Blob
+    places: Blob
+    start: int
+    stop: int
+
+
+@shard("kind.join_samples")
+def join_samples(out: Output, *, runs: Sequence[Run], carried: Sequence[Carried], pack_to: int | None) -> None:
+    """One part of a split's table. Each run is a source of its origins."""
+    samples = _joined([rows_between(run.samples.view(), run.start, run.stop) for run in runs])
+    places = _joined([rows_between(run.places.view(), run.start, run.stop) for run in runs])
+    sources = np.arange(len(runs)).repeat([run.stop - run.start for run in runs])
+    if pack_to is None:
+        out.part(SAMPLES, {**samples, **typed_columns(places, carried)})
+        out.part(ORIGINS, {"source": sources, "number": places["line"], "row": places["row"]})
+        return
+    packed, held = pack(samples, pack_to)
+    out.part(SAMPLES, packed)
+    out.part(ORIGINS, several_origins(sources[held.values], places["line"][held.values], held.lengths))
+
+
+class Packed(NamedTuple):
+    columns: Columns
+    samples: Ragged  # those that each row holds
+
+
+def pack(samples: Columns, length: int) -> Packed:
+    """Fill rows with whole samples, none of which is longer than a row. All columns are ragged, and `ids` counts."""
+    lengths = samples["ids"].lengths
+    held = Ragged.from_rows(best_fit(lengths.tolist(), length), np.int64)
+    columns = {DOCUMENTS: Ragged(lengths[held.values], held.offsets)}
+    for name, column in samples.items():
+        ordered = column.take(held.values)
+        columns[name] = Ragged(ordered.values, ordered.offsets[held.offsets])
+    return Packed(columns, held)
+
+
+def _joined(pieces: Sequence[Columns]) -> dict[str, Any]:
+    joined: dict[str, Any] = {}
+    for name, first in pieces[0].items():
+        parts = [piece[name] for piece in pieces]
+        if isinstance(first, Ragged):
+            joined[name] = Ragged.join(parts)
+        else:
+            joined[name] = np.concatenate(parts) if isinstance(first, np.ndarray) else pyarrow.concat_arrays(parts)
+    return joined
