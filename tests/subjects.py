@@ -9,6 +9,7 @@ from tests.image_text import subject as image_text
 from tests.outside import subject as audio
 from tests.region_text import subject as region_text
 from tests.text import subject as text
+from tests.text_pairs import subject as pairs
 from tests.visual_dialog import subject as visual_dialog
 
 
@@ -30,6 +31,10 @@ SUBJECTS = {
     "text": Subject(text.write_words, text.edit, text.insert, text.spoil, "", (), text.sample_of),
     "text masked": Subject(
         text.write_masked, text.edit, text.insert, text.spoil, "[augment]\nwhole_word = true\n", (), text.sample_of
+    ),
+    "text_pairs": Subject(pairs.write, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of),
+    "text_pairs embedding": Subject(
+        pairs.write_embedding, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of
     ),
     "graph_qa": Subject(
         graph_qa.write,

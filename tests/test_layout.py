@@ -41,7 +41,9 @@ def test_every_imported_package_is_declared():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [
-        name for extra in ("fasttext", "jieba", "openlineage") for name in project["optional-dependencies"][extra]
+        name
+        for extra in ("datasets", "fasttext", "jieba", "openlineage")
+        for name in project["optional-dependencies"][extra]
     ]
     declared, providers = set(map(plain, project["dependencies"] + extras)), packages_distributions()
     modules = {name.partition(".")[0] for folder in ("lib", "tasks", "flows") for _, name in imports_of(folder)}

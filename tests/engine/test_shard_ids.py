@@ -112,6 +112,8 @@ tabular.squad
 tabular.tar
 tabular.transform
 tabular.xlsx
+text_pairs.save_tokenizer
+text_pairs.tokenize
 visual_dialog.join_photos
 visual_dialog.link_photos
 visual_dialog.photo_features

@@ -142,6 +142,12 @@ class Cache:
         collator = self._collator(split, augment, seed, "cpu")
         return Dataset(collator, draws=collator.has_draws)
 
+    def hf_dataset(self, split: str) -> Any:
+        """The split's text as a memory-mapped `datasets.Dataset` of unpadded rows, such as TRL's trainers need."""
+        from batchmill.api.hf_datasets import BATCH_SIZE, hf_dataset
+
+        return hf_dataset(self._contents, split, self.loader(split, BATCH_SIZE, rank=0, world_size=1))
+
     def batch(
         self,
         split: str,
