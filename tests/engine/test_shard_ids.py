@@ -9,6 +9,8 @@ from tests.processes import ROOT
 
 # Only ever add to this list.
 PINNED = """
+chat.save_tokenizer
+chat.tokenize
 batchmill.kinds.graph_qa.adjacency.adjacency_shard
 batchmill.kinds.graph_qa.batch_step.batch_shard
 batchmill.kinds.graph_qa.graph_file.index_graphs

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from batchmill.errors import BadRow
 from batchmill.tabular.attachments import file_cell
-from batchmill.tabular.cells import Cell, cell_of
+from batchmill.tabular.cells import Cell, cell_of, nested_cell
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.nested import MISSING, value_at
 from batchmill.tabular.records import Record, packed
@@ -28,6 +29,7 @@ class Asked:
     chunk_bytes: int = CHUNK_BYTES  # the usual size of a chunk of rows
     whole: bool = False  # in place of cells, each row keeps its whole record, with the file's own types
     most_chunks: int | None = None  # of each shard, for a first look at a file
+    nested: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in `Needs`
 
     def row(self, line: int, record: Record, found: Found) -> Row:
         """For a file in which each record names its own columns. Raises `BadRow`."""
@@ -65,7 +67,20 @@ class Asked:
     def cell(self, value: Any, column: str) -> Cell:
         if column in self.paths:
             return file_cell(value, column)
+        if column in self.nested:
+            return nested_cell(value, column, self.nested[column])
         return cell_of(_mended(value) if column in self.mended else value, column)
+
+    def with_nested_cells(self, row: Row) -> Row:
+        """For the readers whose cells are all text, such as a CSV's. Other rows stay as they are."""
+        try:
+            cells = [
+                self.cell(cell, column) if column in self.nested and isinstance(cell, str) else cell
+                for column, cell in zip(self.columns, row.cells, strict=False)
+            ]
+        except BadRow as error:
+            return Row(row.line, fault=str(error))
+        return row._replace(cells=cells)
 
 
 def field_names(record: Record, wanted: Sequence[str], prefix: str = "") -> Iterator[str]:

@@ -1,11 +1,12 @@
 """What a cell is, and how a recipe's names find their columns."""
 
 import datetime
+import json
 import math
 import numbers
 import posixpath
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 from batchmill.errors import BadRow, quoted
 
 Cell = str | list[str] | None  # a list is a ready-made sequence of tokens
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def is_empty(cell: Cell) -> bool:
@@ -60,6 +63,49 @@ def cell_of(value: Any, column: str) -> Cell:
     if len(items) < len(value):
         raise BadRow(f"`{column}` is a list with a null in it")
     return items
+
+
+def nested_cell(value: Any, column: str, telling: Sequence[str]) -> Cell:
+    """A list of objects as the JSON of each, spelled alike from every format. One object counts as a list of one.
+
+    Text is read as JSON if its first object has one of the `telling` fields. Any other text stays as it is.
+    """
+    if isinstance(value, str):
+        value = _objects_in(value, telling) or value
+    if isinstance(value, Mapping):
+        value = [value]
+    if not isinstance(value, list | tuple | np.ndarray):
+        return _text(value, column) or None
+    try:
+        items = [_without_nulls(item) for item in value]
+        # Only an item's own fields are sorted. The order of deeper ones may be printed, and so is a part of the data.
+        ordered = [dict(sorted(item.items())) if isinstance(item, dict) else item for item in items]
+        return cell_of(list(map(_as_json, ordered)), column) or None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadRow(f"`{column}` holds what JSON cannot: {error}") from None
+
+
+def _objects_in(text: str, telling: Sequence[str]) -> list[Any] | None:
+    if not text.lstrip().startswith(("[", "{")):
+        return None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    items = value if isinstance(value, list) else [value]
+    is_told = items and isinstance(items[0], dict) and any(name in items[0] for name in telling)
+    return items if is_told else None
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet fills the fields that an object lacks with null, so the two must count as the same."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(map(_without_nulls, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _text(value: Any, column: str) -> str | None:

@@ -85,7 +85,8 @@ def write_chunks(out: Output, chunks: Iterable[list[Row]], asked: Asked, found: 
     """`found` is complete only once all the chunks have been read."""
     writer = _Writer(out, asked)
     lines_before = 0
-    for rows in chunks:
+    for read in chunks:
+        rows = list(map(asked.with_nested_cells, read)) if asked.nested else read
         numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
         writer.write(numbered, ChunkFacts(lines_before, len(rows)))
         if rows:

@@ -25,6 +25,10 @@ class Needs:
     other_names: Mapping[str, str] = field(default_factory=dict)  # by column: the name to try where a table lacks it
     compared: Sequence[str] = ()  # rows that agree in these are duplicates; by default `identity`
     folders: Mapping[str, Path] = field(default_factory=dict)  # by split: where `paths` start, if not at the table
+    # Columns that may hold objects, each with the fields that tell its JSON from plain text. See `nested_cell`.
+    nested: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    forms: Sequence[Sequence[str]] = ()  # sets of columns, of which each file has one or more
+    extras: Sequence[str] = ()  # columns that any file may have or lack
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class TableFile:
     @property
     def namings(self) -> list[list[str]]:
         """The sets of names that a header may hold, with the most telling first."""
+        if self.needs.forms and not self.asked.whole:
+            return [[*form, *self.required] for form in self.needs.forms]
         if self.asked.whole:  # the wanted columns may be made later, and a single name may just as well be a value
             return [self.wanted] if len(self.wanted) > 1 else []
         return [names for own in (self.wanted, self.required) for names in (list(own), self.asked.renamed(own))]

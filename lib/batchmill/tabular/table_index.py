@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from batchmill.cache.manifest import StepCount
 from batchmill.errors import InputError
@@ -51,11 +51,14 @@ class TableIndex:
         self._required = list(dict.fromkeys([*needs.columns, *filter(None, [group_by])]))
         self._expected = list(dict.fromkeys([*self._required, *needs.optional]))
         self.carried = list(dict.fromkeys(self.reading.carry or ()))
-        self.wanted = list(dict.fromkeys([*self._expected, *self.carried, *(self.reading.keep or ())]))  # of a chunk
+        read = [*self._expected, *chain.from_iterable(needs.forms), *needs.extras]
+        self.wanted = list(dict.fromkeys([*read, *self.carried, *(self.reading.keep or ())]))  # of a chunk
         self.splits = [*held_out, name]  # in the order of the holdout's sides
         self.dedups = dedup.TRAIN in self.splits and self.reading.dedup is not None
 
-        self._asked = Asked(self.wanted, needs.mended, needs.paths, self.carried, needs.other_names)
+        self._asked = Asked(
+            self.wanted, needs.mended, needs.paths, self.carried, needs.other_names, nested=needs.nested
+        )
         self._holdout = self._holdout_of(list(held_out.values()), group_by)
         self._is_cleaned = bool(self.reading.transform or self.reading.keep or self.dedups)
         tables = [
@@ -160,8 +163,18 @@ class TableIndex:
     def _check_columns(self, results: Results) -> None:
         if lack := self.lack(results, self._expected if self.has_optional(results) else self._required):
             raise InputError(f"{lack}. Name your columns in the recipe.")
+        if self._needs.forms:
+            self._check_forms(results)
         if lack := self.lack(results, list(self.reading.keep or ())):
             raise InputError(f"{lack}. Correct `keep`, or move it into the splits that have that column.")
+
+    def _check_forms(self, results: Results) -> None:
+        if any(facts.bad_rows and not facts.sound_rows for _, facts in self._naming.facts(results)):
+            return  # the causes of those rows say more
+        for file, (names, present) in self._columns_by_file(results).items():
+            if names and not any(map(present.issuperset, self._needs.forms)):
+                forms = "; or ".join(" and ".join(f"`{column}`" for column in form) for form in self._needs.forms)
+                raise InputError(f"{file} needs the columns {forms}. It has {listed(names)}. {self._needs.layout}")
 
     # The results.
 
@@ -180,17 +193,20 @@ class TableIndex:
 
     def lack(self, results: Results, columns: Sequence[str]) -> str | None:
         """A sentence on the first file that lacks one of these columns. A file without any columns is passed over."""
-        names_by_file: dict[str, list[str]] = {}
-        present_by_file: dict[str, set[str]] = {}
-        for file, facts in self._naming.facts(results):
-            names_by_file[file] = names_by_file.get(file) or facts.names
-            present_by_file.setdefault(file, set()).update(facts.present)
         when = " after `transform`" if self.reading.transform else ""
-        for file, names in names_by_file.items():
-            missing = [column for column in columns if column not in present_by_file[file]]
+        for file, (names, present) in self._columns_by_file(results).items():
+            missing = [column for column in columns if column not in present]
             if names and missing:
                 return f"{file} has no column `{missing[0]}`{when}; it has {listed(names)}"
         return None
+
+    def _columns_by_file(self, results: Results) -> dict[str, tuple[list[str], set[str]]]:
+        """The names of all its columns, and the wanted ones that it has."""
+        by_file: dict[str, tuple[list[str], set[str]]] = {}
+        for file, facts in self._naming.facts(results):
+            names, present = by_file.get(file, ([], set()))
+            by_file[file] = names or facts.names, present.union(facts.present)
+        return by_file
 
     def profiles(self, results: Results, column: str) -> dict[str, Profile]:
         """The column's profile in each file."""

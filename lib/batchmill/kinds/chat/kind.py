@@ -1,0 +1,74 @@
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchmill.cache.contents import Contents
+from batchmill.columns.arrays import Array
+from batchmill.kind import EXAMPLES, Kind, KindContents
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
+from batchmill.kinds.chat.recipe import PREFIXES, ChatRecipe
+from batchmill.loading.served import Batch
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
+
+if TYPE_CHECKING:
+    import torch
+
+    from batchmill.guessing.guess import Guess, Look
+    from batchmill.loading.request import Request
+
+
+class Chat(Kind):
+    recipe = ChatRecipe
+    example = EXAMPLES / "chat"
+    padded = True
+
+    def plan(self, recipe: ChatRecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.chat import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.chat import collation
+
+        return collation.collate(request.rows, request.contents.manifest.info)
+
+    def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+        from batchmill.kinds.chat import prediction
+
+        return prediction.encode(contents, rows, device)
+
+    def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
+        from batchmill.kinds.chat import prediction
+
+        return prediction.decode(contents, output, batch)
+
+    def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
+        table = contents.table(split)
+        names = [f"{prefix}ids" for prefix in PREFIXES[contents.manifest.info["task"]]]
+        total: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
+        return total
+
+    def guess(self, look: Look) -> Guess | None:
+        from batchmill.kinds.chat import guessing
+
+        return guessing.guess(look)
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.chat import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.chat import inspection
+
+        return inspection.show(contents, batch)
+
+
+KIND = Chat()
