@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from batchmill.registry import kind_names
+from tests.chat import subject as chat
 from tests.graph_qa import subject as graph_qa
 from tests.image_text import subject as image_text
 from tests.outside import subject as audio
@@ -36,6 +37,7 @@ SUBJECTS = {
     "text_pairs embedding": Subject(
         pairs.write_embedding, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of
     ),
+    "chat": Subject(chat.write, chat.edit, chat.insert, chat.spoil, "", (), chat.sample_of),
     "graph_qa": Subject(
         graph_qa.write,
         graph_qa.edit,
