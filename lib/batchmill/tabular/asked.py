@@ -8,7 +8,7 @@ from typing import Any
 
 from batchmill.errors import BadRow
 from batchmill.tabular.attachments import file_cell
-from batchmill.tabular.cells import Cell, cell_of, nested_cell
+from batchmill.tabular.cells import Cell, Nested, cell_of, nested_cell
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.nested import MISSING, value_at
 from batchmill.tabular.records import Record, packed
@@ -29,7 +29,7 @@ class Asked:
     chunk_bytes: int = CHUNK_BYTES  # the usual size of a chunk of rows
     whole: bool = False  # in place of cells, each row keeps its whole record, with the file's own types
     most_chunks: int | None = None  # of each shard, for a first look at a file
-    nested: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in `Needs`
+    nested: Mapping[str, Nested] = field(default_factory=dict)  # columns that may hold objects
 
     def row(self, line: int, record: Record, found: Found) -> Row:
         """For a file in which each record names its own columns. Raises `BadRow`."""

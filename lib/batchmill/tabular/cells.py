@@ -8,7 +8,7 @@ import posixpath
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,13 @@ from batchmill.errors import BadRow, quoted
 Cell = str | list[str] | None  # a list is a ready-made sequence of tokens
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class Nested(NamedTuple):
+    """How to read a column that may hold objects."""
+
+    telling: Sequence[str]  # text is JSON if its first object has one of these fields; any other text stays text
+    is_ordered: bool = False  # the order of an object's own fields is a part of the data, as that of deeper ones is
 
 
 def is_empty(cell: Cell) -> bool:
@@ -65,22 +72,19 @@ def cell_of(value: Any, column: str) -> Cell:
     return items
 
 
-def nested_cell(value: Any, column: str, telling: Sequence[str]) -> Cell:
-    """A list of objects as the JSON of each, spelled alike from every format. One object counts as a list of one.
-
-    Text is read as JSON if its first object has one of the `telling` fields. Any other text stays as it is.
-    """
+def nested_cell(value: Any, column: str, nested: Nested) -> Cell:
+    """A list of objects as the JSON of each, spelled alike from every format. One object counts as a list of one."""
     if isinstance(value, str):
-        value = _objects_in(value, telling) or value
+        value = _objects_in(value, nested.telling) or value
     if isinstance(value, Mapping):
         value = [value]
     if not isinstance(value, list | tuple | np.ndarray):
         return _text(value, column) or None
     try:
         items = [_without_nulls(item) for item in value]
-        # Only an item's own fields are sorted. The order of deeper ones may be printed, and so is a part of the data.
-        ordered = [dict(sorted(item.items())) if isinstance(item, dict) else item for item in items]
-        return cell_of(list(map(_as_json, ordered)), column) or None
+        if not nested.is_ordered:
+            items = [dict(sorted(item.items())) if isinstance(item, dict) else item for item in items]
+        return cell_of(list(map(_as_json, items)), column) or None
     except (TypeError, ValueError, RecursionError) as error:
         raise BadRow(f"`{column}` holds what JSON cannot: {error}") from None
 

@@ -63,7 +63,7 @@ class _Candidate:
 
 def find_header(table: TableFile) -> Header:
     """The first record that names the columns."""
-    path, reading, needed, optional = table.path, table.reading, table.required, table.needs.optional
+    path, reading, needed, optional = table.path, table.reading, table.expected, table.needs.optional
     lines = first_lines(path, reading)
     skipped = reading.skip_rows or 0
     candidates = _candidates(lines, _possible_dialects(path, reading), skipped)

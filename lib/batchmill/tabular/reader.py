@@ -8,6 +8,7 @@ from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import Shard
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.asked import Asked
+from batchmill.tabular.cells import Nested
 from batchmill.tabular.options import Reading
 
 
@@ -25,8 +26,7 @@ class Needs:
     other_names: Mapping[str, str] = field(default_factory=dict)  # by column: the name to try where a table lacks it
     compared: Sequence[str] = ()  # rows that agree in these are duplicates; by default `identity`
     folders: Mapping[str, Path] = field(default_factory=dict)  # by split: where `paths` start, if not at the table
-    # Columns that may hold objects, each with the fields that tell its JSON from plain text. See `nested_cell`.
-    nested: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    nested: Mapping[str, Nested] = field(default_factory=dict)  # columns that may hold objects
     forms: Sequence[Sequence[str]] = ()  # sets of columns, of which each file has one or more
     extras: Sequence[str] = ()  # columns that any file may have or lack
 
@@ -46,6 +46,11 @@ class TableFile:
     def wanted(self) -> list[str]:
         """The required columns, and then the optional ones."""
         return list(dict.fromkeys([*self.required, *self.needs.optional]))
+
+    @property
+    def expected(self) -> list[str]:
+        """The columns to ask for in a message, where no header is found."""
+        return [*self.required, *next(iter(self.needs.forms), ())]
 
     @property
     def namings(self) -> list[list[str]]:

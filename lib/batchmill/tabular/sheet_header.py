@@ -71,7 +71,7 @@ def find_sheet_header(place: str, rows: Iterable[SheetRow], table: TableFile) ->
     likeliest = max(candidates, key=lambda candidate: candidate.count_of(table.wanted))
     if not likeliest.count_of(table.wanted):
         likeliest = max(candidates[:EARLY_RECORDS], key=lambda candidate: len(candidate.filled))
-    missing = next(name for name in table.required if not likeliest.holds([name]))
+    missing = next(name for name in table.expected if not likeliest.holds([name]))
     lack = f"{place} has no column `{missing}`; row {likeliest.number} has {listed(likeliest.filled)}."
     advice = "Name your columns in the recipe. If the sheet has no header, set `columns`; if a long title, `skip_rows`."
     raise InputError(f"{lack} {advice} {table.needs.layout}".strip())

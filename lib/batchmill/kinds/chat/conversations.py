@@ -109,9 +109,7 @@ def _tools(cell: Cell) -> list[Any] | None:
     tools = [_parsed(tool, "tools") if isinstance(tool, str) else tool for tool in _items(cell, "tools")]
     if not all(isinstance(tool, dict) for tool in tools):
         raise BadRow("`tools` should be a list of JSON schemas")
-    # A cell has sorted the fields, and a template prints them in their order.
-    usual = ("type", "function", "name", "description", "parameters")
-    return [{name: tool[name] for name in usual if name in tool} | tool for tool in tools] or None
+    return tools or None
 
 
 def _items(cell: Cell, column: str) -> list[Any]:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_va
 
 from batchmill.errors import quoted, suggest
 from batchmill.recipe.file_keys import input_path
+from batchmill.tabular.cells import Nested
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.row_kind import TableRecipe
 from batchmill.tokenizing.hub_tokenizer import TokenizerName
@@ -29,8 +30,8 @@ _BESIDE_FORMS = {
     "sft": ("input", "history", "system", "tools"),
     "preference": ("prompt", "conversations", "instruction", "input", "history", "system", "tools"),
 }
-_MESSAGE_FIELDS = ("role", "from")
-_TOOL_FIELDS = ("type", "name", "function")
+_MESSAGES = Nested(("role", "from"))
+_TOOLS = Nested(("type", "name", "function"), is_ordered=True)
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
 
 
@@ -93,20 +94,20 @@ class ChatRecipe(TableRecipe):
         named = [form for form in _FORMS[self.task] if not self.inputs.keys().isdisjoint(form)]
         return named or list(_FORMS[self.task])
 
-    def columns(self) -> dict[str, str]:
+    def column_names(self) -> dict[str, str]:
         """The table's name for each column that is read. A column that `inputs` names has only that meaning."""
         usual = [*chain.from_iterable(self.forms()), *_BESIDE_FORMS[self.task]]
         return {name: name for name in usual if name not in self.inputs.values()} | self.inputs
 
     def needs(self) -> Needs:
-        columns = self.columns()
+        columns = self.column_names()
         return Needs(
             columns=list(self.inputs.values()),
             optional=(),
             identity=[columns[name] for name in sorted(columns) if name != "tools"],
             compared=list(columns.values()),
             layout='Name yours in `inputs`, as in `inputs = { prompt = "question", completion = "answer" }`.',
-            nested={own: _TOOL_FIELDS if name == "tools" else _MESSAGE_FIELDS for name, own in columns.items()},
+            nested={own: _TOOLS if name == "tools" else _MESSAGES for name, own in columns.items()},
             forms=[[columns.get(name, name) for name in form] for form in self.forms()],
             extras=list(columns.values()),
         )

@@ -68,7 +68,13 @@ class Rules:
     def of(cls, recipe: ChatRecipe, max_length: int | None) -> "Rules":
         options = json.dumps(recipe.template_options)
         return cls(
-            recipe.task, recipe.columns(), template_title(recipe), options, recipe.train_on, max_length, recipe.too_long
+            recipe.task,
+            recipe.column_names(),
+            template_title(recipe),
+            options,
+            recipe.train_on,
+            max_length,
+            recipe.too_long,
         )
 
 

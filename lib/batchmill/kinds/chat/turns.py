@@ -74,7 +74,8 @@ class Marker:
             between = ending
             with suppress(BadRow):  # some templates take only one turn
                 between = template.render(trial, tools).partition(_ANSWER)[2]
-            closer = self._closer(_shared_start(ending, between), eos_token) or self._closer(ending, eos_token)
+            shared = len(_shared_start(ending, between))
+            closer = self._closer(ending, shared, eos_token) or self._closer(ending, len(ending), eos_token)
             self._closes = bool(closer)
             self._trailer = ending.removeprefix(closer) if closer else ""  # follows the end-of-turn token
             self._span(Conversation(trial[:2], tools), 1, finished, set())
@@ -94,15 +95,17 @@ class Marker:
     def _shaped(self, messages: Sequence[Message]) -> list[Message]:
         return list(map(_in_parts, messages) if self._wants_parts else messages)
 
-    def _closer(self, ending: str, eos_token: str | None) -> str:
+    def _closer(self, ending: str, within: int, eos_token: str | None) -> str:
         """What follows an answer, up to the end token, or else to the end of the first run of added tokens."""
-        if eos_token and eos_token in ending:
+        if eos_token and eos_token in ending[:within]:
             return ending[: ending.index(eos_token) + len(eos_token)]
         stop = 0
-        found = self._token.search(ending)
+        found = self._token.search(ending, 0, within)
         while found:
             stop = found.end()
-            found = self._token.match(ending, stop)
+            found = self._token.match(ending, stop, within)
+            if found and ending[found.end() : found.end() + 1].isalpha():  # a role's name, so it opens the next turn
+                break
         return ending[:stop]
 
     def mark(self, conversation: Conversation, train_on: TrainOn) -> Marked:
