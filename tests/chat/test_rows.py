@@ -121,7 +121,7 @@ def test_too_long(tmp_path):
 def test_a_spelled_special_token_is_noted_with_its_line(tmp_path):
     cache = build(tmp_path, [TWO_TURNS, [said("user", "a <|end|> b"), ANSWER]])
     assert "spells a special token in 1 row" in notes(cache)
-    assert "train.jsonl:2" in notes(cache)
+    assert "train.jsonl, line 2" in notes(cache)
 
 
 def test_preference_in_every_form(tmp_path):
@@ -142,9 +142,9 @@ def test_preference_in_every_form(tmp_path):
 
 @pytest.mark.parametrize("row", [*FORMS, {"dialog": TWO_TURNS}, {"prompt": "Hi", "chosen": "A", "rejected": "B"}])
 def test_init_writes_a_recipe_that_builds(tmp_path, row):
-    recipe = write(tmp_path, [row])
+    recipe = write(tmp_path, [row, row])
     text = draft_recipe(tmp_path / "train.jsonl", tmp_path).text
     assert 'kind = "chat"' in text
     own_tokenizer = recipe.read_text().splitlines()[1]
     recipe.write_text("\n".join(own_tokenizer if line.startswith("tokenizer") else line for line in text.splitlines()))
-    assert len(batchmill.build(recipe, tmp_path / "out").dataset("train")) == 1
+    assert len(batchmill.build(recipe, tmp_path / "out").dataset("train")) == 2
