@@ -18,6 +18,7 @@ from batchmill.errors import BadRow, InputError, suggest
 from batchmill.kind.token_plan import CUT
 from batchmill.kind.token_shards import ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.chat.conversations import Cells, Conversation, conversation_of, pair_of, text_of
+from batchmill.kinds.chat.pieces import located_pieces
 from batchmill.kinds.chat.recipe import PREFIXES, ChatRecipe, Task, TooLong, TrainOn
 from batchmill.kinds.chat.template import CLOCK, Template
 from batchmill.kinds.chat.turns import Marker, Printed, Span
@@ -25,7 +26,7 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
 from batchmill.tokenizing import hub_tokenizer
-from batchmill.tokenizing.hub_encoding import SPANS, Backend, check_length, pieces_of
+from batchmill.tokenizing.hub_encoding import SPANS, Backend, check_length
 from batchmill.tokenizing.traits import Traits
 
 SETUP_FILE = "chat.json"
@@ -170,7 +171,7 @@ class Encoder:
                 printed += [(outcome, sample) for sample in self._printed(self.usual_cells(cells), outcome)]
             except BadRow as error:
                 outcome.fault = str(error)
-        pieces = pieces_of(self._backend, [sample.text for _, sample in printed], SPANS)
+        pieces = located_pieces(self._backend, [sample.text for _, sample in printed])
         for (outcome, sample), (first, stop) in zip(printed, pairwise(pieces.ids.offsets.tolist()), strict=True):
             ids = pieces.ids.values[first:stop]
             outcome.samples.append(Sample(ids, _runs(sample.targets, pieces.details[first:stop])))
