@@ -54,11 +54,17 @@ def write_data(folder: Path, count: int) -> None:
     (folder / "recipe.toml").write_text(RECIPE)
 
 
-def time_ours(folder: Path, anew: bool) -> float:
-    from transformers import AutoTokenizer, GPT2Tokenizer  # noqa: F401 (imports are not timed)
+def finish_imports() -> None:
+    """Imports are not timed, and Transformers makes most of them when it first loads a tokenizer."""
+    from transformers import AutoTokenizer
 
+    AutoTokenizer.from_pretrained(TOKENIZER)
+
+
+def time_ours(folder: Path, anew: bool) -> float:
     import batchmill.kinds.chat.plan
 
+    finish_imports()
     if anew:
         shutil.rmtree(folder / "out", ignore_errors=True)
     else:
@@ -95,9 +101,10 @@ def trainer_of(folder: Path, dataset: Any, is_prepared: bool) -> Any:
 
 def time_trl(folder: Path) -> float:
     from datasets import Dataset
-    from transformers import GPT2Tokenizer, LlamaForCausalLM  # noqa: F401 (imports are not timed)
+    from transformers import LlamaForCausalLM  # noqa: F401
     from trl import SFTTrainer  # noqa: F401
 
+    finish_imports()
     shutil.rmtree(folder / "datasets", ignore_errors=True)
     start = cpu_seconds()
     dataset = Dataset.from_json(str(folder / "chats.jsonl"), cache_dir=str(folder / "datasets"))

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from batchmill.kinds.chat.recipe import PREFIXES
 from batchmill.loading.served import Batch
 from batchmill.ops.masking import IGNORED
-from batchmill.ops.numpy_paths import before
+from batchmill.ops.numpy_paths import before, numpy_if_cpu
 from batchmill.ops.token_rows import Rows, position_ids
 
 
@@ -30,6 +31,11 @@ def collate(rows: Rows, info: Mapping[str, Any]) -> Batch:
 
 def _is_target(runs: Tensor, width: int) -> Tensor:
     """A token is a target if an odd number of runs have ended before it."""
+    lengths = numpy_if_cpu(runs)
+    if isinstance(lengths, np.ndarray):
+        with_padding = np.column_stack([lengths, width - lengths.sum(1)])
+        are_targets = np.tile(np.arange(with_padding.shape[1]) % 2 == 1, len(lengths))
+        return torch.from_numpy(are_targets.repeat(with_padding.ravel()).reshape(len(lengths), width))
     ends = runs.cumsum(1)
     ended = ends.new_zeros(len(ends), width + 1).scatter_add_(1, ends, torch.ones_like(ends))
     return (ended[:, :width].cumsum(1) & 1).bool()

@@ -5,26 +5,28 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-import numpy as np
+import pyarrow.compute as pc
 
-from batchmill.columns.arrays import Ragged
+from batchmill.columns.arrays import Ragged, strings
 from batchmill.tokenizing.hub_encoding import SPANS, Backend, Pieces, pieces_of
 
 _BEFORE_SPACE = re.compile("(?<=[!-~])(?= )")
 
 
 def located_pieces(backend: Backend, texts: Sequence[str]) -> Pieces:
-    """Most words repeat, and `pieces_of` tokenizes each distinct text once."""
+    """Most words repeat, so each distinct one is tokenized once."""
     if not texts or not _parts_before_spaces(backend):
         return pieces_of(backend, texts, SPANS)
     words_by_text = list(map(_BEFORE_SPACE.split, texts))
-    words = list(chain.from_iterable(words_by_text))
-    widths = Ragged.from_lengths(np.fromiter(map(len, words), np.int64), list(map(len, words_by_text)))
+    words = strings(list(chain.from_iterable(words_by_text)))
+    widths = Ragged.from_lengths(pc.utf8_length(words).to_numpy(), list(map(len, words_by_text)))
     starts = widths.values.cumsum() - widths.values
     starts -= starts[widths.offsets[:-1]].repeat(widths.lengths)
-    pieces = pieces_of(backend, words, SPANS)
-    extents = pieces.details + starts.repeat(pieces.ids.lengths)[:, None]
-    return Pieces(Ragged(pieces.ids.values, pieces.ids.offsets[widths.offsets]), extents)
+    numbered = words.dictionary_encode()
+    distinct, numbers = pieces_of(backend, numbered.dictionary.to_pylist(), SPANS), numbered.indices.to_numpy()
+    ids = distinct.ids.take(numbers)
+    extents = Ragged(distinct.details, distinct.ids.offsets).take(numbers).values + starts.repeat(ids.lengths)[:, None]
+    return Pieces(Ragged(ids.values, ids.offsets[widths.offsets]), extents)
 
 
 def _parts_before_spaces(backend: Backend) -> bool:

@@ -92,7 +92,7 @@ class _Planner:
             "max_length": self._max_length(results),
             "pack": recipe.pack,
         }
-        keys = {}
+        keys: dict[str, str] = {}
         for prefix, width in zip(PREFIXES[recipe.task], "LM", strict=False):
             names = ("input_ids", "position_ids" if recipe.pack else "attention_mask", "labels")
             keys |= {prefix + name: f"int64 [B, {width}]" for name in names}
