@@ -15,6 +15,7 @@ Cells = Mapping[str, Cell]  # by the usual names of the columns
 
 USER, ASSISTANT, SYSTEM = "user", "assistant", "system"
 MAX_MESSAGES = 2000
+_FIELDS = {"from": "role", "value": "content"}  # ShareGPT's names, here and below
 _ROLES = {"human": USER, "gpt": ASSISTANT, "model": ASSISTANT, "observation": "tool"}
 _OWN_ROLES = (USER, ASSISTANT, SYSTEM, "developer", "tool", "ipython", "function")
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
@@ -142,7 +143,7 @@ def _messages(cells: Cells, column: str, role_of_text: str | None = None) -> lis
 def _message(item: Any, title: str) -> Message:
     if not isinstance(item, dict) or not isinstance(item.get("role", item.get("from")), str):
         raise BadRow(f"{title} should have `role` and `content`, or `from` and `value`")
-    message = {{"from": "role", "value": "content"}.get(name, name): value for name, value in item.items()}
+    message: Message = {_FIELDS.get(name) or name: value for name, value in item.items()}
     spelled = message["role"].strip().lower()
     message["role"] = _ROLES.get(spelled, spelled)
     if spelled == "function_call":  # ShareGPT's form of a tool call

@@ -22,7 +22,7 @@ MAX_LENGTH = 1 << 20
 TODAY = "today"  # the option that sets the date which a template prints
 PREFIXES = {"sft": ("",), "preference": ("chosen_", "rejected_")}  # of a task's batch keys and stored columns
 
-_FORMS = {
+_FORMS: dict[str, tuple[tuple[str, ...], ...]] = {
     "sft": (("messages",), ("conversations",), ("prompt", "completion"), ("instruction", "output")),
     "preference": (("chosen", "rejected"),),
 }
