@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, DataCollatorForSeq2Seq
 
 import batchmill
 from batchmill.kind import EXAMPLES
+from batchmill.tokenizing import hub_tokenizer
 from tests import support
 
 TINY = str(EXAMPLES / "text_pairs/tokenizer")
@@ -61,6 +62,12 @@ def assert_serves(cache, expected, rows=ROWS):
 )
 def test_seq2seq_equals_transformers(tmp_path, name, keys):
     assert_serves(build(tmp_path, tokenizer=name, **keys), collated(AutoTokenizer.from_pretrained(name), **keys))
+
+
+def test_a_worker_that_did_not_save_the_tokenizer_reads_it(tmp_path):
+    build(tmp_path)
+    hub_tokenizer._last_backend.clear()
+    assert_serves(build(tmp_path, max_length=6), collated(AutoTokenizer.from_pretrained(TINY), max_length=6))
 
 
 def test_padding_and_cutting_on_the_left(tmp_path):

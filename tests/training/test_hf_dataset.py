@@ -90,7 +90,9 @@ def test_characters_lose_their_padding_too(tmp_path):
 
 def test_packed_rows_list_their_documents(tmp_path):
     keys = f'kind = "text"\ntask = "lm"\ntokenizer = "{EXAMPLES}/text_pairs/tokenizer"\n'
-    cache = build(tmp_path, [{"text": text} for text in TEXTS], keys + 'objective = "causal"\npack = true\nmax_length = 30')
+    cache = build(
+        tmp_path, [{"text": text} for text in TEXTS], keys + 'objective = "causal"\npack = true\nmax_length = 30'
+    )
     documents = []
     for row in cache.hf_dataset("train"):
         assert row["position_ids"] == [place for length in row["seq_lengths"] for place in range(length)]

@@ -55,7 +55,7 @@ def limit_of(info: Info, name: str) -> int | None:
 
 
 def batch_keys(info: Info, has_target: bool) -> dict[str, str]:
-    keys = {}
+    keys: dict[str, str] = {}
     for own in stored_inputs(info):
         keys |= dict.fromkeys([f"{own.key_prefix}input_ids", f"{own.key_prefix}attention_mask"], "int64 [B, L]")
     if has_target:

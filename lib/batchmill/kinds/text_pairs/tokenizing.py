@@ -74,7 +74,7 @@ def tokenize_shard(
     unknown_id: int | None,
     layout: Layout,
 ) -> ChunkFacts:
-    backend = hub_tokenizer.backend(tokenizer.read, tokenizer.digest, split_special_tokens)
+    backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens)
     work = ChunkWork(chunk)
     samples = {}
     for row, cells in work.rows():
