@@ -2,9 +2,9 @@
 
 from transformers import LlamaConfig, LlamaForCausalLM
 
-import batchmill
+from batchmill.api.reader import Cache
 
 
-def tiny_llama(cache: batchmill.Cache) -> LlamaForCausalLM:
+def tiny_llama(cache: Cache) -> LlamaForCausalLM:
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     return LlamaForCausalLM(LlamaConfig(vocab_size=len(cache.tokenizer), **sizes))
