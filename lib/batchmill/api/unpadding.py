@@ -91,8 +91,8 @@ def _real_tokens(batch: Arrays, prefix: str, info: Mapping[str, Any]) -> Array:
     # The padding of a packed row is a last document that has only pads, none of them a target.
     in_last = np.arange(ids.shape[1]) >= ids.shape[1] - 1 - batch["position_ids"][:, -1:]
     is_pad = (ids == info.get("pad_token_id")) & (batch["labels"] == IGNORED)
-    real = ~(in_last & (is_pad | ~in_last).all(1, keepdims=True))
-    return real
+    padding: Array = in_last & (is_pad | ~in_last).all(1, keepdims=True)
+    return ~padding
 
 
 def _token_values(key: str, values: Array, real: Array) -> Any:
