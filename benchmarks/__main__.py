@@ -13,7 +13,19 @@ from benchmarks import report
 from benchmarks.results import Result
 from benchmarks.settings import Settings, set_environment
 
-SECTIONS = ("text", "records", "photos", "build", "kinds", "cleaning", "subgraphs", "workers", "cached", "gpu")
+SECTIONS = (
+    "text",
+    "records",
+    "photos",
+    "build",
+    "kinds",
+    "cleaning",
+    "corpus",
+    "subgraphs",
+    "workers",
+    "cached",
+    "gpu",
+)
 
 
 def parse_arguments() -> argparse.Namespace:

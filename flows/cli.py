@@ -127,6 +127,8 @@ def show(
     sample: int | None = None,
     split: str | None = None,
     augment: bool = False,
+    length: int | None = None,
+    separate_documents: bool = False,
     digest: Digest = None,
     json: Json = False,
 ) -> None:
@@ -137,10 +139,12 @@ def show(
         sample: Print the sample at this position, from 0, as a model sees it.
         split: The sample's split; by default the first.
         augment: Augment the sample, as in epoch 0 with seed 0.
+        length: For a corpus, the window's tokens; by default the recipe's.
+        separate_documents: For a corpus, print each document of the window apart.
     """
     from flows import show_command
 
-    show_command.show(local_path(cache, "the cache"), digest, sample, split, augment, json)
+    show_command.show(local_path(cache, "the cache"), digest, sample, split, augment, json, length, separate_documents)
 
 
 @app.command

@@ -9,9 +9,10 @@ from rich import filesize
 
 from batchmill.api.opening import open_version
 from batchmill.cache.manifest import Manifest, version_digest, version_files
-from batchmill.cache.origins import in_words
+from batchmill.cache.origins import Origin, in_words
 from batchmill.errors import InputError, printable
 from batchmill.kind import KindContents
+from batchmill.kind.shown import Shown
 from batchmill.report.samples import as_text, show_sample
 from flows.console import print_as_json, print_table
 
@@ -20,21 +21,34 @@ DIGEST_CHARS = 12  # of an input's digest
 NUMBER_COLUMNS = ("samples", "rejects", "bytes", "shards", "seconds")
 
 
-def show(path: Path, digest: str | None, sample: int | None, split: str | None, augment: bool, as_json: bool) -> None:
+def show(
+    path: Path,
+    digest: str | None,
+    sample: int | None,
+    split: str | None,
+    augment: bool,
+    as_json: bool,
+    length: int | None = None,
+    separate_documents: bool = False,
+) -> None:
     if sample is None and (split or augment):
         raise InputError("--split and --augment go with --sample, such as --sample 0")
+    if sample is None and (length is not None or separate_documents):
+        raise InputError("--length and --separate-documents go with --sample, such as --sample 0")
     contents = open_version(path, digest)
     if sample is not None:
-        _show_sample(contents, split or _first_split(contents.manifest), sample, augment, as_json)
+        split = split or _first_split(contents.manifest)
+        origins = contents.trace(split, sample, length)
+        shown = show_sample(contents, split, sample, augment, length, separate_documents)
+        _print_sample(split, sample, shown, origins, as_json)
     elif as_json:
         print_as_json(_description(contents))
     else:
         _print_description(contents)
 
 
-def _show_sample(contents: KindContents, split: str, position: int, augment: bool, as_json: bool) -> None:
-    origins = contents.trace(split, position)
-    fields = {title: as_text(value) for title, value in show_sample(contents, split, position, augment).items()}
+def _print_sample(split: str, position: int, shown: Shown, origins: Sequence[Origin], as_json: bool) -> None:
+    fields = {title: as_text(value) for title, value in shown.items()}
     if as_json:
         print_as_json({"split": split, "position": position, "fields": fields, "origins": origins})
     else:
@@ -49,7 +63,7 @@ def _description(contents: KindContents) -> dict[str, Any]:
         "bytes": manifest.size,
         "other_versions": _other_versions(contents),
         "splits": {
-            name: {"samples": split.samples, "rejects": split.rejected, "batch_keys": split.batch_keys}
+            name: {"samples": contents.samples(name), "rejects": split.rejected, "batch_keys": split.batch_keys}
             for name, split in manifest.splits.items()
         },
         "lineage": manifest.lineage.model_dump(exclude={"stages": {"__all__": {"shard_keys"}}}),
@@ -71,7 +85,7 @@ def _print_description(contents: KindContents) -> None:
         ]
     )
     first_split = _first_split(manifest)
-    splits = [(name, split.samples, split.rejected) for name, split in manifest.splits.items()]
+    splits = [(name, contents.samples(name), split.rejected) for name, split in manifest.splits.items()]
     info = [(key, json.dumps(value, ensure_ascii=False)[:INFO_CHARS]) for key, value in manifest.info.items()]
     inputs = [(file.path, file.size, file.digest[:DIGEST_CHARS]) for file in lineage.inputs]
     stages = [(stage.name, len(stage.shard_keys), f"{stage.seconds:.2f}") for stage in lineage.stages]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from batchmill.registry import kind_names
+from tests.corpus import subject as corpus
 from tests.graph_qa import subject as graph_qa
 from tests.image_text import subject as image_text
 from tests.outside import subject as audio
@@ -31,6 +32,7 @@ SUBJECTS = {
     "text masked": Subject(
         text.write_masked, text.edit, text.insert, text.spoil, "[augment]\nwhole_word = true\n", (), text.sample_of
     ),
+    "corpus": Subject(corpus.write, corpus.edit, corpus.insert, corpus.spoil, "", (), corpus.sample_of),
     "graph_qa": Subject(
         graph_qa.write,
         graph_qa.edit,

@@ -16,6 +16,7 @@ batchmill.kinds.graph_qa.selection.select_shard
 batchmill.kinds.graph_qa.statements.index_statements
 batchmill.kinds.graph_qa.tokens.save_tokenizer
 batchmill.kinds.graph_qa.tokens.tokenize_shard
+corpus.tokenize
 graph_qa.find_nodes
 graph_qa.gather_nodes
 graph_qa.ground

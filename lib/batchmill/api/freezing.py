@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from batchmill.cache.manifest import Lineage, Manifest
+from batchmill.cache.windows import LENGTH, STREAM_COLUMN
 from batchmill.columns.parts import serialize_tensors
 from batchmill.errors import InputError, suggest
 from batchmill.kind import KindContents
@@ -47,6 +48,11 @@ class LoaderSettings:
     # The loader reads these two from the cache, but the cache's digest leaves them out.
     augment: Mapping[str, Any]
     files: Mapping[str, str]  # their digests; a tokenizer's files say which tokens masking passes over
+
+
+@dataclass(frozen=True)
+class WindowSettings(LoaderSettings):
+    length: int  # the digest leaves this out too
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,8 @@ class _Planner:
             augment=self._recipe.augment.model_dump(mode="json"),
             files={name: file.digest for name, file in manifest.files.items()},
         )
+        if STREAM_COLUMN in manifest.info:
+            settings = WindowSettings(**vars(settings), length=manifest.info[LENGTH])
         return Snapshot(manifest.digest, saved), settings
 
     def _draft(self, results: Results) -> CacheSpec:

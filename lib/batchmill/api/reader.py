@@ -92,14 +92,14 @@ class Cache:
         rows = [(name, row.file, row.number, row.cause) for name, row in self._contents.dropped()]
         return pandas.DataFrame(rows, columns=["split", "file", "line", "cause"])
 
-    def trace(self, split: str, position: int) -> list[dict[str, Any]]:
+    def trace(self, split: str, position: int, *, length: int | None = None) -> list[dict[str, Any]]:
         """Where a sample came from: dicts of a `file` with a `line` or a `record`, both counted from 1."""
-        return self._contents.trace(split, position)
+        return self._contents.trace(split, position, length)
 
     def source_rows(self, split: str) -> Array:
         """Each sample's row in the split's files, from 0, to match predictions to a table that had bad rows."""
         rows = origins.source_rows(self._contents.data_of, self._contents.split(split).origins)
-        if rows is None:
+        if rows is None or self._contents.windows(split):
             raise InputError(f"a sample of split `{split}` is not one row of a table; use `cache.trace`")
         return rows
 
@@ -119,12 +119,14 @@ class Cache:
         world_size: int | None = None,
         threads: int | None = None,
         device_budget: int | None = None,
+        length: int | None = None,
+        separate_documents: bool = False,
     ) -> Loader:
         """This rank's batches of one epoch. `augment` may be a dict that overrides keys of the recipe's [augment]."""
         from batchmill.loading.loader import Loader
 
         return Loader(
-            self._collator(split, augment, seed, device, device_budget),
+            self._collator(split, augment, seed, device, device_budget, length, separate_documents),
             batch_size,
             shuffle=shuffle,
             drop_last=drop_last,
@@ -135,11 +137,19 @@ class Cache:
             threads=threads,
         )
 
-    def dataset(self, split: str, *, augment: bool | Mapping[str, Any] = False, seed: int = 0) -> Dataset:
+    def dataset(
+        self,
+        split: str,
+        *,
+        augment: bool | Mapping[str, Any] = False,
+        seed: int = 0,
+        length: int | None = None,
+        separate_documents: bool = False,
+    ) -> Dataset:
         """For torch's `DataLoader`, Lightning and the Transformers `Trainer`. It has `collate` and `set_epoch`."""
         from batchmill.loading.dataset import Dataset
 
-        collator = self._collator(split, augment, seed, "cpu")
+        collator = self._collator(split, augment, seed, "cpu", 0, length, separate_documents)
         return Dataset(collator, draws=collator.has_draws)
 
     def batch(
@@ -151,9 +161,11 @@ class Cache:
         seed: int = 0,
         epoch: int = 0,
         device: str | torch.device = "cpu",
+        length: int | None = None,
+        separate_documents: bool = False,
     ) -> Batch:
         """These samples, exactly as a loader with this seed gives them in this epoch."""
-        collator = self._collator(split, augment, seed, device)
+        collator = self._collator(split, augment, seed, device, 0, length, separate_documents)
         return collator(sample_positions(positions, split, collator.samples), epoch)
 
     def encode(
@@ -174,11 +186,18 @@ class Cache:
             return self._contents.kind.decode(self._contents, output, batch)
 
     def _collator(
-        self, split: str, augment: object, seed: int, device: str | torch.device, budget: int | None = 0
+        self,
+        split: str,
+        augment: object,
+        seed: int,
+        device: str | torch.device,
+        budget: int | None = 0,
+        length: int | None = None,
+        separate_documents: bool = False,
     ) -> Collator:
         from batchmill.loading.request import Collator
 
-        return Collator(self._contents, split, augment, seed, device, budget)
+        return Collator(self._contents, split, augment, seed, device, budget, length, separate_documents)
 
 
 def open_cache(path: str | Path, digest: str | None = None, verify: bool = False) -> Cache:

@@ -11,6 +11,7 @@ import orjson
 from batchmill.cache.checks import checked_manifest
 from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCAB_FILE, Located, Manifest, Split, Stored
 from batchmill.cache.origins import Reject, read_rejects
+from batchmill.cache.windows import LENGTH, STREAM_COLUMN, Windows
 from batchmill.columns.arrays import Array
 from batchmill.columns.parts import map_file
 from batchmill.columns.table import Table
@@ -45,6 +46,27 @@ class Contents:
         if name not in self._tables:
             self._tables[name] = Table([(self.data_of(part), part.rows) for part in self.manifest.tables[name]])
         return self._tables[name]
+
+    def windows(self, split: str, length: int | None = None, separate_documents: bool = False) -> Windows | None:
+        """The split's samples under these options. None in a cache whose samples are simply its rows."""
+        self.split(split)
+        info = self.manifest.info
+        if STREAM_COLUMN not in info:
+            if length or separate_documents:
+                option = "length" if length else "separate_documents"
+                raise InputError(
+                    f"`{option}` is for a stream of tokens, such as the kind `corpus` makes. "
+                    f"The samples of this cache, of kind `{self.manifest.kind}`, were fixed by its recipe."
+                )
+            return None
+        length = length or info[LENGTH]
+        values = int(self.table(split).value_starts(info[STREAM_COLUMN])[-1])
+        return Windows(info[STREAM_COLUMN], length, separate_documents, values // length)
+
+    def samples(self, split: str) -> int:
+        """How many a loader gives by default."""
+        windows = self.windows(split)
+        return windows.count if windows else self.split(split).samples
 
     def data_of(self, file: Stored) -> Array:
         return self._mapped[file.path]

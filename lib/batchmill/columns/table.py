@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchmill.columns.arrays import Array, Ragged, narrow
+from batchmill.columns.arrays import Array, Ragged, narrow, run_indices
 from batchmill.columns.carried import carried_key
 from batchmill.columns.padding import Padded, windows_at
 from batchmill.columns.parts import column_forms, map_part
@@ -25,6 +25,14 @@ class Extents(NamedTuple):
 
     starts: Array  # among the values of all parts, laid end to end
     lengths: Array
+
+
+class Stretches(NamedTuple):
+    """Runs of a ragged column's values, each within one part."""
+
+    parts: Array
+    starts: Array  # among the values of that part
+    stops: Array
 
 
 class Table:
@@ -98,9 +106,39 @@ class Table:
     def extents(self, name: str, rows: Array) -> Extents:
         picks = _Picks(rows, self._part_starts)
         starts, stops = self._bounds(name, picks)[picks.ungroup].T
+        return Extents(starts + self.value_starts(name)[picks.part_of_row], stops - starts)
+
+    def value_starts(self, name: str) -> Array:
+        """Where each part's values of a ragged column start among those of all parts, and then their number."""
         if name not in self._value_starts:
             self._value_starts[name] = np.cumsum([0, *map(len, self._tensors[f"{name}.values"])])
-        return Extents(starts + self._value_starts[name][picks.part_of_row], stops - starts)
+        return self._value_starts[name]
+
+    def stretches(self, name: str, starts: Array, width: int) -> Stretches:
+        """Where the `width` values from each start lie, in order. A run is cut wherever a part ends."""
+        bounds = self.value_starts(name)
+        first_parts = bounds.searchsorted(starts, side="right") - 1
+        counts = bounds.searchsorted(starts + width) - first_parts
+        parts = run_indices(first_parts, counts)
+        in_part = starts.repeat(counts) - bounds[parts]
+        return Stretches(parts, in_part.clip(0), np.minimum(in_part + width, bounds[parts + 1] - bounds[parts]))
+
+    def values_at(self, name: str, starts: Array, width: int) -> Array:
+        """[starts, width]: consecutive values of a ragged column, across its rows and parts."""
+        tensor = f"{name}.values"
+        parts, firsts, stops = (field.tolist() for field in self.stretches(name, starts, width))
+        arrays = map(self._tensors[tensor].__getitem__, parts)
+        pieces = map(getitem, arrays, map(slice, firsts, stops))
+        return self._joined(tensor, pieces).reshape(len(starts), width)
+
+    def rows_at(self, name: str, places: Array) -> Array:
+        """The row that holds each of these values of a ragged column."""
+        parts, in_part, _ = self.stretches(name, places, 1)
+        rows: Array = self._part_starts[parts]
+        for part in np.unique(parts).tolist():
+            own = parts == part
+            rows[own] += self._tensors[f"{name}.offsets"][part].searchsorted(in_part[own], side="right") - 1
+        return rows
 
     def mapped(self, name: str) -> list[Array]:
         """A tensor as a read-only view of each part."""

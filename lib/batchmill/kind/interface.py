@@ -17,7 +17,7 @@ from batchmill.columns.arrays import Array
 from batchmill.errors import CacheError, InputError, bullets, needing_packages, quoted
 from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
-from batchmill.loading.arguments import sample_positions
+from batchmill.loading.arguments import chosen_windows, sample_positions
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.pipeline.stage import Plan
 from batchmill.recipe import Recipe
@@ -41,6 +41,7 @@ class Kind:
     """A family of datasets. It needs `recipe`, `example`, `plan` and `collate`, and the rest is optional.
 
     Subclass it, or pass those members to the constructor. Importing a kind should not import torch.
+    A sample is a row of its split's table, unless the kind asks for windows; see `cache/windows.py`.
     """
 
     recipe: type[Recipe]
@@ -119,7 +120,7 @@ class Kind:
         return None
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
-        """What the report counts in these samples."""
+        """What the report counts in these rows of the split's table."""
         return measure_any(contents, split, positions)
 
     def show(self, contents: KindContents, batch: Batch) -> Shown:
@@ -198,7 +199,14 @@ class KindContents(ServedContents):
         digest = self.manifest.files[hub_tokenizer.BACKEND_FILE].digest
         return hub_tokenizer.backend(read, digest, self.tokenizer.split_special_tokens)
 
-    def trace(self, split: str, position: int) -> list[Origin]:
+    def trace(self, split: str, position: int, length: int | None = None) -> list[Origin]:
         """The files and lines that a sample came from."""
-        (checked,) = sample_positions([position], split, self.split(split).samples).tolist()
-        return trace(self.data_of, self.split(split).origins, checked)
+        windows = chosen_windows(self, split, length, separate_documents=False)
+        rows = sample_positions([position], split, windows.count if windows else self.split(split).samples)
+        if windows:
+            rows = windows.rows(self.table(split), rows).values
+        return [origin for row in rows.tolist() for origin in self.trace_row(split, row)]
+
+    def trace_row(self, split: str, row: int) -> list[Origin]:
+        """The same for a row of the split's table, which is a document where the samples are windows."""
+        return trace(self.data_of, self.split(split).origins, row)

@@ -75,8 +75,11 @@ class ChunkWork:
         """Count a row for a note of the build, which can also name the first such row."""
         self._findings.setdefault(topic, set()).add(row)
 
-    def write(self, out: Output, samples: Columns, row_of_sample: Sequence[int]) -> ChunkFacts:
-        """`samples` are the final columns, in the rows' order. Those of rows that are bad or dropped are left out."""
+    def write(self, out: Output, samples: Columns, row_of_sample: Sequence[int], part_scale: int = 1) -> ChunkFacts:
+        """`samples` are the final columns, in the rows' order. Those of rows that are bad or dropped are left out.
+
+        `part_scale` makes the parts of the cache that many times as large.
+        """
         gone = {*self._faults, *self._dropped}
         kept = np.array([sample for sample, row in enumerate(row_of_sample) if row not in gone], np.int64)
         rows = np.array(row_of_sample, np.int64)[kept]
@@ -86,7 +89,8 @@ class ChunkWork:
         columns = take(samples, kept) if len(kept) < len(row_of_sample) else samples
         places = {name: self._places[name][rows] for name in ("line", "row")}
         out.part(SAMPLES, columns)
-        out.part(SIZES, _sizes(columns))
+        sizes = _sizes(columns)
+        out.part(SIZES, {**sizes, "bytes": sizes["bytes"] // part_scale})
         out.part(PLACES, places | carried_columns([self._cells[row] for row in rows.tolist()], self._carried))
         self._ledger(self._faults).write_rejects(out)
         dropped = {row: cause for row, cause in self._dropped.items() if row not in self._faults}

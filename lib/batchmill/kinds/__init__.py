@@ -12,6 +12,7 @@ BUNDLED = {
     "region_text": "batchmill.kinds.region_text.kind:KIND",
     "visual_dialog": "batchmill.kinds.visual_dialog.kind:KIND",
     "image_text": "batchmill.kinds.image_text.kind:KIND",
+    "corpus": "batchmill.kinds.corpus.kind:KIND",
 }
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from batchmill.cache.contents import Contents
+from batchmill.cache.windows import MAX_LENGTH, Windows
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, quoted
 from batchmill.recipe import Settings
@@ -39,6 +41,16 @@ def sample_positions(positions: Any, split: str, samples: int) -> Array:
     if outside.size:
         raise InputError(f"there is no sample {outside[0]}: {allowed}")
     return array.astype(np.int64)
+
+
+def chosen_windows(contents: Contents, split: str, length: object, separate_documents: object) -> Windows | None:
+    """At least one window, or None in a cache whose samples are its rows."""
+    checked = None if length is None else whole_number("length", length, 1, MAX_LENGTH)
+    windows = contents.windows(split, checked, flag("separate_documents", separate_documents))
+    if windows and not windows.count:
+        tokens = contents.table(split).value_starts(windows.column)[-1]
+        raise InputError(f"split `{split}` has {tokens:,} tokens, too few for a `length` of {windows.length:,}")
+    return windows
 
 
 def augment_settings(defaults: Settings, augment: object) -> Settings | None:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.cache.windows import Windows
 from batchmill.columns.arrays import Array
 from batchmill.columns.padding import in_batches
 from batchmill.loading.resident import Resident
@@ -55,6 +56,18 @@ class DeviceTables:
         # This pads the columns that `take` left ragged.
         as_one_batch = next(in_batches(columns, len(rows), len(rows), padded))
         return to_device(as_one_batch, self.device)
+
+    def gather_windows(self, table: str, windows: Windows, positions: Array) -> dict[str, Any]:
+        """Like `gather`, for windows on the table's stream."""
+        stored = self.contents.table(table)
+        resident = self.resident(table)
+        if not resident:
+            return to_device(windows.take(stored, positions), self.device)
+        places = send(windows.starts(positions), self.device)[:, None] + torch.arange(
+            windows.length, device=self.device
+        )
+        values = resident.dense(f"{windows.column}.values", places)
+        return {windows.column: values, **to_device(windows.separators(stored, positions), self.device)}
 
     def stacked(self, table: str, column: str, rows: Array) -> Tensor:
         """[B, ...] from a dense column of large rows."""

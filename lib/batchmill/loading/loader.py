@@ -19,7 +19,7 @@ from batchmill.loading.prefetch import run_ahead
 from batchmill.loading.ranks import group_size, place_in_job
 from batchmill.loading.request import Batch, Collator
 from batchmill.loading.sampler import SamplerStandIn
-from batchmill.loading.state import LARGEST_SEED, State, checked_state
+from batchmill.loading.state import LARGEST_SEED, State, WindowState, checked_state
 
 ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
 LARGEST_BATCH_SIZE = 2**31 - 1
@@ -62,6 +62,8 @@ class Loader:
 
         shuffles = flag("shuffle", shuffle)
         buckets = flag("bucket", bucket) and collator.has_lengths
+        if bucket and collator.windows:
+            raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
         self._start = State(  # where the next iteration starts
             digest=collator.contents.manifest.digest,
             split=collator.split,
@@ -69,6 +71,8 @@ class Loader:
             shuffle=shuffles,
             bucket=self._step if buckets else 0,
         )
+        if collator.windows:
+            self._start = WindowState(**dict(self._start), length=collator.windows.length)
         self._run = _Run(self._start)
         self._resumes = False  # whether `_start` is a loaded state that no iteration has used yet
         if self._drop_last:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from batchmill.cache.windows import Windows
 from batchmill.columns.arrays import Array, Columns
 from batchmill.columns.padding import in_batches
-from batchmill.loading.arguments import augment_settings, whole_number
+from batchmill.loading.arguments import augment_settings, chosen_windows, whole_number
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.loading.state import LARGEST_SEED
@@ -33,7 +34,7 @@ class Request:
     tables: DeviceTables
     split: str
     positions: Array
-    rows: dict[str, Any]  # of the split's own table, as `tables.gather` gives them
+    rows: dict[str, Any]  # of the split's own table, as `tables.gather` or `tables.gather_windows` gives them
     augment: Any
     seed: int
     epoch: int
@@ -65,6 +66,8 @@ class Request:
 class Collator:
     """Makes batches of one split from the positions of their samples. Its settings are checked once, here."""
 
+    windows: Windows | None = None  # released pickles lack it
+
     def __init__(
         self,
         contents: ServedContents,
@@ -73,13 +76,16 @@ class Collator:
         seed: int,
         device: str | torch.device,
         budget: int | None = 0,
+        length: int | None = None,
+        separate_documents: bool = False,
     ) -> None:
         device = find_device(device)
         if budget is None:
             budget = GPU_BUDGET if device.type == "cuda" else 0
         self.tables = DeviceTables(contents, device, whole_number("device_budget", budget, 0))
         self.augment = augment_settings(contents.recipe.augment, augment)
-        self.samples = contents.split(split).samples
+        self.windows = chosen_windows(contents, split, length, separate_documents)
+        self.samples = self.windows.count if self.windows else contents.split(split).samples
         self.split = split
         self.seed = whole_number("seed", seed, 0, LARGEST_SEED)
         if self.augment:
@@ -123,7 +129,7 @@ class Collator:
                 yield partial(self._batch, seed, epoch, positions[start : start + size], None)
             return
         table = self.contents.table(self.split)
-        batches_in_block = max(READ_AHEAD_BYTES * len(table) // (table.nbytes * size), 1)
+        batches_in_block = max(READ_AHEAD_BYTES * self.samples // (table.nbytes * size), 1)
         block_size = size * batches_in_block
         for start in range(0, len(positions), block_size):
             yield from self._block_jobs(positions[start : start + block_size], size, seed, epoch)
@@ -136,17 +142,23 @@ class Collator:
             if jobs:
                 yield from jobs
                 return
-        gathered = self.contents.table(self.split).take(block, kind.padded)
+        table = self.contents.table(self.split)
+        gathered = self.windows.take(table, block) if self.windows else table.take(block, kind.padded)
         for number, columns in enumerate(in_batches(gathered, len(block), size, kind.padded)):
             yield partial(self._batch, seed, epoch, block[number * size : (number + 1) * size], columns)
 
     def _batch(self, seed: int, epoch: int, positions: Array, columns: Columns | None) -> Batch:
         """`columns` are the batch's rows on the host, if they are gathered already."""
         tables = self.tables
-        rows = tables.gather(self.split, positions) if columns is None else to_device(columns, tables.device)
+        rows = self._gather(positions) if columns is None else to_device(columns, tables.device)
         carried = {key: _widened(rows.pop(name)) for name, key in tables.contents.table(self.split).carried.items()}
         batch = self._collate(Request(tables, self.split, positions, rows, self.augment, seed, epoch))
         return batch | carried if carried else batch
+
+    def _gather(self, positions: Array) -> dict[str, Any]:
+        if self.windows:
+            return self.tables.gather_windows(self.split, self.windows, positions)
+        return self.tables.gather(self.split, positions)
 
     def _collate(self, request: Request) -> Batch:
         if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):

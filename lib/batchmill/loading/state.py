@@ -23,7 +23,13 @@ class State(BaseModel):
     cursor: int = Field(0, ge=0)  # places of the epoch's order that all ranks together have handed out
 
 
-def checked_state(given: object, own: State, samples: int) -> State:
+class WindowState(State):
+    """Of a loader whose samples are windows. The cursor means nothing at another length."""
+
+    length: int
+
+
+def checked_state(given: Mapping[str, object], own: State, samples: int) -> State:
     """The state that a user gave, if it fits the loader. That has the state `own` and a split of `samples` samples."""
     state = _parsed(given)
     if state.digest != own.digest:
@@ -33,6 +39,14 @@ def checked_state(given: object, own: State, samples: int) -> State:
         )
     if state.split != own.split:
         raise InputError(f"the state is of split {quoted(state.split)}, and this loader reads `{own.split}`")
+    if isinstance(own, WindowState):
+        length = given.get("length")
+        if length != own.length:
+            raise InputError(
+                f"the state is of windows of `length` {quoted(length)}, and this loader's is {own.length}. "
+                "Give the loader that length, or start an epoch with `set_epoch`."
+            )
+        state = WindowState(**dict(state), length=own.length)
     if state.cursor > samples:
         raise InputError(f"the state's `cursor` is {state.cursor:,}, and split `{own.split}` has {samples:,} samples")
     return state

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import numpy as np
 from rich import filesize
 
 from batchmill.cache.lineage_graph import lineage_graph
-from batchmill.cache.origins import in_words
+from batchmill.cache.origins import Origin, in_words
+from batchmill.cache.windows import STREAM_COLUMN
 from batchmill.errors import LISTED, InputError, printable
 from batchmill.kind import KindContents
 from batchmill.kind.shown import Picture, Piece, Shown
@@ -83,7 +83,10 @@ def render(contents: KindContents) -> str:
         sizes=list(_size_sections(tallies)),
         labels=_label_section(tallies),
         overlaps=overlaps,
-        origin=partial(_origin, contents),
+        origin=lambda split, position: _in_short(contents.trace(split, position)),
+        row_origin=lambda split, row: _in_short(contents.trace_row(split, row)),
+        row_name="document" if STREAM_COLUMN in contents.manifest.info else "sample",
+        sample_counts={name: contents.samples(name) for name in contents.manifest.splits},
         samples=list(_sample_tables(contents)),
         rejects=list(islice(contents.rejects(), MOST_ROWS)),
         dropped=list(islice(contents.dropped(), MOST_ROWS)),
@@ -109,10 +112,10 @@ def _readable(value: object) -> object:
     return f"{text} …" if len(value) > MOST_LETTERS else text
 
 
-def _origin(contents: KindContents, split: str, position: int) -> str:
+def _in_short(origins: Sequence[Origin]) -> str:
     """Where a sample came from. Each path is cut down to its file and that file's folder."""
     places = []
-    for origin in contents.trace(split, position)[:LISTED]:
+    for origin in origins[:LISTED]:
         short_path = "/".join(Path(origin["file"]).parts[-2:])
         places.append(in_words(origin | {"file": short_path}))
     return "; ".join(places)
@@ -154,11 +157,12 @@ def _label_row(split: str, counts: Counter[int], names: Sequence[str]) -> LabelR
 
 def _sample_tables(contents: KindContents) -> Iterator[SampleTable]:
     """A few samples of each split, evenly spaced."""
-    for number, (name, split) in enumerate(contents.manifest.splits.items()):
+    for number, name in enumerate(contents.manifest.splits):
+        samples = contents.samples(name)
         wanted = FIRST_SPLIT_SAMPLES if number == 0 else LATER_SPLIT_SAMPLES
-        count = min(wanted, split.samples)
+        count = min(wanted, samples)
         for turn in range(count):
-            yield _sample_table(contents, name, turn * split.samples // count)
+            yield _sample_table(contents, name, turn * samples // count)
 
 
 def _sample_table(contents: KindContents, split: str, position: int) -> SampleTable:

@@ -7,10 +7,19 @@ from batchmill.kind.shown import Picture, Piece, Shown
 from batchmill.loading.arguments import sample_positions
 
 
-def show_sample(contents: KindContents, split: str, position: int, augment: bool) -> Shown:
+def show_sample(
+    contents: KindContents,
+    split: str,
+    position: int,
+    augment: bool,
+    length: int | None = None,
+    separate_documents: bool = False,
+) -> Shown:
     from batchmill.loading.request import Collator  # imports torch
 
-    collator = Collator(contents, split, augment, seed=0, device="cpu")
+    collator = Collator(
+        contents, split, augment, seed=0, device="cpu", length=length, separate_documents=separate_documents
+    )
     batch = collator(sample_positions([position], split, collator.samples), epoch=0)
     return contents.kind.show(contents, batch)
 

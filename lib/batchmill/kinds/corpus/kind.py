@@ -1,0 +1,64 @@
+"""The kind's entry. Each method imports its module when it is called, so that planning a build loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from batchmill.columns.arrays import Array
+from batchmill.kind import EXAMPLES, Kind, KindContents
+from batchmill.kind.interface import Exported
+from batchmill.kind.measures import Measures
+from batchmill.kind.shown import Shown
+from batchmill.kinds.corpus.recipe import CorpusRecipe
+from batchmill.loading.served import Batch
+from batchmill.pipeline.stage import Plan
+from batchmill.sources.inputs import Inputs
+
+if TYPE_CHECKING:
+    import torch
+
+    from batchmill.loading.request import Request
+
+
+class Corpus(Kind):
+    recipe = CorpusRecipe
+    example = EXAMPLES / "corpus"
+
+    def plan(self, recipe: CorpusRecipe, inputs: Inputs) -> Plan:
+        from batchmill.kinds.corpus import plan
+
+        return plan.plan(recipe, inputs)
+
+    def collate(self, request: Request) -> Batch:
+        from batchmill.kinds.corpus import collation
+
+        return collation.collate(request)
+
+    def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
+        from batchmill.kinds.corpus import collation
+
+        return collation.encode(contents, rows, device)
+
+    def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
+        from batchmill.kinds.corpus import collation
+
+        return collation.decode(contents, output)
+
+    def export(self, contents: KindContents) -> Exported:
+        from batchmill.kinds.corpus import export
+
+        return export.export(contents)
+
+    def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
+        from batchmill.kinds.corpus import inspection
+
+        return inspection.measure(contents, split, positions)
+
+    def show(self, contents: KindContents, batch: Batch) -> Shown:
+        from batchmill.kinds.corpus import inspection
+
+        return inspection.show(contents, batch)
+
+
+KIND = Corpus()
