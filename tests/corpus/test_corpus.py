@@ -10,7 +10,8 @@ from itertools import chain
 import numpy as np
 import pytest
 import torch
-from transformers import AutoTokenizer
+from safetensors.torch import load
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import batchmill
 from batchmill import InputError
@@ -19,6 +20,7 @@ from batchmill.api.opening import open_version
 from batchmill.cache.manifest import find_manifest
 from batchmill.columns.parts import map_file
 from batchmill.kind import EXAMPLES
+from batchmill.kinds.corpus.tokenizing import encode_cells
 from batchmill.pipeline import part_cuts
 from batchmill.report.page import render
 from tests.support import build, built_by_step, epoch, plain
@@ -111,8 +113,6 @@ def test_a_document_is_framed_by_its_tokenizer_and_ends_once(tmp_path, name, add
 
 
 def test_a_long_document_takes_few_bytes_for_each_token(tmp_path):
-    from batchmill.kinds.corpus.tokenizing import encode_cells
-
     backend = AutoTokenizer.from_pretrained(TINY).backend_tokenizer
     text = " ".join(NOTES) * 150
     tracemalloc.start()
@@ -139,8 +139,6 @@ def test_a_tokenizer_without_an_end_is_refused(tmp_path):
 
 
 def test_another_length_rebuilds_only_frozen_epochs(tmp_path):
-    from safetensors.torch import load
-
     first = built(tmp_path)
     pickled = pickle.dumps(first.loader("train", 64))
     again = build(write(tmp_path, keys="length = 9"), tmp_path / "out")
@@ -212,8 +210,6 @@ def test_encode_gives_whole_documents_and_decode_their_text(cache, documents):
 
 
 def test_a_model_keeps_separated_documents_apart(cache):
-    from transformers import LlamaConfig, LlamaForCausalLM
-
     config = LlamaConfig(
         vocab_size=400, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
     )

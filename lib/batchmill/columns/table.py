@@ -121,14 +121,14 @@ class Table:
         counts = bounds.searchsorted(starts + width) - first_parts
         parts = run_indices(first_parts, counts)
         in_part = starts.repeat(counts) - bounds[parts]
-        return Stretches(parts, in_part.clip(0), np.minimum(in_part + width, bounds[parts + 1] - bounds[parts]))
+        return Stretches(parts, np.maximum(in_part, 0), np.minimum(in_part + width, bounds[parts + 1] - bounds[parts]))
 
     def values_at(self, name: str, starts: Array, width: int) -> Array:
         """[starts, width]: consecutive values of a ragged column, across its rows and parts."""
         tensor = f"{name}.values"
         parts, firsts, stops = (field.tolist() for field in self.stretches(name, starts, width))
         arrays = map(self._tensors[tensor].__getitem__, parts)
-        pieces = map(getitem, arrays, map(slice, firsts, stops))
+        pieces = map(np.ndarray.__getitem__, arrays, map(slice, firsts, stops))
         return self._joined(tensor, pieces).reshape(len(starts), width)
 
     def rows_at(self, name: str, places: Array) -> Array:

@@ -38,6 +38,7 @@ class Request:
     augment: Any
     seed: int
     epoch: int
+    windows: Windows | None = None  # what the positions count, if not the table's rows
 
     @property
     def contents(self) -> ServedContents:
@@ -138,7 +139,8 @@ class Collator:
         """Several batches whose rows are gathered together, unless the kind has a quicker way of its own."""
         kind = self.contents.kind
         if numpy_paths.numpy_serves(self.tables.device) and not self.contents.table(self.split).carried:
-            jobs = kind.in_bulk(Request(self.tables, self.split, block, {}, self.augment, seed, epoch), size)
+            request = Request(self.tables, self.split, block, {}, self.augment, seed, epoch, self.windows)
+            jobs = kind.in_bulk(request, size)
             if jobs:
                 yield from jobs
                 return
@@ -152,7 +154,7 @@ class Collator:
         tables = self.tables
         rows = self._gather(positions) if columns is None else to_device(columns, tables.device)
         carried = {key: _widened(rows.pop(name)) for name, key in tables.contents.table(self.split).carried.items()}
-        batch = self._collate(Request(tables, self.split, positions, rows, self.augment, seed, epoch))
+        batch = self._collate(Request(tables, self.split, positions, rows, self.augment, seed, epoch, self.windows))
         return batch | carried if carried else batch
 
     def _gather(self, positions: Array) -> dict[str, Any]:

@@ -1,19 +1,21 @@
 """Batches of windows and of new documents, and a model's output as text."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from batchmill.cache.windows import DOCUMENTS
-from batchmill.columns.arrays import Ragged
+from batchmill.columns.arrays import Array, Ragged
 from batchmill.columns.padding import Padded, ones_then_zeros
 from batchmill.errors import BadRow, InputError
 from batchmill.kind import KindContents
 from batchmill.kinds.corpus.recipe import IDS
 from batchmill.kinds.corpus.tokenizing import NO_TOKEN, Frame, encode_cells
 from batchmill.loading.request import Batch, Request
+from batchmill.loading.served import BatchJobs
 from batchmill.ops.devices import send
 from batchmill.ops.masking import IGNORED
 from batchmill.ops.outputs import chosen_ids
@@ -30,6 +32,20 @@ def collate(request: Request) -> Batch:
     lengths = request.rows[DOCUMENTS]
     positions = runs(torch.zeros_like(lengths), lengths, ids.numel()).view_as(ids)
     return {"input_ids": ids, "labels": ids.masked_fill(positions == 0, IGNORED), "position_ids": positions}
+
+
+def plain_jobs(request: Request, batch_size: int) -> BatchJobs | None:
+    """Without `separate_documents`, a batch is two copies, which take less time than making its `Request`."""
+    windows = request.windows
+    if windows is None or windows.separate_documents:
+        return None
+    ids = windows.take(request.contents.table(request.split), request.positions)[IDS]
+    return (partial(_plain_batch, ids[first : first + batch_size]) for first in range(0, len(ids), batch_size))
+
+
+def _plain_batch(ids: Array) -> Batch:
+    wide = ids.astype(np.int64)
+    return {"input_ids": torch.from_numpy(wide), "labels": torch.from_numpy(wide.copy())}
 
 
 def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:

@@ -11,7 +11,7 @@ from batchmill.kind.interface import Exported
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.corpus.recipe import CorpusRecipe
-from batchmill.loading.served import Batch
+from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
@@ -34,6 +34,11 @@ class Corpus(Kind):
         from batchmill.kinds.corpus import collation
 
         return collation.collate(request)
+
+    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+        from batchmill.kinds.corpus import collation
+
+        return collation.plain_jobs(request, batch_size)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
         from batchmill.kinds.corpus import collation
