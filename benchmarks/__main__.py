@@ -20,6 +20,7 @@ SECTIONS = (
     "build",
     "kinds",
     "cleaning",
+    "chat",
     "corpus",
     "subgraphs",
     "workers",

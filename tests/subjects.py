@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from batchmill.registry import kind_names
+from tests.chat import subject as chat
 from tests.corpus import subject as corpus
 from tests.graph_qa import subject as graph_qa
 from tests.image_text import subject as image_text
 from tests.outside import subject as audio
 from tests.region_text import subject as region_text
 from tests.text import subject as text
+from tests.text_pairs import subject as pairs
 from tests.visual_dialog import subject as visual_dialog
 
 
@@ -33,6 +35,11 @@ SUBJECTS = {
         text.write_masked, text.edit, text.insert, text.spoil, "[augment]\nwhole_word = true\n", (), text.sample_of
     ),
     "corpus": Subject(corpus.write, corpus.edit, corpus.insert, corpus.spoil, "", (), corpus.sample_of),
+    "text_pairs": Subject(pairs.write, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of),
+    "text_pairs embedding": Subject(
+        pairs.write_embedding, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of
+    ),
+    "chat": Subject(chat.write, chat.edit, chat.insert, chat.spoil, "", (), chat.sample_of),
     "graph_qa": Subject(
         graph_qa.write,
         graph_qa.edit,

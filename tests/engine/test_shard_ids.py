@@ -9,6 +9,8 @@ from tests.processes import ROOT
 
 # Only ever add to this list.
 PINNED = """
+chat.save_tokenizer
+chat.tokenize
 batchmill.kinds.graph_qa.adjacency.adjacency_shard
 batchmill.kinds.graph_qa.batch_step.batch_shard
 batchmill.kinds.graph_qa.graph_file.index_graphs
@@ -113,6 +115,8 @@ tabular.squad
 tabular.tar
 tabular.transform
 tabular.xlsx
+text_pairs.save_tokenizer
+text_pairs.tokenize
 visual_dialog.join_photos
 visual_dialog.link_photos
 visual_dialog.photo_features

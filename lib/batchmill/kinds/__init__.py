@@ -13,6 +13,8 @@ BUNDLED = {
     "visual_dialog": "batchmill.kinds.visual_dialog.kind:KIND",
     "image_text": "batchmill.kinds.image_text.kind:KIND",
     "corpus": "batchmill.kinds.corpus.kind:KIND",
+    "text_pairs": "batchmill.kinds.text_pairs.kind:KIND",
+    "chat": "batchmill.kinds.chat.kind:KIND",
 }
 
 

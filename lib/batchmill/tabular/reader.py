@@ -8,6 +8,7 @@ from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import Shard
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.asked import Asked
+from batchmill.tabular.cells import Nested
 from batchmill.tabular.options import Reading
 
 
@@ -25,6 +26,9 @@ class Needs:
     other_names: Mapping[str, str] = field(default_factory=dict)  # by column: the name to try where a table lacks it
     compared: Sequence[str] = ()  # rows that agree in these are duplicates; by default `identity`
     folders: Mapping[str, Path] = field(default_factory=dict)  # by split: where `paths` start, if not at the table
+    nested: Mapping[str, Nested] = field(default_factory=dict)  # columns that may hold objects
+    forms: Sequence[Sequence[str]] = ()  # sets of columns, of which each file has one or more
+    extras: Sequence[str] = ()  # columns that any file may have or lack
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,15 @@ class TableFile:
         return list(dict.fromkeys([*self.required, *self.needs.optional]))
 
     @property
+    def expected(self) -> list[str]:
+        """The columns to ask for in a message, where no header is found."""
+        return [*self.required, *next(iter(self.needs.forms), ())]
+
+    @property
     def namings(self) -> list[list[str]]:
         """The sets of names that a header may hold, with the most telling first."""
+        if self.needs.forms and not self.asked.whole:
+            return [[*form, *self.required] for form in self.needs.forms]
         if self.asked.whole:  # the wanted columns may be made later, and a single name may just as well be a value
             return [self.wanted] if len(self.wanted) > 1 else []
         return [names for own in (self.wanted, self.required) for names in (list(own), self.asked.renamed(own))]
