@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from batchmill.registry import kind_names
 from tests.chat import subject as chat
+from tests.corpus import subject as corpus
 from tests.graph_qa import subject as graph_qa
 from tests.image_text import subject as image_text
 from tests.outside import subject as audio
@@ -33,6 +34,7 @@ SUBJECTS = {
     "text masked": Subject(
         text.write_masked, text.edit, text.insert, text.spoil, "[augment]\nwhole_word = true\n", (), text.sample_of
     ),
+    "corpus": Subject(corpus.write, corpus.edit, corpus.insert, corpus.spoil, "", (), corpus.sample_of),
     "text_pairs": Subject(pairs.write, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of),
     "text_pairs embedding": Subject(
         pairs.write_embedding, pairs.edit, pairs.insert, pairs.spoil, "", (), pairs.sample_of
