@@ -29,7 +29,7 @@ export PREFECT_HOME="$work/prefect" HF_HOME="$work/hub" HF_HUB_OFFLINE=1
 "$work/env/bin/python" -c "import batchmill; assert 'site-packages' in batchmill.__file__, batchmill.__file__"
 "$work/env/bin/batchmill" build --out first 2> build.log || { cat build.log; exit 1; }
 "$work/env/bin/python" -m flows.build_all --out second 2> build.log || { cat build.log; exit 1; }
-for kind in text graph_qa region_text visual_dialog image_text; do
+for kind in text graph_qa region_text visual_dialog image_text chat corpus text_pairs; do
   "$work/env/bin/batchmill" verify "first/$kind"
   "$work/env/bin/batchmill" verify "second/$kind"
 done

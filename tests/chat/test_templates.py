@@ -2,7 +2,9 @@
 
 import json
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from tests.chat.data import (
     ANSWER,
@@ -154,3 +156,11 @@ def test_named_templates(tmp_path):
     cache = build(tmp_path, rows[:1], tokenizer=str(tmp_path / "named"), chat_template="loud")
     assert cache.tokenizer.decode(ids(cache)[0]).startswith("!")
     assert "did you mean `loud`" in refusal(tmp_path, rows, tokenizer=str(tmp_path / "named"), chat_template="lout")
+
+
+def test_a_null_in_arguments_is_data_in_json_and_filling_in_parquet(tmp_path):
+    rows = [{"messages": calling({"who": "owl", "when": None})}, {"messages": calling({"who": "bee"})}]
+    assert ["null" in sample[0] for sample in targets(build(tmp_path, rows, WITH_TOOLS))] == [True, False]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "data/train.parquet")
+    cache = build(tmp_path, None, WITH_TOOLS, file="train.parquet")
+    assert ["null" in sample[0] for sample in targets(cache)] == [False, False]

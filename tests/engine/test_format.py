@@ -24,6 +24,11 @@ FINGERPRINTS = {
     "visual_dialog": ["973774873a9cc5ca7d7181c6d1f8f227", "5e62eb94a321fb26feb3a4052dcd0514"],
     "image_text": ["7591cca145fd1922affa7b8b708158de", "d7d7162091efba2a1aca978e59780102"],
 }
+UNRELEASED = {
+    "chat": ["2a6f88fa2fbe087e597cb8a4d4cec09d", "ee2677f604181a8e48fd9b713a3fbf6a"],
+    "corpus": ["45e1da65d9708333ee7e198a58a39142", "9de6164f15e38dd8ce1b28f733bc4bfa"],
+    "text_pairs": ["f24533236de0c565b41e18e1abfd34da", "8e0ed1769b7c4642ba9f27eb98cef44f"],
+}  # of the kinds that no released cache has
 
 
 def fingerprints(cache):
@@ -43,7 +48,7 @@ def rewrite_manifest(cache, change):
 
 
 @pytest.mark.parametrize("version", [f"v{number + 1}" for number in range(FORMAT_VERSION)])
-@pytest.mark.parametrize("kind", BUNDLED)
+@pytest.mark.parametrize("kind", FINGERPRINTS)
 def test_a_released_cache_gives_the_batches_that_it_gave(version, kind):
     assert fingerprints(batchmill.open(RELEASED / version / kind, verify=True)) == FINGERPRINTS[kind]
 
@@ -57,7 +62,7 @@ def test_a_released_cache_keeps_its_tokenizer_and_origins():
 @pytest.mark.parametrize("kind", BUNDLED)
 def test_the_example_still_builds_into_those_batches(tmp_path, kind):
     """If this fails, raise the version of the stage that changed, or stores will serve its old results."""
-    assert fingerprints(batchmill.build(find_kind(kind).example, tmp_path)) == FINGERPRINTS[kind]
+    assert fingerprints(batchmill.build(find_kind(kind).example, tmp_path)) == (FINGERPRINTS | UNRELEASED)[kind]
 
 
 def test_a_newer_format_is_neither_read_nor_overwritten(cache):
@@ -81,7 +86,7 @@ def refusal_of_recipe(tmp_path, kind, place, value):
 
 
 @pytest.mark.parametrize("place", ["novel", "splits.train.novel", "augment.novel"])
-@pytest.mark.parametrize("kind", BUNDLED)
+@pytest.mark.parametrize("kind", FINGERPRINTS)
 def test_a_recipe_with_a_newer_key_is_called_newer(tmp_path, kind, place):
     said = refusal_of_recipe(tmp_path, kind, place, True)
     assert ("`augment` takes no keys" if (kind, place) == ("text", "augment.novel") else f"the key `{place}`") in said

@@ -7,6 +7,7 @@ import pytest
 import batchmill
 from batchmill.pipeline.build import Summary
 from batchmill.registry import kind_names
+from batchmill.tokenizing import hub_tokenizer
 from tests.subjects import SUBJECTS, Subject
 from tests.support import build
 
@@ -32,6 +33,7 @@ class Built:
         return batchmill.open(self.path, **options)
 
     def rebuild(self):
+        hub_tokenizer._last_backend.clear()  # as on a new worker, which must read the tokenizer from the store
         return build(self.recipe, self.out)
 
     def largest_part(self):

@@ -17,6 +17,13 @@ def several_pools(monkeypatch):
     monkeypatch.setattr(order, "POOL_GROUPS", 3)
 
 
+@pytest.fixture(autouse=True)
+def no_buckets_of_windows(request):
+    chosen = request.node.callspec.params
+    if chosen.get("bucket") and chosen["shared"] == "corpus":
+        pytest.skip("windows are equally long, so `bucket` is an error")
+
+
 def saved(loader):
     return json.loads(json.dumps(loader.state_dict()))
 

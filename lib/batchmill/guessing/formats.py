@@ -38,7 +38,7 @@ def _json_reading(path: Path) -> list[Setting]:
         text_of(path, raw, compression_of(path), UTF8, 0) as text,
     ):
         stream = JsonStream(path, text, 0)
-        if stream.peek() != "{":
+        if stream.peek() != "{" or suffix_of(path) != ".json":  # a file of JSON Lines may have a single line
             return []
         arrays = outline(stream).arrays
         if stream.peek() or not arrays:

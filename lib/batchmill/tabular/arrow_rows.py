@@ -12,7 +12,7 @@ from pyarrow import types
 from batchmill.errors import BadRow, InputError, cause_of
 from batchmill.tabular.arrow_values import LISTS, plain_values
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.cells import positions_of
+from batchmill.tabular.cells import positions_of, without_nulls
 from batchmill.tabular.class_labels import class_names
 from batchmill.tabular.nested import MISSING, reach_of, value_at
 from batchmill.tabular.records import packed
@@ -122,6 +122,9 @@ def _batch_rows(batch: Any, selection: Selection, rows_before: int) -> Iterator[
     names = list(selection.places) if asked.whole else asked.columns
     try:
         columns = [_values(batch, name, selection.places.get(name, Place())) for name in names]
+        for position, name in enumerate(names):
+            if name in asked.nested:  # Arrow cannot tell a null from an absent field anywhere
+                columns[position] = without_nulls(columns[position])
     except BadRow as error:
         if len(batch) == 1:
             yield Row(rows_before + 1, fault=str(error))

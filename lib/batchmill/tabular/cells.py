@@ -24,6 +24,7 @@ class Nested(NamedTuple):
 
     telling: Sequence[str]  # text is JSON if its first object has one of these fields; any other text stays text
     is_ordered: bool = False  # the order of an object's own fields is a part of the data, as that of deeper ones is
+    verbatim: Sequence[str] = ()  # inside these fields, a null is a value and not an absent field
 
 
 def is_empty(cell: Cell) -> bool:
@@ -81,7 +82,7 @@ def nested_cell(value: Any, column: str, nested: Nested) -> Cell:
     if not isinstance(value, list | tuple | np.ndarray):
         return _text(value, column) or None
     try:
-        items = [_without_nulls(item) for item in value]
+        items = [without_nulls(item, nested.verbatim) for item in value]
         if not nested.is_ordered:
             items = [dict(sorted(item.items())) if isinstance(item, dict) else item for item in items]
         return cell_of(list(map(_as_json, items)), column) or None
@@ -101,14 +102,15 @@ def _objects_in(text: str, telling: Sequence[str]) -> list[Any] | None:
     return items if is_told else None
 
 
-def _without_nulls(value: Any) -> Any:
-    """Parquet fills the fields that an object lacks with null, so the two must count as the same."""
+def without_nulls(value: Any, verbatim: Sequence[str] = (), is_verbatim: bool = False) -> Any:
+    """Parquet fills the fields that an object lacks with null, so the two count as the same outside `verbatim`."""
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+        kept = ((key, item) for key, item in value.items() if item is not None or is_verbatim)
+        return {key: without_nulls(item, verbatim, is_verbatim or key in verbatim) for key, item in kept}
     if isinstance(value, list | tuple | np.ndarray):
-        return list(map(_without_nulls, value))
+        return [without_nulls(item, verbatim, is_verbatim) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 

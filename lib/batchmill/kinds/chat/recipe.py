@@ -30,8 +30,8 @@ _BESIDE_FORMS = {
     "sft": ("input", "history", "system", "tools"),
     "preference": ("prompt", "conversations", "instruction", "input", "history", "system", "tools"),
 }
-_MESSAGES = Nested(("role", "from"))
-_TOOLS = Nested(("type", "name", "function"), is_ordered=True)
+_MESSAGES = Nested(("role", "from"), verbatim=("arguments",))
+_TOOLS = Nested(("type", "name", "function"), is_ordered=True, verbatim=("parameters",))
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
 
 
