@@ -109,6 +109,7 @@ def assert_equals_tokenizer(batch, rows, tokenizer, max_length):
 
 
 @pytest.mark.parametrize("name", [data.BERT_CASED, data.ROBERTA, data.ALBERT])
+@pytest.mark.slow
 def test_text_equals_the_tokenizers_own_pairs(tmp_path, name, caplog):
     rows = random_questions(300)
     for max_length in (15, 16, 200):

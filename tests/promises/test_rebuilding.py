@@ -83,6 +83,7 @@ def test_a_gpu_gives_the_same_bytes(shared, tmp_path):
     assert build(shared.recipe, tmp_path, "cuda").digest == shared.summary.digest
 
 
+@pytest.mark.slow
 def test_a_cached_build_imports_nothing_heavy(own):
     code = "import sys, batchmill; batchmill.build(*sys.argv[1:]); print(*sys.modules)"
     modules = set(run([sys.executable, "-c", code, own.recipe, own.out]).stdout.split())

@@ -120,6 +120,7 @@ def spacing(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("task", ["classification", "regression", "tagging", "lm", "mrc"])
+@pytest.mark.slow
 def test_a_list_of_words_keeps_its_spaces(tmp_path, spacing, task):
     words = ["the", "river", "floods", "Oslo", ",", "2,000"]
     row = {"text": words, "label": [1] * 6 if task == "tagging" else 1, "passage": "yes", "start": 0, "end": 3}

@@ -49,6 +49,7 @@ def check_rows(cache, rows, batch, row_of_window):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_windows_of_a_passage_equal_the_tokenizers(tmp_path, name, seed, small_parts):
     rng = random.Random(seed)
     rows = questions(rng, 25)
@@ -79,6 +80,7 @@ def test_windows_of_a_passage_equal_the_tokenizers(tmp_path, name, seed, small_p
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_windows_of_a_sentence_equal_the_tokenizers(tmp_path, name, seed, small_parts):
     rng = random.Random(seed)
     rows = sentences(rng, 25)

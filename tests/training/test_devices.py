@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import batchmill
-from batchmill.kinds import BUNDLED
 from batchmill.ops import gpus
 from batchmill.ops.devices import find_device
 from batchmill.pipeline import cpu_fallback, worker
@@ -56,6 +55,7 @@ def test_auto_is_the_selected_gpu_or_the_local_ranks(passing, monkeypatch, local
 
 
 @without_cuda
+@pytest.mark.slow
 def test_a_gpu_that_fails_its_trial_leaves_all_to_the_cpu(listed, tmp_path, caplog):
     example = find_kind("graph_qa").example
     cache = batchmill.build(example, tmp_path / "auto")
@@ -66,13 +66,14 @@ def test_a_gpu_that_fails_its_trial_leaves_all_to_the_cpu(listed, tmp_path, capl
     assert "Error: " in caplog.text and "the GPU failed" not in caplog.text
 
 
+@pytest.mark.slow
 def test_the_trial_passes_on_a_device_that_works():
     assert gpus._fault_in_new_process(torch.device("cpu")) is None
 
 
 @without_cuda
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a torch for CUDA, to raise CUDA's errors")
-@pytest.mark.parametrize("kind", BUNDLED)
+@pytest.mark.parametrize("kind", ["text", "graph_qa", "region_text", "visual_dialog", "image_text"])
 def test_a_gpu_that_fails_later_leaves_its_shards_to_the_cpu_unless_it_was_named(passing, tmp_path, caplog, kind):
     example = find_kind(kind).example
     digest = batchmill.build(example, tmp_path / "auto").digest

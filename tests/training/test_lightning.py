@@ -85,6 +85,7 @@ def test_validating_and_predicting_alone(cache):
     [{"every_n_train_steps": 1}, {"save_on_train_epoch_end": True}, {"save_on_train_epoch_end": False}],
     ids=["step", "epoch", "validation"],
 )
+@pytest.mark.slow
 def test_every_checkpoint_resumes_with_the_next_batch(cache, tmp_path, caplog, when, validating, options):
     def loaders():
         return random_loader(cache, **options), cache.loader("train", 203) if validating else None

@@ -29,6 +29,7 @@ WORKERS = [
 
 
 @pytest.mark.parametrize("workers", WORKERS, ids=["none", "forked", "forked to persist", "spawned to persist"])
+@pytest.mark.slow
 def test_a_data_loader_gives_the_loaders_batches_in_each_epoch(cache, workers):
     dataset = pickle.loads(pickle.dumps(cache.dataset("train", augment=True, seed=3)))
     theirs, ours = (
@@ -62,6 +63,7 @@ def test_a_forgotten_set_epoch_gets_one_warning(cache, caplog, augment, warnings
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("script", ["plain_loop", "with_trainer", "with_lightning"])
+@pytest.mark.slow
 def test_an_example_trains_with_new_draws_in_each_epoch(cache, monkeypatch, tmp_path, script):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
