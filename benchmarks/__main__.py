@@ -20,6 +20,7 @@ SECTIONS = (
     "build",
     "kinds",
     "cleaning",
+    "files",
     "chat",
     "corpus",
     "subgraphs",

@@ -16,7 +16,7 @@ from flows import artifacts
 from flows.dead_runs import claim_this_run
 from flows.lineage_events import Emitter
 from flows.run_log import literally
-from flows.tasks import dask_cluster, stage_task, steps
+from flows.tasks import dask_cluster, scanning, stage_task, steps
 from flows.watching import WATCHER
 
 
@@ -39,6 +39,7 @@ def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
 
     def build_and_publish() -> Summary:
         with start_build(Path(recipe), Destination.of(out, store), device) as build:
+            build.inputs.scanners = scanning.ClusterScanners(shared.dask, build.store)
             _run_stages(build, shared.dask)
             return build.publish(prefect_run=flow_run.id)
 

@@ -50,6 +50,11 @@ class Cluster:
         self._client: Client | None = None
         self._failure: BatchmillError | None = None
 
+    @property
+    def is_started(self) -> bool:
+        """It counts from the moment that a stage asks for it."""
+        return self._client is not None or self._lock.locked()
+
     def client(self) -> Client:
         """The first call connects, and starts the workers if need be."""
         with self._lock:

@@ -104,6 +104,7 @@ tabular.conll
 tabular.drop_duplicates
 tabular.files
 tabular.fingerprint
+tabular.group
 tabular.held
 tabular.hold_out
 tabular.json

@@ -13,6 +13,8 @@ from batchmill.recipe.explaining import explain
 from batchmill.recipe.file_keys import named_files, not_utf8
 from batchmill.recipe.toml_file import DEFAULT_FILE, default_name, read_toml
 from batchmill.registry import find_kind, kind_names
+from batchmill.sources.inputs import why_unreadable
+from batchmill.sources.scanners import look_at_each
 from batchmill.tabular.held_tables import held_table
 
 
@@ -57,7 +59,8 @@ def _checked(keys: dict[str, Any], folder: Path, title: str, text: str) -> Recip
         recipe = model.model_validate(keys, context={"folder": folder})
     except ValidationError as error:
         raise InputError(f"{title} needs correcting:{bullets(explain(error, model, text))}") from None
-    if missing := [fault for place, file in named_files(recipe) if (fault := _unreadable(place, file))]:
+    faults = look_at_each(lambda named: _unreadable(*named), list(named_files(recipe)))
+    if missing := list(filter(None, faults)):
         raise InputError(f"{title} names files that cannot be read; paths start at its folder:{bullets(missing)}")
     return recipe
 
@@ -73,14 +76,8 @@ def _model_of(kind: object, title: str) -> type[Recipe]:
 
 def _unreadable(place: tuple[str, ...], file: Path) -> str | None:
     """What is wrong with a file, if anything. `place` is the key that names it, such as ("splits", "dev", "files")."""
-    try:
-        if file.exists() and not file.is_file():
-            raise OSError(None, "it is a folder" if file.is_dir() else "it is not a regular file")
-        file.open("rb").close()
+    fault = why_unreadable(file)
+    if fault is None:
         return None
-    except FileNotFoundError:
-        fault = "which does not exist"
-    except OSError as error:
-        fault = f"which cannot be read: {error.strerror}"
     key = f"`{place[2]}` of split `{place[1]}`" if place[0] == "splits" else f"`{'.'.join(place)}`"
-    return f"{key} names {file}, {fault}"
+    return f"{key} names {file}, which {fault}"

@@ -72,7 +72,7 @@ class Source(Entry):
     unit: str = "line"
     offset: int = 0
     first_row: int = 0  # is added to the part's column `row`, to count through all files of a split
-    listing: Stored | None = None  # where `file` is a folder: a part whose row `offset + n - 1` has a file's `name`
+    listing: Stored | None = None  # where it stands for many files: a part that has the `name` of each
 
 
 class Located(Entry):

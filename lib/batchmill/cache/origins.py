@@ -4,6 +4,7 @@ A part names a place by two columns. `source` is an index into the `Source`s tha
 `number` counts from that source's offset.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ Origin = dict[str, Any]  # as `cache.trace` gives it to users, such as {"file": 
 
 FOLDER = "folder"  # the unit of a source whose number n means the file in the part's column `name n`
 WHOLE_FILE = "file"  # the unit of a source whose number n means a file of its `listing`
+JOINED = "joined"  # the unit of a source whose numbers run on through the files of its `listing`
 
 KEPT_SOURCE, KEPT_NUMBER = "kept source", "kept number"  # in a part of duplicates: the row that stayed
 
@@ -38,8 +40,18 @@ def place_in(source: Source, number: int, data_of: DataOf) -> Place:
     """What a part's relative number points to. A whole file starts at its line 1."""
     if not source.listing:
         return Place(source.file, source.unit, source.offset + number)
-    name = view_part(data_of(source.listing))["name"][source.offset + number - 1].as_py()
+    listing = view_part(data_of(source.listing))
+    if source.unit == JOINED:
+        return _place_among(listing, Path(source.file).parent, source.offset + number)
+    name = listing["name"][source.offset + number - 1].as_py()
     return Place(str(Path(source.file, name)), "line", 1)
+
+
+def _place_among(listing: Columns, folder: Path, number: int) -> Place:
+    """A file has the numbers after its `start`, and the first of them means its line `offset + 1`."""
+    at = int(np.searchsorted(listing["start"], number)) - 1
+    file = os.path.normpath(folder / listing["name"][at].as_py())
+    return Place(file, listing["unit"][at].as_py(), int(listing["offset"][at]) + number - int(listing["start"][at]))
 
 
 @dataclass(frozen=True)

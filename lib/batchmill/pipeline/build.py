@@ -179,7 +179,7 @@ class Build:
 
     def inputs_read(self, keys: Iterable[str]) -> list[str]:
         """Like `files_read`, but as the lineage names them: a folder of images stands for the files in it."""
-        return provenance.as_recorded(self.files_read(keys), {file.path for file in self.inputs.used()})
+        return provenance.as_recorded(self.files_read(keys), self.inputs.used_paths())
 
     def places_behind(self, key: str) -> list[str]:
         """The files and lines that a shard works on, itself or through earlier results."""

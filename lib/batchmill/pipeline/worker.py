@@ -3,10 +3,11 @@
 import functools
 import os
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
+from typing import TypeVar
 
 from batchmill.errors import BatchmillError, InputError, bullets, cause_of
 from batchmill.pipeline.jobs import Job, run_job
@@ -17,6 +18,8 @@ from batchmill.storage.files import digest_file, digest_json
 PACKAGE = Path(__file__).parents[1]
 TRACEBACK_CHARS = 4000
 ADVICE = "Every node needs the same packages, and the inputs, the tokenizer's files and the store at the same paths."
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,14 @@ def attempt(job: Job, setup: Setup) -> Receipt | Exception:
         return OSError(error.errno, error.strerror, error.filename) if error.errno else OSError(cause_of(error))
     except Exception:
         return RuntimeError(f"a shard failed on its worker:\n{traceback.format_exc()[-TRACEBACK_CHARS:]}")
+
+
+def attempt_scan(scan: Callable[[], Result], code: str) -> Result | None:
+    """None if it cannot be done here. The building process then does it, and meets any fault of the file itself."""
+    try:
+        return scan() if code_digest() == code else None
+    except Exception:
+        return None
 
 
 def has_gpu(device: str) -> bool:

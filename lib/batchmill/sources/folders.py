@@ -1,24 +1,27 @@
 """Many small files, known by their digests. One note for each folder remembers them, and not one for each file."""
 
+import math
 import os
 import re
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchmill.errors import InputError, counted, log
 from batchmill.sources.inputs import SCAN_VERSION, SETTLE_SECONDS, InputFile, Inputs
+from batchmill.sources.scanners import Scanners, look_at_each
 from batchmill.storage.files import digest_file, digest_json, read_note, write_note
 from batchmill.storage.retries import is_transient
 
-READERS = 8  # threads; on a network share, waiting is most of the time
 ANNOUNCED_FILES = 20_000  # checking more takes long enough to look like a hang
-QUEUED_FILES = 256  # few are queued at once, since an exit waits for them
+WAVE_FILES = 50_000  # folders are scanned together up to about so many files, since their notes are held in memory
+BATCH_FILES, BATCH_BYTES = 256, 64 << 20  # the most that one thread or worker is given at a time
 # Folders that tools leave behind. Several hold thumbnails or deleted photos.
 # They are matched by their whole name, since a class too may start with a mark such as `@` or `#`.
 _LEFTOVER = re.compile(
@@ -42,10 +45,14 @@ class Describer:
     """What to learn of each file besides its digest, such as an image's size."""
 
     name: str  # the notes are filed under it, so under another name every file is read again
-    describe: Callable[[Path], Sequence[Any]]
+    describe: Callable[[Path], Sequence[Any]]  # it may be sent to a worker
 
 
-DIGESTS_ONLY = Describer("_nothing", lambda _: [])  # stored notes go by this name
+def _nothing(_: Path) -> Sequence[Any]:
+    return []
+
+
+DIGESTS_ONLY = Describer("_nothing", _nothing)  # stored notes go by this name
 
 
 class Scanned(NamedTuple):
@@ -64,15 +71,60 @@ def scan_files(
     if len(names) > ANNOUNCED_FILES:
         log.warning("checking %s in %s; new and changed ones are read", counted(len(names), "file"), root)
     outcomes: list[Scanned | str] = [""] * len(names)
-    with ThreadPoolExecutor(READERS) as pool:
-        for prefix, indices in _by_folder(names).items():
-            folder = _FolderScan(inputs.memory, root / prefix, describer)
+    for wave in _waves(_by_folder(names)):
+        folders = {}
+        for prefix, indices in wave.items():
             file_names = [names[index][len(prefix) :] for index in indices]
-            for index, outcome in zip(indices, folder.scan(file_names, pool), strict=True):
-                outcomes[index] = outcome
+            folders[prefix] = _FolderScan(inputs.memory, root / prefix, file_names, describer)
+        _scan(list(folders.values()), describer, inputs.scanners)
+        for prefix, folder in folders.items():
+            for index, seen in zip(wave[prefix], folder.outcomes(), strict=True):
+                outcomes[index] = seen if isinstance(seen, str) else seen.scanned
             inputs.edited_in.setdefault(root, []).extend(prefix + name for name in folder.edited)
     inputs.record_folder(_as_one_input(root, names, outcomes), choice)
     return outcomes
+
+
+def small_files(inputs: Inputs, paths: Sequence[Path], below_bytes: int) -> list[InputFile | None]:
+    """None for each that is not that small, or cannot be read. Unlike in `scan_files`, each is an input of its own."""
+    top, names = common_folder(paths)
+    with inputs.lock_on(top):  # another split may have its files there, and so share the note
+        folder = _FolderScan(inputs.memory, top, names, DIGESTS_ONLY, below_bytes)
+        _scan([folder], DIGESTS_ONLY, inputs.scanners)
+    files: list[InputFile | None] = []
+    for path, seen in zip(paths, folder.outcomes(), strict=True):
+        if isinstance(seen, str):
+            files.append(None)
+            continue
+        file = InputFile(path, seen.scanned.digest, seen.stamp.size, [seen.stamp.modified, seen.stamp.changed])
+        inputs.record_file(file)
+        files.append(file)
+    return files
+
+
+class Below(NamedTuple):
+    folder: Path
+    names: list[str]  # from there on
+
+
+def common_folder(paths: Sequence[Path]) -> Below:
+    """The deepest that holds all these files, whose paths are absolute."""
+    spelled = list(map(str, paths))
+    prefix = os.path.commonprefix(spelled)  # noqa: RUF071 (it is cut at a slash; `commonpath` is far slower)
+    length = prefix.rfind("/") + 1
+    return Below(Path(prefix[:length]), [path[length:] for path in spelled])
+
+
+def _waves(indices_by_folder: Mapping[str, list[int]]) -> Iterator[dict[str, list[int]]]:
+    wave: dict[str, list[int]] = {}
+    files = 0
+    for prefix, indices in indices_by_folder.items():
+        wave[prefix] = indices
+        files += len(indices)
+        if files >= WAVE_FILES:
+            yield wave
+            wave, files = {}, 0
+    yield wave
 
 
 def _by_folder(names: Sequence[str]) -> dict[str, list[int]]:
@@ -89,60 +141,140 @@ def _as_one_input(root: Path, names: Sequence[str], outcomes: Sequence[Scanned |
     return InputFile(root, digest, sum(file.size for _, file in readable))
 
 
+class _Stamp(NamedTuple):
+    """While it stays the same, a file is not read again."""
+
+    inode: int
+    size: int
+    modified: int  # in nanoseconds
+    changed: int
+
+
+class _Seen(NamedTuple):
+    stamp: _Stamp  # from before the file was read
+    scanned: Scanned
+
+
 class _FolderScan:
-    """The files of one folder, with its note. For each name, the note lists a stamp and then the fields of `Scanned`.
+    """Some files of one folder, with its note. For each name, that lists a stamp and then the fields of `Scanned`."""
 
-    A stamp is a file's inode, size and times. While it stays the same, the file is not read again.
-    """
-
-    def __init__(self, memory: Path, folder: Path, describer: Describer) -> None:
+    def __init__(
+        self, memory: Path, folder: Path, names: Sequence[str], describer: Describer, below_bytes: float = math.inf
+    ) -> None:
+        self.folder = str(folder)
+        self.names = names
         self.edited: list[str] = []  # the names whose content is not as it was remembered
-        self._folder = folder
-        self._describer = describer
+        self._below_bytes = below_bytes
         self._path_in_hex = os.fsencode(folder).hex()
         self._note = memory / f"{digest_json([SCAN_VERSION, describer.name, self._path_in_hex])}.json"
         self._known: dict[str, list[Any]] = (read_note(self._note) or {}).get("files", {})
         self._learnt: dict[str, list[Any]] = {}
+        self._outcomes: dict[str, _Seen | str] = {}
         self._started = time.time()
 
-    def scan(self, names: Sequence[str], pool: ThreadPoolExecutor) -> list[Scanned | str]:
-        """Remembered files are checked in this thread, and only the others go to the pool."""
-        outcomes = {name: self._scan_file(name, may_read=False) for name in names}
-        unread = [name for name, outcome in outcomes.items() if outcome is None]
-        for start in range(0, len(unread), QUEUED_FILES):
-            queued = unread[start : start + QUEUED_FILES]
-            outcomes.update(zip(queued, pool.map(self._scan_file, queued), strict=True))
+    def recall(self, name: str, stamp: _Stamp | str) -> bool:
+        """Whether the file need not be read."""
+        if isinstance(stamp, str):
+            self._outcomes[name] = stamp
+        elif stamp.size >= self._below_bytes:
+            self._outcomes[name] = "is too large"
+        elif (entry := self._known.get(name)) and entry[0] == list(stamp):
+            self._outcomes[name] = _Seen(stamp, Scanned(*entry[1:]))
+        return name in self._outcomes
+
+    def learn(self, name: str, seen: _Seen | str) -> None:
+        self._outcomes[name] = seen
+        if isinstance(seen, str):
+            return
+        if self._started - seen.stamp.changed / 1e9 > SETTLE_SECONDS:
+            self._learnt[name] = [list(seen.stamp), *seen.scanned]
+        if name in self._known and self._known[name][1] != seen.scanned.digest:
+            self.edited.append(name)
+
+    def save(self) -> None:
         if self._learnt:
             write_note(self._note, {"folder": self._path_in_hex, "files": self._known | self._learnt})
-        self.edited = [name for name in unread if name in self._known and self._differs(name, outcomes[name])]
-        return [outcomes[name] or "" for name in names]
 
-    def _scan_file(self, name: str, may_read: bool = True) -> Scanned | str | None:
-        """None if the file would have to be read, and may not be."""
-        try:
-            status = os.stat(f"{self._folder}/{name}")  # noqa: PTH116 (takes a third of the time of a Path's)
-            if not stat.S_ISREG(status.st_mode):
-                return "is not a file"
-            stamp = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-            if (entry := self._known.get(name)) and entry[0] == stamp:
-                return Scanned(*entry[1:])
-            if not may_read:
-                return None
-            path = self._folder / name
-            scanned = Scanned(digest_file(path), status.st_size, self._describer.describe(path))
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            return "is missing"
-        except OSError as error:
-            if is_transient(error):
-                raise
-            return f"cannot be read ({error.strerror})"
-        if self._started - status.st_ctime > SETTLE_SECONDS:
-            self._learnt[name] = [stamp, *scanned]
-        return scanned
+    def outcomes(self) -> list[_Seen | str]:
+        return [self._outcomes[name] for name in self.names]
 
-    def _differs(self, name: str, outcome: Scanned | str | None) -> bool:
-        _, remembered_digest, *_ = self._known[name]
-        return isinstance(outcome, Scanned) and outcome.digest != remembered_digest
+
+class _Unread(NamedTuple):
+    folder: _FolderScan
+    name: str
+    path: str
+    stamp: _Stamp
+
+
+def _scan(folders: Sequence[_FolderScan], describer: Describer, scanners: Scanners) -> None:
+    """Only the files that no note remembers go to the scanners."""
+    files = [(folder, name) for folder in folders for name in folder.names]
+    paths = [f"{folder.folder}/{name}" for folder, name in files]
+    unread = []
+    for (folder, name), path, stamp in zip(files, paths, look_at_each(_stamp, paths), strict=True):
+        if not folder.recall(name, stamp) and isinstance(stamp, _Stamp):
+            unread.append(_Unread(folder, name, path, stamp))
+
+    scans = [partial(_read_files, batch, describer) for batch in _batches(unread)]
+    by_batch = scanners.run(scans) if len(scans) > 1 else [scan() for scan in scans]
+    for file, seen in zip(unread, chain.from_iterable(by_batch), strict=True):
+        file.folder.learn(file.name, _confirmed(seen, file.stamp) or _read_file(file.path, describer))
+    for folder in folders:
+        folder.save()
+
+
+def _confirmed(seen: _Seen | str, stamp: _Stamp) -> _Seen | None:
+    """A worker may lack the file, or see another under its path. Only the inode may differ on its mount."""
+    if isinstance(seen, str) or seen.stamp._replace(inode=stamp.inode) != stamp:
+        return None
+    return _Seen(stamp, seen.scanned)
+
+
+def _batches(unread: Sequence[_Unread]) -> Iterator[list[str]]:
+    paths: list[str] = []
+    size = 0
+    for file in unread:
+        paths.append(file.path)
+        size += file.stamp.size
+        if len(paths) == BATCH_FILES or size >= BATCH_BYTES:
+            yield paths
+            paths, size = [], 0
+    if paths:
+        yield paths
+
+
+def _read_files(paths: Sequence[str], describer: Describer) -> list[_Seen | str]:
+    return [_read_file(path, describer) for path in paths]
+
+
+def _read_file(name: str, describer: Describer) -> _Seen | str:
+    stamp = _stamp(name)
+    if isinstance(stamp, str):
+        return stamp
+    path = Path(name)
+    try:
+        return _Seen(stamp, Scanned(digest_file(path), stamp.size, describer.describe(path)))
+    except OSError as error:
+        return _fault(error)
+
+
+def _stamp(path: str) -> _Stamp | str:
+    """Or why the file cannot be read."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (takes a third of the time of a Path's)
+    except (OSError, ValueError) as error:
+        return _fault(error)
+    if not stat.S_ISREG(status.st_mode):
+        return "is not a file"
+    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _fault(error: OSError | ValueError) -> str:
+    if isinstance(error, FileNotFoundError | NotADirectoryError | ValueError):
+        return "is missing"
+    if is_transient(error):
+        raise error
+    return f"cannot be read ({error.strerror})"
 
 
 class Entries(NamedTuple):

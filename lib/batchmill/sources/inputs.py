@@ -5,13 +5,16 @@ a note in the store, so a later build need not read a file that is unchanged.
 """
 
 import os
+import stat
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from io import BufferedReader
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +25,7 @@ from batchmill.errors import InputError, log
 from batchmill.sources.boundaries import Cutter
 from batchmill.sources.csv_records import Record, records
 from batchmill.sources.lines import lf_lines, raw_lines
+from batchmill.sources.scanners import Scanners, look_at_each
 from batchmill.storage.files import digest_bytes, digest_file, digest_json, read_note, write_note
 
 SCAN_VERSION = 1  # part of every note's name, so raising it has every file read again
@@ -29,6 +33,7 @@ WHOLE = "whole"  # the scan that learns only the digest and the size
 # A file written this recently could change again within one tick of the file system's clock, unseen.
 SETTLE_SECONDS = 2
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+SENT_BYTES = 8 << 20  # a smaller file is scanned sooner than a worker could be asked
 ANNOUNCED_BYTES = 10**10  # reading more takes long enough to look like a hang
 
 Scan = dict[str, Any]  # a note's JSON: `digest`, `size`, and whatever else this sort of scan learns
@@ -56,7 +61,7 @@ class InputFile:
 
     def check_untouched(self) -> None:
         """For a shard that reads a slice, and cannot afford to hash the whole file again."""
-        if not _stamp(self.path).agrees_with(self.size, self.times):
+        if not _is_untouched(self.path, self.size, self.times):
             raise _changed(self.path)
 
 
@@ -82,11 +87,13 @@ class Inputs:
         self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
         self.scripts: set[Path] = set()  # a transform's files, of which workers read copies
         self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
+        self.scanners = Scanners()  # a runner may put its own here
         self._scans: dict[tuple[Path, str], Scan] = {}  # by file and sort of scan
         self._locks: dict[Path, threading.Lock] = {}
+        self._scanning_here = threading.RLock()  # some scans hold a whole file in memory
 
     def file(self, path: Path) -> InputFile:
-        scan = self.scan(path, WHOLE, lambda: {"digest": digest_file(path), "size": path.stat().st_size})
+        scan = self.scan_anywhere(path, WHOLE, partial(_scan_whole, path))
         return InputFile(path, scan["digest"], scan["size"], scan["times"])
 
     def spans(
@@ -99,12 +106,19 @@ class Inputs:
     ) -> list[Span]:
         """A line-based file, cut where its content says, and never inside a quoted cell of a CSV."""
         settings = (target_bytes, skip_lines, csv_delimiter, only_lf)  # their repr is part of the note's name
-        scan = self.scan(path, repr(settings), lambda: _scan_spans(path, *settings))
+        scan = self.scan_anywhere(path, repr(settings), partial(_scan_spans, path, *settings))
         return [Span(path, *fields) for fields in scan["spans"]]
+
+    def record_file(self, file: InputFile) -> None:
+        """Enter a file whose digest was learnt elsewhere, so that it counts as scanned."""
+        self._scans[file.path, WHOLE] = {"digest": file.digest, "size": file.size, "times": file.times}
 
     def record_folder(self, folder: InputFile, choice: str) -> None:
         """Let many files stand as one input in the lineage. `choice` tells apart several choices from one folder."""
         self._scans[folder.path, f"folder {choice}"] = {"digest": folder.digest, "size": folder.size}
+
+    def used_paths(self) -> set[Path]:
+        return {path for path, _ in self._scans.copy()}
 
     def used(self) -> list[InputFile]:
         """Every file and folder that was scanned so far, sorted by path."""
@@ -112,31 +126,57 @@ class Inputs:
         sizes: dict[Path, dict[str, int]] = {}  # by path and digest
         for (path, _), scan in scans.items():
             sizes.setdefault(path, {})[scan["digest"]] = scan["size"]
-        return [_as_one(path, sizes[path]) for path in sorted(sizes)]
+        return [_as_one(path, sizes[path]) for path in sorted(sizes, key=attrgetter("parts"))]
 
     def check_unchanged(self) -> None:
         """Refuse a file that changed after its last shard had read it. One that was only touched passes."""
         fresh_view = Inputs(self.memory)
-        for (path, _), scan in self._scans.items():
-            if "times" not in scan:  # a folder
-                continue
-            if not path.exists():
+
+        def check(path_and_scan: tuple[Path, Scan]) -> None:
+            path, scan = path_and_scan
+            if not _is_untouched(path, scan["size"], scan["times"]) and fresh_view.file(path).digest != scan["digest"]:
                 raise _changed(path)
-            is_untouched = _stamp(path).agrees_with(scan["size"], scan["times"])
-            if not is_untouched and fresh_view.file(path).digest != scan["digest"]:
-                raise _changed(path)
+
+        look_at_each(check, [(path, scan) for (path, _), scan in self._scans.items() if "times" in scan])  # no folders
 
     def scan(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool] = bool) -> Scan:
         """What `read` learns of the file, and its `times`. `how` names this sort of scan, with its settings.
 
         `read` is not called if a note remembers its result, and `is_sound` accepts that.
         """
-        with self._locks.setdefault(path, threading.Lock()):
+
+        def read_here(_: _Stamp) -> Scan:
+            with self._scanning_here:
+                return read()
+
+        return self._scan_once(path, how, read_here, is_sound)
+
+    def scan_anywhere(self, path: Path, how: str, read: Callable[[], Scan]) -> Scan:
+        """Like `scan`, for a `read` that can be pickled and only reads the file. Several such run at once."""
+
+        def read_anywhere(stamp: _Stamp) -> Scan:
+            if stamp.size < SENT_BYTES:
+                return read()
+            (scan,) = self.scanners.run([partial(_read_if_untouched, path, stamp, read)])
+            return scan
+
+        return self._scan_once(path, how, read_anywhere, bool)
+
+    def lock_on(self, path: Path) -> threading.Lock:
+        """Stages list their shards in several threads, and only one of them should scan a file or a folder."""
+        return self._locks.setdefault(path, threading.Lock())
+
+    def _scan_once(
+        self, path: Path, how: str, read: Callable[["_Stamp"], Scan], is_sound: Callable[[Scan], bool]
+    ) -> Scan:
+        with self.lock_on(path):
             if (path, how) not in self._scans:
                 self._scans[path, how] = self._recall_or_read(path, how, read, is_sound)
             return self._scans[path, how]
 
-    def _recall_or_read(self, path: Path, how: str, read: Callable[[], Scan], is_sound: Callable[[Scan], bool]) -> Scan:
+    def _recall_or_read(
+        self, path: Path, how: str, read: Callable[["_Stamp"], Scan], is_sound: Callable[[Scan], bool]
+    ) -> Scan:
         started = time.time()
         stamp = _stamp(path)
         remembered = read_note(self._note_path(how, stamp))
@@ -146,7 +186,7 @@ class Inputs:
         refuse_lfs_pointer(path)
         if (size := path.stat().st_size) > ANNOUNCED_BYTES:
             log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
-        scan = read()
+        scan = read(stamp)
         if _stamp(path) != stamp:
             raise _changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
@@ -157,6 +197,19 @@ class Inputs:
 
     def _note_path(self, how: str, stamp: "_Stamp") -> Path:
         return self.memory / f"{digest_json([SCAN_VERSION, how, stamp])}.json"
+
+
+class KnownInputs(Inputs):
+    """A shard's view of one file, which its key has by digest. It reads and writes no notes."""
+
+    def __init__(self, file: InputFile) -> None:
+        super().__init__(Path())
+        self.record_file(file)
+
+    def _recall_or_read(
+        self, path: Path, how: str, read: Callable[["_Stamp"], Scan], is_sound: Callable[[Scan], bool]
+    ) -> Scan:
+        return read(_stamp(path))
 
 
 @dataclass(frozen=True)
@@ -172,9 +225,6 @@ class _Stamp:
     size: int
     times: list[int]
 
-    def agrees_with(self, size: int, times: Sequence[int]) -> bool:
-        return self.size == size and self.times == list(times)
-
 
 def _stamp(path: Path) -> _Stamp:
     status = path.stat()
@@ -182,10 +232,44 @@ def _stamp(path: Path) -> _Stamp:
     return _Stamp(place, status.st_ino, status.st_size, [status.st_mtime_ns, status.st_ctime_ns])
 
 
+def _is_untouched(path: Path, size: int, times: Sequence[int]) -> bool:
+    """It holds on any mount and node, unlike a whole stamp."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        raise _changed(path) from None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns] == [size, *times]
+
+
+def _read_if_untouched(path: Path, stamp: _Stamp, read: Callable[[], Scan]) -> Scan:
+    """A worker may see another file under this path, whose digest must not be remembered for this one."""
+    if not _is_untouched(path, stamp.size, stamp.times):
+        raise _changed(path)
+    return read()
+
+
+def _scan_whole(path: Path) -> Scan:
+    return {"digest": digest_file(path), "size": path.stat().st_size}
+
+
 def _as_one(path: Path, sizes: Mapping[str, int]) -> InputFile:
     """`sizes` are by digest. Only a folder can have several."""
     digest = digest_json(sorted(sizes)) if len(sizes) > 1 else next(iter(sizes))
     return InputFile(path, digest, sum(sizes.values()))
+
+
+def why_unreadable(path: Path) -> str | None:
+    """Words that follow "which", or None for a file that can be opened."""
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            return f"cannot be read: it is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}"
+        path.open("rb", buffering=0).close()
+    except FileNotFoundError:
+        return "does not exist"
+    except OSError as error:
+        return f"cannot be read: {error.strerror}"
+    return None
 
 
 def refuse_lfs_pointer(path: Path) -> None:

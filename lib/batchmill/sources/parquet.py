@@ -47,7 +47,7 @@ class ParquetColumns:
         self.path = path
         self.file = file
         self.table = table
-        self._names = list(names)
+        self.names = list(names)
         # A nested column is stored under a longer path, such as `tags.list.element`.
         prefixes = tuple(f"{name}." for name in names)
         self.stored = {at: leaf for at, leaf in enumerate(table.schema) if f"{leaf.path}.".startswith(prefixes)}
@@ -101,7 +101,7 @@ class ParquetColumns:
         for group in filter(self.rows, groups):
             rows_that_fit = BATCH_BYTES // self._row_bytes(group)
             batch_rows = max(min(BATCH_ROWS, rows_that_fit), 1)
-            yield from table.iter_batches(batch_rows, [group], self._names, use_threads=False)
+            yield from table.iter_batches(batch_rows, [group], self.names, use_threads=False)
 
     def _row_bytes(self, group: int) -> int:
         """What a row may take in its largest column. In a dictionary of texts, each value counts as the longest."""

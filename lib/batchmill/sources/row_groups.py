@@ -1,6 +1,8 @@
 """A Parquet file cut into runs of row groups, each known by its content."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import xxhash
@@ -8,7 +10,7 @@ import xxhash
 from batchmill.errors import InputError
 from batchmill.sources.boundaries import cut_items
 from batchmill.sources.inputs import Inputs, Scan
-from batchmill.sources.parquet import BUFFER_BYTES, ParquetColumns
+from batchmill.sources.parquet import BUFFER_BYTES, ParquetColumns, open_parquet
 from batchmill.storage.files import digest_file, digest_json
 
 
@@ -36,8 +38,13 @@ class RowGroups:
 def row_groups(inputs: Inputs, columns: ParquetColumns, target_bytes: int) -> list[RowGroups]:
     """Small groups are joined, where their content says. A file without any still gets one run."""
     how = repr(("row groups", list(columns.stored), target_bytes))
-    scan = inputs.scan(columns.path, how, lambda: _scan(columns, target_bytes))
+    scan = inputs.scan_anywhere(columns.path, how, partial(_scan_file, columns.path, columns.names, target_bytes))
     return [RowGroups(columns.path, *fields) for fields in scan["runs"]]
+
+
+def _scan_file(path: Path, names: Sequence[str], target_bytes: int) -> Scan:
+    with path.open("rb") as file:
+        return _scan(ParquetColumns(path, file, open_parquet(file), names), target_bytes)
 
 
 def _scan(columns: ParquetColumns, target_bytes: int) -> Scan:

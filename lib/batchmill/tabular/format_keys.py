@@ -15,7 +15,7 @@ from batchmill.tabular.readers.held import HELD
 # Released recipes may have these keys with files of these suffixes. They still build, and get a note.
 _TOLERATED_KEYS = ("columns", "header", "delimiter", "quoting", "encoding", "skip_rows")
 _TOLERATED_SUFFIXES = (".jsonl", ".parquet")
-_KEYS_OF_READERS = {key for reader in READERS for key in reader.keys}  # the others serve every format
+KEYS_OF_READERS = {key for reader in READERS for key in reader.keys}  # the others serve every format
 
 
 class _File(NamedTuple):
@@ -53,7 +53,7 @@ def _files_of(split: TableSplit, defaults: Reading) -> list[_File]:
 
 def _check(given: Reading, where: str, files: Sequence[_File]) -> Iterator[str]:
     for key in Reading.model_fields:
-        if key not in _KEYS_OF_READERS or getattr(given, key) is None:
+        if key not in KEYS_OF_READERS or getattr(given, key) is None:
             continue
         if key == "header" and not given.header:  # it only repeats what `columns` says, as NeuronBlocks' confs do
             continue

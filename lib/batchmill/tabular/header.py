@@ -66,7 +66,12 @@ def find_header(table: TableFile) -> Header:
     path, reading, needed, optional = table.path, table.reading, table.expected, table.needs.optional
     lines = first_lines(path, reading)
     skipped = reading.skip_rows or 0
-    candidates = _candidates(lines, _possible_dialects(path, reading), skipped)
+    dialects = _possible_dialects(path, reading)
+    if not reading.columns and table.namings:  # the usual case, which spares parting all the other lines
+        opening = _opening(lines, dialects, skipped)
+        if header := _first_holding(path, opening, table.namings[0]):
+            return _header_at(path, opening, header)
+    candidates = _candidates(lines, dialects, skipped)
     if not candidates:
         raise InputError(f"{path} has no rows after `skip_rows`." if skipped else f"{path} has no rows.")
     if reading.columns:
@@ -78,6 +83,10 @@ def find_header(table: TableFile) -> Header:
     if header is None:
         message = _no_header_message(path, candidates, lines, needed, optional)
         raise InputError(f"{message} {table.needs.layout}".strip())
+    return _header_at(path, candidates, header)
+
+
+def _header_at(path: Path, candidates: Sequence[_Candidate], header: _Candidate) -> Header:
     names = header.cells
     while not header.dialect.quoting and not names[-1].strip():  # a TSV may have spare tabs at the end of a line
         names = names[:-1]
@@ -127,6 +136,13 @@ def _candidates(lines: Sequence[bytes], dialects: Sequence[Dialect], lines_befor
     for dialect in dialects:
         candidates += _read_as(dialect, lines, lines_before)
     return sorted(candidates, key=lambda candidate: candidate.first_line)
+
+
+def _opening(lines: Sequence[bytes], dialects: Sequence[Dialect], lines_before: int) -> list[_Candidate]:
+    """Those of the candidates that start on the earliest line."""
+    firsts = [first for dialect in dialects for first in islice(_read_as(dialect, lines, lines_before), 1)]
+    earliest = min((first.first_line for first in firsts), default=0)
+    return [first for first in firsts if first.first_line == earliest]
 
 
 def _read_as(dialect: Dialect, lines: Sequence[bytes], lines_before: int) -> Iterator[_Candidate]:

@@ -4,10 +4,11 @@ A shard reads one or more chunks of rows. It writes a part for each chunk and si
 splits or the rows that stay.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import orjson
@@ -15,7 +16,6 @@ import pyarrow
 
 from batchmill.columns.arrays import Columns, strings
 from batchmill.errors import BadRow
-from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import Cutter
 from batchmill.tabular.asked import Asked
@@ -28,6 +28,7 @@ from batchmill.tabular.spreads import Spread
 
 DROPPED = "dropped"  # the blob of a cleaning shard that lists the rows that it drops, in the form of rejects
 LISTING = "listing"  # the blob of a shard that reads many files, with the name that each of its numbers stands for
+FILE = "file"  # the column of a chunk of several files, with the number of each row's file in its shard
 
 # A cell is stored as a string, with its form beside it. The string of any form but text is JSON.
 _TEXT, _LIST, _NULL, _ATTACHED = range(4)
@@ -42,6 +43,23 @@ NumberedRow = tuple[int, Row]  # with its number in the chunk, which counts the 
 class ChunkFacts:
     lines_before: int  # from the shard's first
     rows: int
+    files: tuple[int, int] | None = None  # where a shard has several: the first of the chunk's, and the one after
+    unit: str = ""  # of its lines, where a shard has several files
+
+
+@dataclass(frozen=True)
+class Share:
+    """The facts of some files of a shard, which are alike. The first stands for them all."""
+
+    file: int
+    facts: "IndexFacts"
+
+
+@dataclass(frozen=True)
+class FileNote:
+    file: int
+    text: str  # it follows the file's path
+    is_on_quotes: bool
 
 
 @dataclass(frozen=True)
@@ -56,16 +74,37 @@ class IndexFacts:
     bad_rows: int
     dropped_rows: int = 0
     rewritten: Sequence[str] = ()  # the ClassLabel columns that `transform` has changed
+    shares: Sequence[Share] = ()  # a shard of several files has its columns and counts here
+    notes: Sequence[FileNote] = ()  # of such a shard
+
+
+class Filled(NamedTuple):
+    """A chunk that is not yet stored."""
+
+    rows: list[Row]
+    size: int
+
+
+class RowTaker(Output, ABC):
+    """An output that takes a reader's rows itself, to store them with those of other files."""
+
+    @abstractmethod
+    def take(self, chunks: Iterator[Filled], found: Found) -> IndexFacts:
+        """There is at least one chunk."""
 
 
 def write_rows(out: Output, rows: Iterable[Row], asked: Asked, found: Found) -> IndexFacts:
     """Cut the rows into chunks by their content on the way, so that memory holds one chunk at a time."""
-    return write_chunks(out, islice(_chunks(rows, asked), asked.most_chunks), asked, found)
+    chunks = islice(_chunks(rows, asked), asked.most_chunks)
+    if isinstance(out, RowTaker):
+        return out.take(chunks, found)
+    return write_chunks(out, (chunk.rows for chunk in chunks), asked, found)
 
 
-def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[list[Row]]:
+def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[Filled]:
     cutter = Cutter(asked.chunk_bytes)
     chunk: list[Row] = []
+    filled = 0
     for row in rows:
         chunk.append(row)
         content = row.record or orjson.dumps([row.cells, row.fault])
@@ -75,57 +114,70 @@ def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[list[Row]]:
             content += "".join(file.digest for file in files).encode()
             size += sum(len(file.content) for file in files) // _ATTACHED_SHARE
             size = min(size, _PLAIN_RECORD_BYTES + size // _ATTACHED_SHARE) if row.record else size
+        filled += size
         if cutter.ends_shard(content, size):
-            yield chunk
-            chunk = []
-    yield chunk
+            yield Filled(chunk, filled)
+            chunk, filled = [], 0
+    yield Filled(chunk, filled)
 
 
 def write_chunks(out: Output, chunks: Iterable[list[Row]], asked: Asked, found: Found) -> IndexFacts:
     """`found` is complete only once all the chunks have been read."""
-    writer = _Writer(out, asked)
+    writer = ChunkWriter(out, asked)
+    tally = Tally(asked)
     lines_before = 0
-    for read in chunks:
-        rows = list(map(asked.with_nested_cells, read)) if asked.nested else read
-        numbered = [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
-        writer.write(numbered, ChunkFacts(lines_before, len(rows)))
+    for rows in chunks:
+        numbered = numbered_rows(rows, asked)
+        writer.write(numbered, ChunkFacts(lines_before, len(rows)), lines_before)
+        tally.count(numbered)
         if rows:
             lines_before = rows[-1].line
-    return writer.facts(found)
+    return replace(tally.facts(found), chunks=writer.chunks)
 
 
-def rewrite_chunk(out: Output, rows: Sequence[NumberedRow], asked: Asked, found: Found | None = None) -> IndexFacts:
-    """For a step after reading."""
-    writer = _Writer(out, asked)
-    writer.write(rows, ChunkFacts(lines_before=0, rows=len(rows)))
-    return writer.facts(found or Found())
+def numbered_rows(read: Sequence[Row], asked: Asked) -> list[NumberedRow]:
+    """Those that are stored."""
+    rows = map(asked.with_nested_cells, read) if asked.nested else read
+    return [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
 
 
-@shard("tabular.hold_out")
-def hold_out(out: Output, *, chunk: Blob, asked: Asked) -> IndexFacts:
-    return rewrite_chunk(out, read_rows(chunk, asked), asked)
-
-
-class _Writer:
-    """Writes a shard's chunks, and sums up what they hold."""
-
+class ChunkWriter:
     def __init__(self, out: Output, asked: Asked) -> None:
+        self.chunks: list[ChunkFacts] = []
         self._out = out
         self._asked = asked
-        self._chunks: list[ChunkFacts] = []
+
+    def write(
+        self,
+        numbered: Sequence[NumberedRow],
+        chunk: ChunkFacts,
+        lines_before: int = 0,
+        file_of: Mapping[int, int] | None = None,
+    ) -> None:
+        """`lines_before` is taken from each row's line. `file_of` is by a row's number, in a chunk of several files."""
+        number = len(self.chunks)
+        attachments = Attachments()
+        for side, rows in enumerate(_sides(numbered, self._asked.holdout)):
+            columns = dict(_columns(rows, self._asked, lines_before, attachments))
+            if file_of:
+                columns[FILE] = np.array([file_of[row_number] for row_number, _ in rows], np.int64)
+            self._out.part(part_name(number, side), columns)
+        if attachments.contents:
+            self._out.file(attachments_name(number), *attachments.contents)
+        self.chunks.append(chunk)
+
+
+class Tally:
+    """Sums up what rows hold."""
+
+    def __init__(self, asked: Asked) -> None:
+        self._asked = asked
         self._profiles = dict.fromkeys(asked.columns, Profile())
         self._spreads = dict.fromkeys(asked.carried, Spread())
         self._sound_rows = 0
         self._bad_rows = 0
 
-    def write(self, numbered: Sequence[NumberedRow], chunk: ChunkFacts) -> None:
-        number = len(self._chunks)
-        attachments = Attachments()
-        for side, rows in enumerate(_sides(numbered, self._asked.holdout)):
-            self._out.part(part_name(number, side), _columns(rows, self._asked, chunk.lines_before, attachments))
-        if attachments.contents:
-            self._out.file(attachments_name(number), *attachments.contents)
-        self._chunks.append(chunk)
+    def count(self, numbered: Sequence[NumberedRow]) -> Self:
         sound = [row.cells for _, row in numbered if not row.fault]
         self._sound_rows += len(sound)
         self._bad_rows += len(numbered) - len(sound)
@@ -134,13 +186,15 @@ class _Writer:
             self._profiles[column] += Profile.of(cells)
             if column in self._spreads:
                 self._spreads[column] += Spread.of(cells)
+        return self
 
     def facts(self, found: Found) -> IndexFacts:
+        """Without any chunks."""
         profiles = dict(self._profiles)
         for column, names in found.class_names.items():
             profiles[column] = replace(profiles.get(column, Profile()), class_names=names)
         return IndexFacts(
-            chunks=self._chunks,
+            chunks=[],
             names=list(found.names),
             present=sorted(found.present),
             profiles=profiles,
@@ -149,6 +203,10 @@ class _Writer:
             sound_rows=self._sound_rows,
             bad_rows=self._bad_rows,
         )
+
+
+def listing_name(chunk_number: int) -> str:
+    return f"{chunk_number} {LISTING}"
 
 
 def part_name(chunk_number: int, side: int) -> str:

@@ -25,11 +25,19 @@ def with_partitions(path: Path, spelled: Path, fixed_folders: int) -> Path:
     folders = spelled.parent.parts
     fixed = list(takewhile(is_partition, reversed(folders[:fixed_folders])))
     partitions = [*reversed(fixed), *filter(is_partition, folders[fixed_folders:])]
+    return partitioned(path, partitions)
+
+
+def partitioned(path: Path, partitions: Sequence[str]) -> Path:
     if not partitions:
         return path
-    partitioned = PartitionedPath(path)
-    partitioned.partitions = partitions
-    return partitioned
+    remembering = PartitionedPath(path)
+    remembering.partitions = partitions
+    return remembering
+
+
+def partitions_of(path: Path) -> Sequence[str]:
+    return path.partitions if isinstance(path, PartitionedPath) else ()
 
 
 def is_partition(folder_name: str) -> bool:
@@ -39,7 +47,7 @@ def is_partition(folder_name: str) -> bool:
 def folder_columns(path: Path) -> dict[str, str | None]:
     """The value of each column that the file's folders give. Of two with one name, the inner folder wins."""
     columns = {}
-    for folder_name in path.partitions if isinstance(path, PartitionedPath) else ():
+    for folder_name in partitions_of(path):
         try:
             name, value = (unquote(part, errors="strict") for part in folder_name.split("=", 1))
         except UnicodeError:

@@ -29,6 +29,7 @@ class Needs:
     nested: Mapping[str, Nested] = field(default_factory=dict)  # columns that may hold objects
     forms: Sequence[Sequence[str]] = ()  # sets of columns, of which each file has one or more
     extras: Sequence[str] = ()  # columns that any file may have or lack
+    joins_files: bool = True  # small files may share a chunk; not for a kind whose digest depends on its chunks
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class TableFile:
     required: Sequence[str]  # the columns that every row must have
     asked: Asked
     inputs: Inputs
+    in_one_shard: bool = False  # the reader must give a single shard, which uses `write_rows`
 
     @property
     def wanted(self) -> list[str]:
@@ -66,7 +68,8 @@ class TableFile:
 class PlannedShard:
     shard: Shard  # it gives its rows to `write_rows` or `write_chunks`
     source: Source  # where its rows start
-    notes: Sequence[str] = ()  # on its file, such as on the header
+    notes: Sequence[str] = ()  # on its file, such as on the header; each starts with the file's path
+    files: Sequence[str] = ()  # of a shard that reads a group of small files
 
 
 @dataclass(frozen=True)

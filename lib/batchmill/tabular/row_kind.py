@@ -89,7 +89,14 @@ class _Planner:
         self._inputs = inputs
         self._rows = rows
         paths = [rows.file] if rows.file else []
-        needs = Needs(rows.columns, optional=(), identity=paths or rows.columns, paths=paths, compared=rows.columns)
+        needs = Needs(
+            rows.columns,
+            optional=(),
+            identity=paths or rows.columns,
+            paths=paths,
+            compared=rows.columns,
+            joins_files=False,
+        )
         self._tables = Tables(recipe.splits, recipe, needs, inputs)
         self._indexes = self._tables.indexes
         self._places: list[_Place] = []  # for each shard, once they are listed

@@ -19,6 +19,13 @@ class Chunk:
     blob: Blob
     source: Source
     attachments: Blob | None = None  # the files that its cells hold
+    files: Sequence[str] = ()  # of the group of small files that it comes from
+    first: int | None = None  # among those, where cleaning has cut the chunk that was read
+
+    @property
+    def file(self) -> str:
+        """The first of its files. They are all read alike, and its facts stand for them."""
+        return self.source.file if self.first is None else self.files[self.first]
 
 
 ShardsOfChunks = Callable[[Results, Sequence[Chunk]], Iterable[Shard]]
@@ -27,6 +34,11 @@ ShardsOfChunks = Callable[[Results, Sequence[Chunk]], Iterable[Shard]]
 class FileFacts(NamedTuple):
     file: str
     facts: IndexFacts  # of one shard
+
+
+def by_file(facts: IndexFacts, file: str, group: Sequence[str]) -> list[FileFacts]:
+    """One shard's own facts, and those of its group's files if it has one."""
+    return [FileFacts(file, facts), *(FileFacts(group[share.file], share.facts) for share in facts.shares)]
 
 
 class Step(Protocol):
@@ -61,14 +73,18 @@ class CleaningStep:
 
     def chunks(self, results: Results, side: int = 0) -> list[Chunk]:
         chunks = []
-        for before, receipt in zip(self._before.chunks(results), results[self.stage.name], strict=True):
-            attachments = receipt.blobs.get(attachments_name(0), before.attachments)
-            chunks.append(Chunk(receipt.blobs[part_name(0, side)], before.source, attachments))
+        for before, done in zip(self._before.chunks(results), self.stage.finished(results), strict=True):
+            for number, chunk in enumerate(done.facts.chunks):
+                attachments = done.blobs.get(attachments_name(number), before.attachments)
+                first = chunk.files[0] if chunk.files else None
+                chunks.append(
+                    Chunk(done.blobs[part_name(number, side)], before.source, attachments, before.files, first)
+                )
         return [chunk for chunk in chunks if chunk.blob.rows]
 
     def facts(self, results: Results) -> list[FileFacts]:
         pairs = zip(self._before.chunks(results), self.stage.all_facts(results), strict=True)
-        return [FileFacts(chunk.source.file, facts) for chunk, facts in pairs]
+        return [one for chunk, facts in pairs for one in by_file(facts, chunk.file, chunk.files)]
 
     def dropped(self, results: Results) -> list[LocatedBlob]:
         return self.stage.located(results, DROPPED, ([chunk.source] for chunk in self._before.chunks(results)))

@@ -17,11 +17,11 @@ from batchmill.tabular.cleaning import dedup, keep, transform
 from batchmill.tabular.cleaning.scripts import script_of
 from batchmill.tabular.format_keys import check_keys
 from batchmill.tabular.holdout import Holdout
-from batchmill.tabular.index import hold_out
 from batchmill.tabular.options import Reading, TableSplit
 from batchmill.tabular.profiles import Profile
 from batchmill.tabular.reader import Needs, TableFile
 from batchmill.tabular.reading_step import ReadingStep
+from batchmill.tabular.rewriting import hold_out
 from batchmill.tabular.spreads import Spread
 from batchmill.tabular.steps import Chunk, CleaningStep, ShardsOfChunks, Step
 
@@ -61,9 +61,8 @@ class TableIndex:
         )
         self._holdout = self._holdout_of(list(held_out.values()), group_by)
         self._is_cleaned = bool(self.reading.transform or self.reading.keep or self.dedups)
-        tables = [
-            TableFile(path, self.reading, needs, self._required, self._of_files(), inputs) for path in self._files
-        ]
+        asked = self._of_files()
+        tables = [TableFile(path, self.reading, needs, self._required, asked, inputs) for path in self._files]
         self._read = ReadingStep(f"index {name}", tables, partial(self._check, READ))
         self._cleaning: dict[str, CleaningStep] = {}
         self._duplicates: dedup.Dedup | None = None
@@ -209,11 +208,14 @@ class TableIndex:
         return by_file
 
     def profiles(self, results: Results, column: str) -> dict[str, Profile]:
-        """The column's profile in each file."""
+        """The column's profile in each file. One small file stands for those that are like it, as `Chunk.file` does."""
         by_file = {
             file: Profile(class_names=names.get(column, ())) for file, names in self._class_names(results).items()
         }
+        firsts = self._read.first_files(results)
         for file, facts in self._last.facts(results):
+            if file not in by_file:  # cleaning has set it apart
+                by_file[file] = Profile(class_names=by_file[firsts[file]].class_names)
             by_file[file] += replace(facts.profiles[column], class_names=())
         return by_file
 

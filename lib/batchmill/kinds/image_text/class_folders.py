@@ -15,9 +15,11 @@ from batchmill.kinds.image_text.indexing import SampleFacts, Samples
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.folders import entries, is_leftover
+from batchmill.sources.folders import Entries, entries, is_leftover
+from batchmill.sources.scanners import look_at_each
 from batchmill.tabular.cells import listed, name_key
 
+FOLDERS_AT_ONCE = 4  # are listed by one thread
 SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 # The name of a split as a whole word, as in `train2017`, `seg_test` or `Validation Set`.
 _SPLIT_WORD = re.compile(
@@ -110,22 +112,23 @@ def list_classes(root: Path, suffixes: Sequence[str]) -> Listing:
     classes = _wanted_folders("", folders, listing)
     listing.loose.extend(filter(listing.is_image, files))
     listing.skipped.extend(files)
-    for name in classes:
-        walked = sorted(_walk(root, name, [root.resolve()], listing))
+    listed = look_at_each(entries, [root / name for name in classes], at_once=FOLDERS_AT_ONCE)
+    for name, own in zip(classes, listed, strict=True):
+        walked = sorted(_walk(root, name, [root.resolve()], listing, own))
         listing.images[name] = [f"{folder.path}/{image}" for folder in walked for image in folder.images]
     return listing
 
 
-def _walk(root: Path, folder: str, ancestors: list[Path], listing: Listing) -> Iterator[_Folder]:
+def _walk(root: Path, folder: str, ancestors: list[Path], listing: Listing, own: Entries) -> Iterator[_Folder]:
     """This folder and all below it. Links are followed, so `ancestors` are the real paths of the folders above."""
     real_path = (root / folder).resolve()
     if real_path in ancestors:
         raise InputError(f"{root / folder} is a link to a folder that holds it. Remove the link.")
-    folders, files = entries(root / folder)
+    folders, files = own
     listing.skipped.extend(f"{folder}/{name}" for name in files if not listing.is_image(name))
     yield _Folder(folder, list(filter(listing.is_image, files)))
     for name in _wanted_folders(f"{folder}/", folders, listing):
-        yield from _walk(root, f"{folder}/{name}", [*ancestors, real_path], listing)
+        yield from _walk(root, f"{folder}/{name}", [*ancestors, real_path], listing, entries(root / folder / name))
 
 
 def _wanted_folders(prefix: str, names: Sequence[str], listing: Listing) -> list[str]:

@@ -107,7 +107,7 @@ class _Stages:
         places = {file: place for place, file in enumerate(readings)}
         return LabelledRows(
             chunks=[chunk.blob for chunk in chunks],
-            files=[places[chunk.source.file] for chunk in chunks],
+            files=[places[chunk.file] for chunk in chunks],
             readings=list(readings.values()),
             wanted=index.wanted,
             image=self._photo_tables.image_column,

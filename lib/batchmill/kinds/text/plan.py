@@ -154,7 +154,7 @@ class _Planner:
         self._check_targets(reading)
         Carry(self._indexes, results)  # only to refuse a misspelt column before the long work
         roles_in = functools.cache(partial(reading.roles, split))
-        return [roles_in(chunk.source.file) for chunk in self._indexes[split].chunks(results, split)]
+        return [roles_in(chunk.file) for chunk in self._indexes[split].chunks(results, split)]
 
     def _check_targets(self, reading: ColumnReading) -> None:
         """A misspelt target must not pass for a split without one."""

@@ -80,11 +80,12 @@ def _unused_notes(store: Store, lineages: Sequence[Lineage], age: _Age) -> Itera
     inputs = [file for lineage in lineages for file in lineage.inputs]
     digests = {file.digest for file in inputs}
     paths = {Path(file.path) for file in inputs}
+    above = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
     used_tables = set()
     for file in files_matching(store.folder, INPUTS, NOTE):
         note = read_note(file) or {}
         folder = _path_from_hex(note.get("folder", ""))
-        is_used = note.get("digest") in digests or not paths.isdisjoint([folder, *folder.parents])
+        is_used = note.get("digest") in digests or folder in above or not paths.isdisjoint([folder, *folder.parents])
         if is_used or age.is_recent(file):
             used_tables.add(note.get("table"))
         else:

@@ -12,7 +12,8 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import Cell, cell_of
-from batchmill.tabular.index import DROPPED, IndexFacts, read_rows, rewrite_chunk
+from batchmill.tabular.index import DROPPED, IndexFacts, read_rows
+from batchmill.tabular.rewriting import rewrite_chunk
 from batchmill.tabular.rows import Row
 
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf)")
@@ -65,7 +66,7 @@ def keep_rows(out: Output, *, chunk: Blob, rules: Sequence[Rule], asked: Asked) 
         else:
             kept.append((number, row))
     dropped.write_rejects(out, DROPPED)
-    return replace(rewrite_chunk(out, kept, asked), dropped_rows=dropped.rejected)
+    return replace(rewrite_chunk(out, chunk, kept, asked), dropped_rows=dropped.rejected)
 
 
 class _Test:

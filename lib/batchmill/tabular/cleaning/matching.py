@@ -21,7 +21,8 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, BlobRange, Output
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cleaning.fingerprints import ENTRY
-from batchmill.tabular.index import DROPPED, IndexFacts, read_rows, rewrite_chunk
+from batchmill.tabular.index import DROPPED, IndexFacts, read_rows
+from batchmill.tabular.rewriting import rewrite_chunk
 
 PAIRS, POSITIONS = "pairs", "positions"
 PAIR = np.dtype([("later", "<i8"), ("first", "<i8")])
@@ -178,4 +179,4 @@ def drop_duplicates(out: Output, *, chunk: Blob, positions: BlobRange, asked: As
     (dropped,) = read_ranges([positions], np.int64)
     gone = set(dropped.tolist())
     kept = [row for position, row in enumerate(read_rows(chunk, asked)) if position not in gone]
-    return replace(rewrite_chunk(out, kept, asked), dropped_rows=len(gone))
+    return replace(rewrite_chunk(out, chunk, kept, asked), dropped_rows=len(gone))

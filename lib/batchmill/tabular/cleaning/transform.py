@@ -1,6 +1,7 @@
 """The step `transform`: a user's function turns each row into none, one or many."""
 
 import gc
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,9 +17,10 @@ from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.cleaning.sandbox import SCRIPT_ERRORS, Loaded, described, loaded
 from batchmill.tabular.cleaning.scripts import Script
-from batchmill.tabular.index import DROPPED, IndexFacts, NumberedRow, read_rows, rewrite_chunk
+from batchmill.tabular.index import DROPPED, IndexFacts, NumberedRow, read_rows
 from batchmill.tabular.nested import MISSING, value_at
 from batchmill.tabular.records import Record, unpacked_record
+from batchmill.tabular.rewriting import files_of_rows, rewrite_chunk
 from batchmill.tabular.rows import Found, Row
 from batchmill.tabular.steps import Chunk
 
@@ -59,7 +61,8 @@ def transform_rows(
     out: Output, *, chunk: Blob, script: Script, asked: Asked, labelled: Sequence[str], source: Aside[Source]
 ) -> IndexFacts:
     """`labelled` are the ClassLabel columns."""
-    found = Found()
+    file_of = files_of_rows(chunk)
+    found: dict[int, Found] = defaultdict(Found)
     dropped = Ledger()
     rewritten: set[str] = set()
     rows: list[NumberedRow] = []
@@ -77,9 +80,11 @@ def transform_rows(
             if labelled:
                 rewritten.update(_changed(labelled, unpacked_record(row.record), records))
             for record in records:
-                rows.append((number, _row_of(record, row.line, asked, found)))
+                rows.append((number, _row_of(record, row.line, asked, found[file_of.get(number, 0)])))
     dropped.write_rejects(out, DROPPED)
-    return replace(rewrite_chunk(out, rows, asked, found), dropped_rows=dropped.rejected, rewritten=sorted(rewritten))
+    return replace(
+        rewrite_chunk(out, chunk, rows, asked, found), dropped_rows=dropped.rejected, rewritten=sorted(rewritten)
+    )
 
 
 def _called(function: Loaded, row: Row, source: Source) -> Sequence[Record]:

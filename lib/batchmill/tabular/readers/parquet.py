@@ -23,7 +23,9 @@ def parquet_shards(table: TableFile) -> Iterator[PlannedShard]:
     path = table.path
     from_folders = folder_columns(path)
     compression = "gzip" if path.suffix.lower() == ".gzip" else compression_of(path)
-    if compression and not starts_with(path, MAGIC):  # the suffix often only tells how the pages are compressed
+    if compression and starts_with(path, MAGIC):  # the suffix often only tells how the pages are compressed
+        compression = None
+    if compression or table.in_one_shard:
         whole = partial(
             index_packed,
             file=table.inputs.file(path),
@@ -63,7 +65,7 @@ def index_packed(
     out: Output,
     *,
     file: InputFile,
-    compression: str,
+    compression: str | None,
     from_folders: Mapping[str, str | None],
     asked: Asked,
 ) -> IndexFacts:

@@ -45,7 +45,7 @@ def _shards(table: TableFile, form: Format, skip_lines: int, notes: Sequence[str
     path = table.path
     compression = compression_of(path)
     encoding = table.reading.encoding or UTF8
-    if compression or encoding != UTF8:
+    if compression or encoding != UTF8 or table.in_one_shard:
         whole = partial(
             index_stream,
             file=table.inputs.file(path),
