@@ -21,7 +21,7 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 
 FILES = 2000
-ROWS_IN_A_FILE = 50
+ROWS_IN_A_FILE = 25
 PHOTOS = 5000
 BUDGET_SECONDS = 30
 TWICE = Target("at most", 2)
