@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -63,6 +64,7 @@ class Kind:
         export: Callable[[KindContents], Exported] | None = None,
         measure: Callable[[KindContents, str, Array], Measures] | None = None,
         show: Callable[[KindContents, Batch], Shown] | None = None,
+        mixing: Callable[[Contents], Mixing] | None = None,
     ) -> None:
         """Each argument that is given replaces the member of its name."""
         members = {
@@ -79,6 +81,7 @@ class Kind:
             "export": export,
             "measure": measure,
             "show": show,
+            "mixing": mixing,
         }
         for name, member in members.items():
             if member is not None:
@@ -114,6 +117,10 @@ class Kind:
     def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
         """A quicker way to many batches at once on a CPU, as a job for each batch. The request has no `rows`."""
         return None
+
+    def mixing(self, contents: Contents) -> Mixing:
+        """How a cache like this one is mixed with others."""
+        return Mixing()
 
     def guess(self, look: Look) -> Guess | None:
         """A recipe's keys for data that has none yet, if it looks like this kind's."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +61,9 @@ class Chat(Kind):
         from batchmill.kinds.chat import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(may_differ={"max_length": largest})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.chat import inspection

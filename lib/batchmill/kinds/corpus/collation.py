@@ -1,5 +1,6 @@
 """Batches of windows and of new documents, and a model's output as text."""
 
+from batchmill.columns.arrays import Columns
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -34,12 +35,12 @@ def collate(request: Request) -> Batch:
     return {"input_ids": ids, "labels": ids.masked_fill(positions == 0, IGNORED), "position_ids": positions}
 
 
-def plain_jobs(request: Request, batch_size: int) -> BatchJobs | None:
+def plain_jobs(request: Request, batch_size: int, gathered: Columns | None = None) -> BatchJobs | None:
     """Without `separate_documents`, a batch is two copies, which take less time than making its `Request`."""
     windows = request.windows
     if windows is None or windows.separate_documents:
         return None
-    ids = windows.take(request.contents.table(request.split), request.positions)[IDS]
+    ids = (gathered or windows.take(request.contents.table(request.split), request.positions))[IDS]
     return (partial(_plain_batch, ids[first : first + batch_size]) for first in range(0, len(ids), batch_size))
 
 

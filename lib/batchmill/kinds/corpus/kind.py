@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +56,11 @@ class Corpus(Kind):
         from batchmill.kinds.corpus import export
 
         return export.export(contents)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        from batchmill.kinds.corpus import collation
+
+        return Mixing(may_differ={"tokens": totals, "length": None}, in_bulk=collation.plain_jobs)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.corpus import inspection

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +45,9 @@ class GraphQA(Kind):
         from batchmill.kinds.graph_qa import export
 
         return export.export_files(contents)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(may_differ={"num_choices": united})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.graph_qa import inspection

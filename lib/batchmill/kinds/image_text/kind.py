@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
@@ -57,6 +59,9 @@ class ImageText(Kind):
         from batchmill.kinds.image_text import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(by_source=True)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.image_text import inspection

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from typing import TYPE_CHECKING
 
 from batchmill.cache.contents import Contents
@@ -42,6 +44,9 @@ class RegionText(Kind):
         from batchmill.kinds.region_text import collation
 
         collation.check_donors(contents, split, augment)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(by_source=True, may_differ={"num_pictures": totals, "num_questions": totals, "feature_dtype": None})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.region_text import inspection

@@ -3,6 +3,8 @@
 A ragged column `x` arrives as a matrix that is padded with zeros, together with `x.lengths`.
 """
 
+from batchmill.columns.arrays import Columns
+from batchmill.loading.mixing.rules import Merge, Mixing, largest
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -40,6 +42,25 @@ def lengths(contents: Contents, split: str, positions: Array) -> Array | None:
     names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
     total: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
     return total
+
+
+def mixing(info: Info) -> Mixing:
+    may_differ: dict[str, Merge | None] = {"max_length": largest, "stride": None}
+    if info["task"] in ("classification", "regression", "lm") and "unit" not in info:
+        # With a Hugging Face tokenizer, no batch key has the name of an input or of a single target.
+        may_differ["inputs"] = None
+        if len(info["targets"]) == 1:
+            may_differ["targets"] = None
+    is_masked = info.get("objective") == "masked"
+    return Mixing(may_differ=may_differ, always_augments=is_masked, complete=_with_passages, in_bulk=masked_jobs)
+
+
+def _with_passages(contents: Contents, split: str, positions: Array, columns: Columns) -> Columns:
+    """Each window gets its passage, which only the first window of its row stores."""
+    if "window" not in columns:
+        return columns
+    passages = contents.table(split).take(positions - columns["window"], only="passage")
+    return {name: column for name, column in columns.items() if name != "window"} | passages
 
 
 # With a word tokenizer.
@@ -218,12 +239,12 @@ def _mask_draws(request: Request) -> Draws:
     return Draws.for_samples(0, 0, send(request.positions, request.device)).of("fixed masks")
 
 
-def masked_jobs(request: Request, batch_size: int) -> BatchJobs | None:
+def masked_jobs(request: Request, batch_size: int, gathered: Columns | None = None) -> BatchJobs | None:
     """A CPU's shortcut to masked batches, equal to `collate`'s. It draws for many at once, and never for padding."""
     table = request.contents.table(request.split)
     if not _can_mask_in_bulk(request, table):
         return None
-    columns = table.take(request.positions, padded=True, only="ids")
+    columns = {"ids": gathered["ids"]} if gathered else table.take(request.positions, padded=True, only="ids")
     ids = columns["ids"]
     if not isinstance(ids, Padded):
         return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +63,11 @@ class Text(Kind):
         from batchmill.kinds.text import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        from batchmill.kinds.text import collation
+
+        return collation.mixing(contents.manifest.info)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text import inspection

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +58,12 @@ class TextPairs(Kind):
         from batchmill.kinds.text_pairs import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        may_differ = {"max_length": largest, "max_target_length": largest, "target_language_id": None}
+        if contents.manifest.info["task"] == "seq2seq":  # no batch key has the input's name
+            may_differ["inputs"] = None
+        return Mixing(may_differ=may_differ)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text_pairs import inspection

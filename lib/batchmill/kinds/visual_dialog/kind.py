@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from batchmill.loading.mixing.rules import Mixing, largest, totals, united
+from batchmill.cache.contents import Contents
 from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
@@ -46,6 +48,9 @@ class VisualDialog(Kind):
         from batchmill.kinds.visual_dialog import collation
 
         return collation.bucket_lengths(contents, split, positions)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(by_source=True, zero_padded=("ques", "ans", "cap", "opt"), may_differ={"num_options": united})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.visual_dialog import inspection

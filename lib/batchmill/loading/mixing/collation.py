@@ -1,0 +1,201 @@
+"""From samples of several sources to one batch."""
+
+from __future__ import annotations
+
+from batchmill.columns.arrays import narrow
+from batchmill.loading.order import divide_up
+from batchmill.loading.request import _widened
+from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, cast
+
+import numpy as np
+import torch
+
+from batchmill.columns.arrays import Array, Columns
+from batchmill.columns.padding import in_batches
+from batchmill.errors import InputError
+from batchmill.loading.device_tables import DeviceTables
+from batchmill.loading.mixing.joining import joined_batches, joined_columns
+from batchmill.loading.mixing.rules import Mixing
+from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request
+from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.ops import numpy_paths
+from batchmill.ops.devices import send, to_device
+from batchmill.ops.draws import Draws
+
+MOST_READ_AHEAD_BYTES = 4 << 20
+NEEDS_BY_SOURCE = "Its `mixing` should return `Mixing(by_source=True)`."
+
+
+@dataclass(frozen=True)
+class Picks:
+    """Samples of a mix. Each array has an item for each."""
+
+    sources: Array
+    positions: Array
+    epochs: Array  # of the sample's own cache, which is the number of passes that the source has finished
+
+    @classmethod
+    def empty(cls, count: int = 0) -> Picks:
+        return cls(*np.empty((3, count), np.int64))
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, rows: slice | Array) -> Picks:
+        return Picks(self.sources[rows], self.positions[rows], self.epochs[rows])
+
+    def __setitem__(self, rows: slice | Array, picks: Picks) -> None:
+        self.sources[rows], self.positions[rows], self.epochs[rows] = picks.sources, picks.positions, picks.epochs
+
+
+class Group(NamedTuple):
+    value: int
+    rows: Array
+
+
+def groups_of(values: Array) -> list[Group]:
+    """Each distinct value, with the ascending indices that have it."""
+    lowest = int(values.min())
+    if lowest == values.max():
+        return [Group(lowest, np.arange(len(values)))]
+    order = narrow(values - lowest).argsort(kind="stable")  # for narrow integers, this is a radix sort
+    ends = np.flatnonzero(np.diff(values[order])) + 1
+    return [Group(int(values[rows[0]]), rows) for rows in np.split(order, ends)]
+
+
+class MixedCollator:
+    """The sources' collators agree in all that shapes a batch, so the first one speaks for them all."""
+
+    def __init__(self, collators: Sequence[Collator], mixing: Mixing) -> None:
+        self.collators = collators
+        self.first = collators[0]
+        self._mixing = mixing
+
+    def __call__(self, picks: Picks, seed: int) -> Batch:
+        (job,) = self.jobs(picks, len(picks), seed)
+        return job()
+
+    def lengths(self, picks: Picks) -> Array:
+        lengths = np.empty(len(picks), np.int64)
+        for source, rows in groups_of(picks.sources):
+            lengths[rows] = self.collators[source].lengths(picks.positions[rows])
+        return lengths
+
+    def jobs(self, picks: Picks, size: int, seed: int) -> BatchJobs:
+        """The samples cut into batches of `size`, with a job that makes each."""
+        if self._mixing.by_source:
+            for start in range(0, len(picks), size):
+                yield partial(self._by_source, picks[start : start + size], seed)
+            return
+        block_size = size * self._batches_in_block(size)
+        for start in range(0, len(picks), block_size):
+            block = picks[start : start + block_size]
+            shared = _SharedWork(partial(self._block_jobs, block, size, seed))
+            for number in range(divide_up(len(block), size)):
+                yield partial(shared.run, number)
+
+    def _batches_in_block(self, size: int) -> int:
+        """A gather from each source has its own cost, so the block grows with their number."""
+        sample_bytes = max(own.contents.table(own.split).nbytes / own.samples for own in self.collators)
+        block_bytes = min(READ_AHEAD_BYTES * len(self.collators), MOST_READ_AHEAD_BYTES)
+        return max(int(block_bytes / (sample_bytes * size)), 1)
+
+    def _by_source(self, picks: Picks, seed: int) -> Batch:
+        pieces, targets = [], []
+        for source, of_source in groups_of(picks.sources):
+            for epoch, of_epoch in groups_of(picks.epochs[of_source]):
+                rows = of_source[of_epoch]
+                pieces.append(self.collators[source]._batch(seed, epoch, picks.positions[rows], None))
+                targets.append(rows)
+        return joined_batches(pieces, targets, self._mixing.zero_padded)
+
+    def _block_jobs(self, block: Picks, size: int, seed: int) -> BatchJobs:
+        first = self.first
+        groups = groups_of(block.sources)
+        pieces = [self._gathered(self.collators[source], block.positions[rows]) for source, rows in groups]
+        columns = joined_columns(pieces, [rows for _, rows in groups])
+        carried = first.contents.table(first.split).carried
+        if self._mixing.in_bulk and numpy_paths.numpy_serves(first.tables.device) and not carried:
+            jobs = self._mixing.in_bulk(MixedRequest(first, first.tables, block, {}, seed), size, columns)
+            if jobs:
+                return jobs
+        tables = DeviceTables(cast(ServedContents, _WithoutTables(first.contents)), first.tables.device)
+        batches = enumerate(in_batches(columns, len(block), size, first.contents.kind.padded))
+        make = partial(self._batch, tables, carried, seed)
+        return (partial(make, block[number * size : (number + 1) * size], own) for number, own in batches)
+
+    def _gathered(self, collator: Collator, positions: Array) -> Columns:
+        contents = collator.contents
+        table = contents.table(collator.split)
+        windows = collator.windows
+        columns = windows.take(table, positions) if windows else table.take(positions, contents.kind.padded)
+        complete = self._mixing.complete
+        return complete(contents, collator.split, positions, columns) if complete else columns
+
+    def _batch(self, tables: DeviceTables, carried: dict[str, str], seed: int, picks: Picks, columns: Columns) -> Batch:
+        rows = to_device(columns, tables.device)
+        as_stored = {key: _widened(rows.pop(name)) for name, key in carried.items()}
+        batch = self.first._collate(MixedRequest(self.first, tables, picks, rows, seed))
+        return batch | as_stored if as_stored else batch
+
+
+class MixedRequest(Request):
+    """Each row has the position and the draws that it has in its own cache."""
+
+    _epochs: Array
+
+    def __init__(self, first: Collator, tables: DeviceTables, picks: Picks, rows: dict[str, Any], seed: int) -> None:
+        vars(self).update(  # the class is frozen
+            tables=tables,
+            split=first.split,
+            positions=picks.positions,
+            rows=rows,
+            augment=first.augment,
+            seed=seed,
+            windows=first.windows,
+            _epochs=picks.epochs,
+        )
+
+    @property
+    def epoch(self) -> NoReturn:  # type: ignore[override]
+        kind = self.contents.manifest.kind
+        raise InputError(f"the kind `{kind}` reads `request.epoch`, which differs by row in a mix. {NEEDS_BY_SOURCE}")
+
+    def draws(self, device: str | None = None) -> Draws:
+        epochs = self._epochs.tolist()
+        key_by_epoch = {epoch: key_of("draws", self.seed, epoch) for epoch in set(epochs)}
+        keys = np.fromiter(map(key_by_epoch.__getitem__, epochs), np.int64, len(epochs))
+        return Draws(send(mix(self.positions * GOLDEN_STEP + keys), torch.device(device or self.device)))
+
+
+class _WithoutTables:
+    """What the sources have in common. A lookup in the first one's tables would give other samples' values."""
+
+    def __init__(self, contents: ServedContents) -> None:
+        self._contents = contents
+        self.manifest = contents.manifest
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("table", "data_of"):
+            raise InputError(f"the kind `{self.manifest.kind}` reads its cache's tables to collate. {NEEDS_BY_SOURCE}")
+        return getattr(self._contents, name)
+
+
+class _SharedWork:
+    """The jobs of one block. The first to run gathers the rows of all, in its own thread."""
+
+    def __init__(self, make_jobs: Callable[[], Iterator[Callable[[], Batch]]]) -> None:
+        self._make_jobs = make_jobs
+        self._jobs: list[Callable[[], Batch]] = []
+        self._lock = threading.Lock()
+
+    def run(self, number: int) -> Batch:
+        if not self._jobs:
+            with self._lock:
+                self._jobs = self._jobs or list(self._make_jobs())
+        return self._jobs[number]()
