@@ -22,6 +22,7 @@ SECTIONS = (
     "cleaning",
     "chat",
     "corpus",
+    "mix",
     "subgraphs",
     "workers",
     "cached",

@@ -12,9 +12,10 @@ from batchmill.errors import BadRow, BatchmillError, CacheError, InputError, nee
 from batchmill.storage.paths import local_path
 
 if TYPE_CHECKING:
+    from batchmill.api.mixed import Mix
     from batchmill.api.reader import Cache
 
-__all__ = ["BadRow", "BatchmillError", "CacheError", "InputError", "build", "kinds", "open"]
+__all__ = ["BadRow", "BatchmillError", "CacheError", "InputError", "build", "kinds", "mix", "open"]
 
 released_names.install()
 
@@ -45,3 +46,11 @@ def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -
         from batchmill.api.reader import open_cache
 
     return open_cache(path, digest, verify)
+
+
+def mix(caches: Mapping[str, Cache], weights: Mapping[str, float] | None = None) -> Mix:
+    """Several opened caches, by name, for one loader. Without `weights`, every sample comes once in an epoch."""
+    with needing_packages("mixing caches"):
+        from batchmill.api.mixed import Mix
+
+    return Mix(caches, weights)

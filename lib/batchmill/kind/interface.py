@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from batchmill.loading.mixing.rules import Mixing, largest, totals, united
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from batchmill.errors import CacheError, InputError, bullets, needing_packages, 
 from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
 from batchmill.loading.arguments import chosen_windows, sample_positions
+from batchmill.loading.mixing.rules import Mixing
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.pipeline.stage import Plan
 from batchmill.recipe import Recipe

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import whole_number
-from batchmill.loading.request import Batch, Collator
+from batchmill.loading.request import Batch
 
 _LARGEST_EPOCH = 2**63 - 1  # it is kept as an int64
 
@@ -29,6 +29,15 @@ _NONE_SERVED_YET = -1
 _NOT_WATCHING = -2
 
 
+class Samples(Protocol):
+    """A cache's split, or a mix's."""
+
+    @property
+    def samples(self) -> int: ...
+
+    def __call__(self, positions: Array, epoch: int, /) -> Batch: ...
+
+
 class Sample:
     """It knows its dataset, since the Transformers `Trainer` has one collator for training and evaluation."""
 
@@ -40,7 +49,7 @@ class Sample:
 
 
 class Dataset(torch.utils.data.Dataset[Sample]):
-    def __init__(self, collator: Collator, draws: bool) -> None:
+    def __init__(self, collator: Samples, draws: bool) -> None:
         """`draws` says whether the epoch can change a sample."""
         self._collator = collator
         watched = _NONE_SERVED_YET if draws else _NOT_WATCHING

@@ -1,6 +1,5 @@
 """Batches of windows and of new documents, and a model's output as text."""
 
-from batchmill.columns.arrays import Columns
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 
 from batchmill.cache.windows import DOCUMENTS
-from batchmill.columns.arrays import Array, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.padding import Padded, ones_then_zeros
 from batchmill.errors import BadRow, InputError
 from batchmill.kind import KindContents

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from batchmill.loading.mixing.rules import Mixing, largest, totals, united
-from batchmill.cache.contents import Contents
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.interface import Exported
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.corpus.recipe import CorpusRecipe
+from batchmill.loading.mixing.rules import Mixing, totals
 from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from batchmill.loading.mixing.rules import Mixing, largest, totals, united
-from batchmill.cache.contents import Contents
 from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
@@ -13,6 +11,7 @@ from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.image_text.recipe import ImageTextRecipe, check_augment_fits
+from batchmill.loading.mixing.rules import Mixing
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from batchmill.loading.mixing.rules import Mixing, largest, totals, united
-from batchmill.cache.contents import Contents
 from typing import TYPE_CHECKING
 
 from batchmill.cache.contents import Contents
@@ -12,6 +10,7 @@ from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.region_text.recipe import Augment, RegionTextRecipe
+from batchmill.loading.mixing.rules import Mixing, totals
 from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -46,7 +45,9 @@ class RegionText(Kind):
         collation.check_donors(contents, split, augment)
 
     def mixing(self, contents: Contents) -> Mixing:
-        return Mixing(by_source=True, may_differ={"num_pictures": totals, "num_questions": totals, "feature_dtype": None})
+        return Mixing(
+            by_source=True, may_differ={"num_pictures": totals, "num_questions": totals, "feature_dtype": None}
+        )
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.region_text import inspection

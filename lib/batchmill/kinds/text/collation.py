@@ -3,8 +3,6 @@
 A ragged column `x` arrives as a matrix that is padded with zeros, together with `x.lengths`.
 """
 
-from batchmill.columns.arrays import Columns
-from batchmill.loading.mixing.rules import Merge, Mixing, largest
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,11 +12,12 @@ import torch
 from torch import Tensor
 
 from batchmill.cache.contents import Contents
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.columns.padding import Padded, in_batches, ones_then_zeros
 from batchmill.columns.table import Table
 from batchmill.kinds.text.recipe import POSITION_KEYS, Masking
 from batchmill.kinds.text.tables import PAD, STARTS_WORD, Info, target_keys
+from batchmill.loading.mixing.rules import Merge, Mixing, largest
 from batchmill.loading.request import Batch, Request
 from batchmill.loading.served import BatchJobs
 from batchmill.ops.devices import send

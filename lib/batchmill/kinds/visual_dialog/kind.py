@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from batchmill.loading.mixing.rules import Mixing, largest, totals, united
-from batchmill.cache.contents import Contents
 from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
@@ -12,6 +10,7 @@ from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
+from batchmill.loading.mixing.rules import Mixing, united
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from batchmill.columns.arrays import narrow
-from batchmill.loading.order import divide_up
-from batchmill.loading.request import _widened
-from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,17 +11,19 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 import torch
 
-from batchmill.columns.arrays import Array, Columns
+from batchmill.columns.arrays import Array, Columns, narrow
 from batchmill.columns.padding import in_batches
 from batchmill.errors import InputError
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.mixing.joining import joined_batches, joined_columns
 from batchmill.loading.mixing.rules import Mixing
-from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request
+from batchmill.loading.order import divide_up
+from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request, _widened
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.ops import numpy_paths
 from batchmill.ops.devices import send, to_device
 from batchmill.ops.draws import Draws
+from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
 
 MOST_READ_AHEAD_BYTES = 4 << 20
 NEEDS_BY_SOURCE = "Its `mixing` should return `Mixing(by_source=True)`."
@@ -71,10 +69,14 @@ def groups_of(values: Array) -> list[Group]:
 class MixedCollator:
     """The sources' collators agree in all that shapes a batch, so the first one speaks for them all."""
 
-    def __init__(self, collators: Sequence[Collator], mixing: Mixing) -> None:
+    def __init__(self, collators: Sequence[Collator]) -> None:
         self.collators = collators
         self.first = collators[0]
-        self._mixing = mixing
+        self._mixing: Mixing = self.first.contents.kind.mixing(self.first.contents)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A kind's rules may hold functions that no pickle can."""
+        return MixedCollator, (self.collators,)
 
     def __call__(self, picks: Picks, seed: int) -> Batch:
         (job,) = self.jobs(picks, len(picks), seed)

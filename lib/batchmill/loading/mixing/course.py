@@ -4,13 +4,13 @@ A source's *cursor* counts its samples since epoch 0. Divided by the source's si
 that pass. Every whole epoch follows the same schedule, so the cursors of any epoch follow from those of one.
 """
 
-from batchmill.loading.order import POOL_GROUPS, divide_up
 from collections.abc import Mapping
 from functools import lru_cache
 
 from batchmill.errors import InputError
 from batchmill.loading.mixing.schedule import Schedule
 from batchmill.loading.mixing.state import LARGEST_CURSOR, Leg, MixState, SourceState
+from batchmill.loading.order import POOL_GROUPS, divide_up
 
 
 def schedule_of(leg: Leg) -> Schedule:

@@ -80,7 +80,10 @@ class Schedule:
             before, after = self._light_around(node, own)
             is_light = after > before
             light, heavy = np.flatnonzero(is_light), np.flatnonzero(~is_light)
-            waiting += [(node.light, indices[light], before[light]), (node.heavy, indices[heavy], (own - before)[heavy])]
+            waiting += [
+                (node.light, indices[light], before[light]),
+                (node.heavy, indices[heavy], (own - before)[heavy]),
+            ]
         return dealt
 
     def _light_among(self, fork: _Fork, places: Array) -> Array:

@@ -1,0 +1,223 @@
+"""The loader of a mix. It deals places to ranks, counts its cursor and takes its epoch as `Loader` does."""
+
+import os
+from collections.abc import Iterator, Mapping
+from itertools import chain, tee
+from typing import Any
+
+import numpy as np
+
+from batchmill.errors import InputError, log
+from batchmill.loading.arguments import flag, whole_number
+from batchmill.loading.loader import GPU_THREADS, LARGEST_BATCH_SIZE, MAX_THREADS, ORDER_BLOCK
+from batchmill.loading.mixing import course
+from batchmill.loading.mixing.collation import Picks
+from batchmill.loading.mixing.order import MixedOrder
+from batchmill.loading.mixing.split import MixedSplit
+from batchmill.loading.mixing.state import MixState, checked_state
+from batchmill.loading.order import divide_up
+from batchmill.loading.prefetch import run_ahead
+from batchmill.loading.ranks import group_size, place_in_job
+from batchmill.loading.sampler import SamplerStandIn
+from batchmill.loading.served import Batch
+from batchmill.loading.state import LARGEST_SEED
+
+MOST_BLOCKS = 8  # of `ORDER_BLOCK` places, that are worked out at once
+
+
+class MixedLoader:
+    """Iterating gives one epoch from its start. After `load_state_dict`, the next loop starts where the state says."""
+
+    def __init__(
+        self,
+        split: MixedSplit,
+        batch_size: int,
+        *,
+        drop_last: bool,
+        pad: bool,
+        bucket: bool,
+        rank: int | None,
+        world_size: int | None,
+        threads: int | None,
+    ) -> None:
+        first = split.collator.first
+        self._split = split
+        self._batch_size = whole_number("batch_size", batch_size, 1, LARGEST_BATCH_SIZE)
+        self._drop_last = flag("drop_last", drop_last)
+        self._pad = flag("pad", pad)
+        self._rank, self._world_size = place_in_job(rank, world_size)
+        self._assumes_no_group = world_size is None and self._world_size == 1
+        if threads is None:
+            threads = GPU_THREADS if first.tables.device.type == "cuda" else 0
+        self._threads = whole_number("threads", threads, 0, MAX_THREADS)
+        self._step = self._batch_size * self._world_size
+
+        if flag("bucket", bucket) and first.windows:
+            raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
+        self._run = _Run(
+            split.first_state.model_copy(update={"bucket": self._step if bucket and first.has_lengths else 0})
+        )
+        self._resumes = False  # whether the run starts at a loaded state that no iteration has used yet
+        self._iterators = 0
+        self._finished_epochs: set[int] = set()
+        self._warned_of_repeat = False
+        if self._drop_last and not len(self):
+            fewest = self._share_of(self._world_size - 1, course.places_of(split.first_state))
+            raise InputError(
+                f"`drop_last` leaves no batch: the mix has {fewest} samples for a rank. "
+                "Use a smaller `batch_size`, or more `samples`."
+            )
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch."""
+        return divide_up(self._samples_to_serve(course.places_of(self._run.start)), self._batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if not self._resumes:
+            self._start_over(self._run.start.epoch)
+        self._iterators += 1
+        return self._iteration(self._run, self._iterators)
+
+    @property
+    def sources(self) -> list[str]:
+        """For each row of the batch that was last handed out, the name of its source."""
+        return [self._split.names[source] for source in self._run.picks.sources.tolist()]
+
+    @property
+    def positions(self) -> list[int]:
+        """For each of those rows, its position in its source's split."""
+        positions: list[int] = self._run.picks.positions.tolist()
+        return positions
+
+    @property
+    def source_epochs(self) -> list[int]:
+        """For each of those rows, its source's pass from 0. That is the `epoch` at which `cache.batch` gives it."""
+        epochs: list[int] = self._run.picks.epochs.tolist()
+        return epochs
+
+    @property
+    def passes(self) -> dict[str, float]:
+        """How many times each source is gone through in a whole epoch, by all ranks together."""
+        whole = self._run.start.whole_epoch
+        counts = course.leg_counts(whole, whole.places)
+        return {name: counts[name] / size for name, size in self._split.sizes.items()}
+
+    @property
+    def sampler(self) -> SamplerStandIn:
+        """Lightning sets the epoch through it."""
+        return SamplerStandIn(self.set_epoch, self._batch_size)
+
+    @property
+    def batch_sampler(self) -> SamplerStandIn:
+        return self.sampler
+
+    def set_epoch(self, epoch: int) -> None:
+        """Each source goes on from where the epoch before leaves it. A loaded state's own epoch keeps its place."""
+        epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
+        if not self._resumes or epoch != self._run.start.epoch:
+            self._start_over(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain JSON. It counts the batches handed out, and not those made ahead."""
+        return course.at_place(self._run.start, self._run.cursor).model_dump()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The state's seed, shuffling and bucketing replace the loader's. The loader's weights and `samples` stay."""
+        split = self._split
+        saved = checked_state(state, split.first_state)
+        self._run = _Run(course.resumed(saved, split.first_state, split.sizes, split.each_once))
+        self._resumes = True
+        self._finished_epochs = set()
+
+    def _start_over(self, epoch: int) -> None:
+        start = course.at_epoch(self._run.start, epoch)
+        self._run = _Run(start.model_copy(update={"bucket": self._step if start.bucket else 0}))
+        self._resumes = False
+
+    def _iteration(self, run: "_Run", number: int) -> Iterator[Batch]:
+        """This runs once the first batch is asked for, since trainers set the epoch after `iter`."""
+        if number == self._iterators:
+            run = self._run
+        if run is self._run:
+            self._resumes = False
+        self._warn_of_late_group()
+        yield from self._batches(run, run.start)
+
+    def _batches(self, run: "_Run", start: MixState) -> Iterator[Batch]:
+        size, collator = self._batch_size, self._split.collator
+        places = course.places_of(start)
+        process = os.getpid()
+        cursor = start.cursor
+        left = self._samples_to_serve(places - cursor)
+
+        for_jobs, for_caller = tee(self._blocks(start))
+        jobs = chain.from_iterable(collator.jobs(block, size, start.seed) for block in for_jobs)
+        rows = ((block, slice(first, first + size)) for block in for_caller for first in range(0, len(block), size))
+
+        for batch in run_ahead(jobs, self._threads, collator.first.tables.device):
+            cursor = min(cursor + self._step, places)
+            run.cursor = cursor
+            run.block, run.rows = next(rows)
+            left -= size
+            if left <= 0:  # after the loop would be too late, since trainers stop at `len`
+                self._finish_epoch(start)
+            yield batch
+            if self._threads and os.getpid() != process:  # a forked child has none of the threads
+                yield from self._batches(run, course.at_place(start, cursor))
+                return
+        run.cursor = places
+
+    def _blocks(self, start: MixState) -> Iterator[Picks]:
+        """This rank's samples, in blocks of whole batches."""
+        order = MixedOrder(start, self._split.collator)
+        places = course.places_of(start)
+        to_serve = self._samples_to_serve(places - start.cursor)
+        # Each source's order has its own cost per call.
+        wanted = ORDER_BLOCK * min(len(start.sources), MOST_BLOCKS)
+        block_size = divide_up(wanted, self._batch_size) * self._batch_size
+        for first in range(0, to_serve, block_size):
+            turns = np.arange(first, min(first + block_size, to_serve))
+            yield order.at((start.cursor + turns * self._world_size + self._rank) % places)
+
+    def _samples_to_serve(self, remaining: int) -> int:
+        """How many of an epoch's remaining places this rank hands out."""
+        if not self._drop_last:
+            return self._share_of(self._rank, remaining)
+        fewest = self._share_of(self._world_size - 1, remaining)
+        return fewest - fewest % self._batch_size
+
+    def _share_of(self, rank: int, remaining: int) -> int:
+        return max(divide_up(remaining if self._pad else remaining - rank, self._world_size), 0)
+
+    def _finish_epoch(self, start: MixState) -> None:
+        if start.epoch in self._finished_epochs and self._split.varies(start) and not self._warned_of_repeat:
+            self._warned_of_repeat = True
+            log.warning(
+                "the mix's loader of split `%s` has served epoch %d twice, with the same samples and draws; "
+                "call `loader.set_epoch` with a new number before each epoch",
+                start.split,
+                start.epoch,
+            )
+        self._finished_epochs.add(start.epoch)
+
+    def _warn_of_late_group(self) -> None:
+        if self._assumes_no_group and group_size() > 1:
+            self._assumes_no_group = False
+            log.warning(
+                "the mix's loader was made before the process group, so every rank reads all of it. "
+                "Make it later, as in Lightning's `train_dataloader`, or pass `world_size=1` if that is meant."
+            )
+
+
+class _Run:
+    """How far one iteration has come. An abandoned iteration keeps its own, and so cannot move the loader's state."""
+
+    def __init__(self, start: MixState) -> None:
+        self.start = start
+        self.cursor = start.cursor
+        self.block = Picks.empty()
+        self.rows = slice(0)  # of the block, in the batch that was last handed out
+
+    @property
+    def picks(self) -> Picks:
+        return self.block[self.rows]
