@@ -65,7 +65,7 @@ def test_left_padding_is_as_wide_as_the_whole_batch(root):
 
 def test_a_window_of_a_passage_has_its_own_sources_text(root):
     def build(word):
-        rows = [{"question": "a", "passage": f"{word} " * n + "b", "start": 0, "end": 0} for n in (30, 20)]
+        rows = [{"question": "a", "passage": f"{word} " * n + "b", "start": 0, "end": 1} for n in (30, 20)]
         keys = {"task": "mrc", "inputs": ["question", "passage"], "target": ["start", "end"], "stride": 2}
         return data.build(root, {"train.jsonl": data.jsonl(*rows)}, name=f"mrc-{word}", max_length=12, **keys | HUB)
 
@@ -77,10 +77,10 @@ def test_a_window_of_a_passage_has_its_own_sources_text(root):
 
 def test_corpora_share_a_length_and_separate_their_documents(tmp_path):
     recipe = corpus.write(tmp_path / "data")
-    caches = {"a": batchmill.build(recipe, tmp_path)}
+    caches = {"a": batchmill.build(recipe, tmp_path / "out")}
     corpus.insert(recipe.parent)
     recipe.write_text(recipe.read_text().replace("length = 16", "length = 8"))
-    caches["b"] = batchmill.build(recipe, tmp_path)
+    caches["b"] = batchmill.build(recipe, tmp_path / "out")
     mixed = batchmill.mix(caches)
     assert mixed.info["tokens"] == {"train": 16 * 1201}
     assert "length" not in mixed.info

@@ -38,7 +38,7 @@ def test_every_source_stays_within_two_samples_of_its_share(seed):
     schedule = Schedule(list(whole_weights(named, named).values()))
     shares = [Fraction(weight) / sum(map(Fraction, weights)) for weight in weights]
     for first in (0, int(rng.integers(MOST_PLACES - 3000))):
-        before = schedule.counts(first)
+        (before,) = schedule.counts(np.array([first])).tolist()
         dealt = schedule.deal(first + np.arange(3000))
         assert sorted(np.concatenate([turns.indices for turns in dealt])) == list(range(3000))
         for source, indices, earlier in dealt:
@@ -51,7 +51,7 @@ def test_every_source_stays_within_two_samples_of_its_share(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_sizes_as_weights_give_every_sample_once(seed):
     rng = np.random.default_rng(seed)
-    sizes = rng.integers(0, rng.choice([3, 9, 200]), 12).tolist() + [1]
+    sizes = [*rng.integers(0, rng.choice([3, 9, 200]), 12).tolist(), 1]
     dealt = Schedule(sizes).deal(np.arange(sum(sizes)))
     assert {turns.source: turns.earlier.tolist() for turns in dealt} == {
         source: list(range(size)) for source, size in enumerate(sizes) if size
@@ -63,7 +63,7 @@ def test_every_rank_sees_every_source(weights, ranks):
     for rank in range(ranks):
         dealt = Schedule([weight << 50 for weight in weights]).deal(np.arange(2000) * ranks + rank)
         seen = {turns.source: len(turns.indices) / 2000 for turns in dealt}
-        assert seen == pytest.approx(dict(enumerate(np.divide(weights, sum(weights)))), abs=0.1)
+        assert seen == pytest.approx(dict(enumerate(np.divide(weights, sum(weights)))), rel=0.5)
 
 
 def served(mixed, rng, options, *, state=None, epoch=None, steps=None):

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from batchmill.api.reader import Cache
 from batchmill.errors import InputError, quoted
-from batchmill.loading.arguments import whole_number
+from batchmill.loading.arguments import flag, whole_number
 from batchmill.loading.mixing.agreement import cache_differences, kind_differences, require_agreement
 from batchmill.loading.mixing.rules import Mixing
 from batchmill.loading.mixing.weights import whole_weights
+from batchmill.loading.state import DEFAULT_WINDOW, Shuffle
 
 if TYPE_CHECKING:
     import pandas
@@ -85,7 +86,8 @@ class Mix:
         batch_size: int = 32,
         *,
         samples: int | None = None,
-        shuffle: bool = False,
+        shuffle: Shuffle = False,
+        shuffle_window: int = DEFAULT_WINDOW,
         augment: bool | Mapping[str, Any] = False,
         seed: int = 0,
         drop_last: bool = False,
@@ -105,7 +107,7 @@ class Mix:
 
         collators = self._collators(split, augment, seed, device, device_budget, length, separate_documents)
         return MixedLoader(
-            MixedSplit(collators, self._mixing, self._weights, samples, shuffle),
+            MixedSplit(collators, self._mixing, self._weights, samples, shuffle, shuffle_window),
             batch_size,
             drop_last=drop_last,
             pad=pad,
@@ -136,7 +138,7 @@ class Mix:
         if shuffle is None:
             shuffle = self._weights is not None or samples is not None
         collators = self._collators(split, augment, seed, "cpu", 0, length, separate_documents)
-        mixed = MixedSplit(collators, self._mixing, self._weights, samples, shuffle)
+        mixed = MixedSplit(collators, self._mixing, self._weights, samples, flag("shuffle", shuffle))
         return Dataset(mixed, draws=mixed.varies(mixed.first_state))
 
     @property

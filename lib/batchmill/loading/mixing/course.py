@@ -7,6 +7,8 @@ that pass. Every whole epoch follows the same schedule, so the cursors of any ep
 from collections.abc import Mapping
 from functools import lru_cache
 
+import numpy as np
+
 from batchmill.errors import InputError
 from batchmill.loading.mixing.schedule import Schedule
 from batchmill.loading.mixing.state import LARGEST_CURSOR, Leg, MixState, SourceState
@@ -24,7 +26,8 @@ def _schedule(weights: tuple[int, ...]) -> Schedule:
 
 
 def leg_counts(leg: Leg, places: int) -> dict[str, int]:
-    return dict(zip(sorted(leg.weights), schedule_of(leg).counts(places), strict=True))
+    (counts,) = schedule_of(leg).counts(np.array([places])).tolist()
+    return dict(zip(sorted(leg.weights), counts, strict=True))
 
 
 def places_of(state: MixState) -> int:
@@ -34,6 +37,8 @@ def places_of(state: MixState) -> int:
 
 def cursors_at(state: MixState, place: int) -> dict[str, int]:
     """Each source's cursor at another place of the state's epoch."""
+    if place == state.cursor:
+        return {name: source.cursor for name, source in state.sources.items()}
     now, then = _given_before(state, state.cursor), _given_before(state, place)
     return {name: source.cursor - now[name] + then[name] for name, source in state.sources.items()}
 

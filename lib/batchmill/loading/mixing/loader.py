@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from itertools import chain, tee
 from typing import Any
 
@@ -15,6 +16,7 @@ from batchmill.loading.mixing.collation import Picks
 from batchmill.loading.mixing.order import MixedOrder
 from batchmill.loading.mixing.split import MixedSplit
 from batchmill.loading.mixing.state import MixState, checked_state
+from batchmill.loading.mixing.supplies import Supplies
 from batchmill.loading.order import divide_up
 from batchmill.loading.prefetch import run_ahead
 from batchmill.loading.ranks import group_size, place_in_job
@@ -22,6 +24,7 @@ from batchmill.loading.sampler import SamplerStandIn
 from batchmill.loading.served import Batch
 from batchmill.loading.state import LARGEST_SEED
 
+STEPS_AT_ONCE = 2048
 MOST_BLOCKS = 8  # of `ORDER_BLOCK` places, that are worked out at once
 
 
@@ -150,27 +153,40 @@ class MixedLoader:
         cursor = start.cursor
         left = self._samples_to_serve(places - cursor)
 
-        for_jobs, for_caller = tee(self._blocks(start))
+        order = MixedOrder(start, collator)
+        supplies = Supplies(collator.collators, order, cursor, self._split.source_window)
+        source_cursors = self._source_cursors(order, cursor)
+
+        for_jobs, for_caller = tee(self._blocks(order, start))
         jobs = chain.from_iterable(collator.jobs(block, size, start.seed) for block in for_jobs)
         rows = ((block, slice(first, first + size)) for block in for_caller for first in range(0, len(block), size))
 
-        for batch in run_ahead(jobs, self._threads, collator.first.tables.device):
-            cursor = min(cursor + self._step, places)
-            run.cursor = cursor
-            run.block, run.rows = next(rows)
-            left -= size
-            if left <= 0:  # after the loop would be too late, since trainers stop at `len`
-                self._finish_epoch(start)
-            yield batch
-            if self._threads and os.getpid() != process:  # a forked child has none of the threads
-                yield from self._batches(run, course.at_place(start, cursor))
-                return
+        with closing(supplies):
+            for batch in run_ahead(jobs, self._threads, collator.first.tables.device):
+                cursor = min(cursor + self._step, places)
+                left -= size
+                if left > 0:
+                    supplies.advance(next(source_cursors))
+                else:  # after the loop would be too late, since trainers stop at `len`
+                    supplies.finish()
+                    self._finish_epoch(start)
+                run.cursor = cursor
+                run.block, run.rows = next(rows)
+                yield batch
+                if self._threads and os.getpid() != process:  # a forked child has none of the threads
+                    yield from self._batches(run, course.at_place(start, cursor))
+                    return
         run.cursor = places
 
-    def _blocks(self, start: MixState) -> Iterator[Picks]:
+    def _source_cursors(self, order: MixedOrder, cursor: int) -> Iterator[list[int]]:
+        """After each step from the cursor on."""
+        for first in range(cursor, order.places, STEPS_AT_ONCE * self._step):
+            stop = min(first + STEPS_AT_ONCE * self._step, order.places)
+            yield from order.served_before(np.arange(first, stop, self._step) + self._step).tolist()
+
+    def _blocks(self, order: MixedOrder, start: MixState) -> Iterator[Picks]:
         """This rank's samples, in blocks of whole batches."""
-        order = MixedOrder(start, self._split.collator)
-        places = course.places_of(start)
+        places = order.places
         to_serve = self._samples_to_serve(places - start.cursor)
         # Each source's order has its own cost per call.
         wanted = ORDER_BLOCK * min(len(start.sources), MOST_BLOCKS)

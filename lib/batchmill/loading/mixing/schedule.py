@@ -53,17 +53,17 @@ class Schedule:
         self._root = _huffman_tree(weights)
         self._margin = 1 - MOST_ERROR / max(_inherited_error(self._root, 0), 1)
 
-    def counts(self, places: int) -> list[int]:
-        """How many of the first places each source has."""
-        counts = [0] * self._sources
+    def counts(self, places: Array) -> Array:
+        """[places, sources]: how many of the places before each one a source has."""
+        counts = np.zeros((len(places), self._sources), np.int64)
         waiting = [(self._root, places)]
         while waiting:
-            node, count = waiting.pop()
+            node, own = waiting.pop()
             if isinstance(node, _Leaf):
-                counts[node.source] = count
+                counts[:, node.source] = own
                 continue
-            light = int(self._light_among(node, np.array([count]))[0])
-            waiting += [(node.light, light), (node.heavy, count - light)]
+            light = self._light_among(node, own)
+            waiting += [(node.light, light), (node.heavy, own - light)]
         return counts
 
     def deal(self, places: Array) -> list[Turns]:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from batchmill.columns.arrays import Array
-from batchmill.loading.arguments import flag
+from batchmill.loading.arguments import shuffle_mode, whole_number
 from batchmill.loading.mixing import course
 from batchmill.loading.mixing.agreement import require_agreement, split_differences, value_differences
 from batchmill.loading.mixing.collation import MixedCollator
@@ -15,7 +15,7 @@ from batchmill.loading.mixing.state import SCHEDULE_VERSION, MixState, SourceSta
 from batchmill.loading.mixing.weights import whole_epoch
 from batchmill.loading.request import Collator
 from batchmill.loading.served import Batch
-from batchmill.loading.state import STREAMS_VERSION
+from batchmill.loading.state import DEFAULT_WINDOW, LARGEST_WINDOW, STREAMS_VERSION, Shuffle
 
 
 class MixedSplit:
@@ -25,13 +25,15 @@ class MixedSplit:
         mixing: Mixing,
         weights: Mapping[str, int] | None,
         samples: int | None,
-        shuffle: bool,
+        shuffle: Shuffle,
+        shuffle_window: int = DEFAULT_WINDOW,
     ) -> None:
         _require_equal_batches(collators, mixing)
         self.names = sorted(collators)  # so that the order in which they were given changes nothing
         self.collator = MixedCollator([collators[name] for name in self.names])
         self.sizes = {name: collator.samples for name, collator in collators.items()}
         self.each_once = weights is None and samples is None
+        self.source_window = max(whole_number("shuffle_window", shuffle_window, 1, LARGEST_WINDOW) // len(collators), 1)
         first = self.collator.first
         leg = whole_epoch(weights, self.sizes, samples)
         self.first_state = MixState(
@@ -40,12 +42,12 @@ class MixedSplit:
             split=first.split,
             length=first.windows.length if first.windows else None,
             seed=first.seed,
-            shuffle=flag("shuffle", shuffle),
+            shuffle=shuffle_mode(shuffle),
             bucket=0,
             epoch=0,
             cursor=0,
             sources={
-                name: SourceState(digest=collator.contents.manifest.digest, cursor=0, window=0)
+                name: SourceState(digest=collator.contents.manifest.digest, cursor=0, shuffle_window=self.source_window)
                 for name, collator in collators.items()
             },
             whole_epoch=leg,

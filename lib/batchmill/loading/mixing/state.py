@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from batchmill.errors import InputError, quoted
 from batchmill.loading.mixing.schedule import MOST_PLACES, WHOLE_WEIGHT
-from batchmill.loading.state import LARGEST_SEED, STREAMS_VERSION
+from batchmill.loading.state import LARGEST_SEED, LARGEST_WINDOW, STREAMS_VERSION, Shuffle
 
 SCHEDULE_VERSION = 1  # raise it when the same weights would give a place to another source
 LARGEST_CURSOR = 2**62
@@ -19,7 +19,7 @@ class _Saved(BaseModel):
 class SourceState(_Saved):
     digest: str
     cursor: int = Field(ge=0, le=LARGEST_CURSOR)  # the samples that it has given, in all epochs
-    window: int = Field(ge=0)  # its part of `shuffle_window`; 0 unless the order is in blocks
+    shuffle_window: int = Field(ge=1, le=LARGEST_WINDOW)  # its part of the loader's; the order of blocks depends on it
 
 
 class Leg(_Saved):
@@ -35,7 +35,7 @@ class MixState(_Saved):
     split: str
     length: int | None  # of a window, where the samples are windows
     seed: int = Field(ge=0, le=LARGEST_SEED)
-    shuffle: bool
+    shuffle: Shuffle
     bucket: int = Field(ge=0, lt=2**63)
     epoch: int = Field(ge=0, le=LARGEST_SEED)
     cursor: int = Field(ge=0)
