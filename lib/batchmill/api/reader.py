@@ -13,6 +13,7 @@ from batchmill.cache import origins
 from batchmill.cache.manifest import EMBEDDINGS_TABLE
 from batchmill.errors import InputError, needing_packages
 from batchmill.loading.arguments import sample_positions
+from batchmill.loading.state import DEFAULT_WINDOW, Shuffle
 from batchmill.storage.paths import local_path
 
 if TYPE_CHECKING:
@@ -108,7 +109,8 @@ class Cache:
         split: str,
         batch_size: int = 32,
         *,
-        shuffle: bool = False,
+        shuffle: Shuffle = False,
+        shuffle_window: int = DEFAULT_WINDOW,
         augment: bool | Mapping[str, Any] = False,
         seed: int = 0,
         drop_last: bool = False,
@@ -129,6 +131,7 @@ class Cache:
             self._collator(split, augment, seed, device, device_budget, length, separate_documents),
             batch_size,
             shuffle=shuffle,
+            shuffle_window=shuffle_window,
             drop_last=drop_last,
             pad=pad,
             bucket=bucket,

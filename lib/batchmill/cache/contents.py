@@ -47,6 +47,9 @@ class Contents:
             self._tables[name] = Table([(self.data_of(part), part.rows) for part in self.manifest.tables[name]])
         return self._tables[name]
 
+    def bytes_of(self, table: str) -> int:
+        return sum(part.size for part in self.manifest.tables[table])
+
     def windows(self, split: str, length: int | None = None, separate_documents: bool = False) -> Windows | None:
         """The split's samples under these options. None in a cache whose samples are simply its rows."""
         self.split(split)

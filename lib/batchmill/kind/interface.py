@@ -18,7 +18,7 @@ from batchmill.errors import CacheError, InputError, bullets, needing_packages, 
 from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
 from batchmill.loading.arguments import chosen_windows, sample_positions
-from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.loading.served import Batch, BatchJobs, Link, ServedContents
 from batchmill.pipeline.stage import Plan
 from batchmill.recipe import Recipe
 from batchmill.recipe.explaining import explain, unknown_settings
@@ -63,6 +63,7 @@ class Kind:
         export: Callable[[KindContents], Exported] | None = None,
         measure: Callable[[KindContents, str, Array], Measures] | None = None,
         show: Callable[[KindContents, Batch], Shown] | None = None,
+        link: Callable[[Contents, str], Link | None] | None = None,
     ) -> None:
         """Each argument that is given replaces the member of its name."""
         members = {
@@ -79,6 +80,7 @@ class Kind:
             "export": export,
             "measure": measure,
             "show": show,
+            "link": link,
         }
         for name, member in members.items():
             if member is not None:
@@ -109,6 +111,10 @@ class Kind:
 
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
         """The lengths of these samples, to bucket by. None if all batches have the same width."""
+        return None
+
+    def link(self, contents: Contents, split: str) -> Link | None:
+        """The shared table that holds most of a sample's bytes, if any. Block order follows its parts."""
         return None
 
     def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:

@@ -11,6 +11,7 @@ from batchmill.cache.contents import Contents
 from batchmill.cache.windows import MAX_LENGTH, Windows
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, quoted
+from batchmill.loading.state import BLOCKS, Shuffle
 from batchmill.recipe import Settings
 from batchmill.recipe.explaining import explain
 
@@ -28,6 +29,15 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, np.bool_ | numbers.Integral) or value not in (0, 1):
         raise InputError(f"`{name}` should be True or False, not {quoted(value)}")
     return bool(value)
+
+
+def shuffle_mode(value: object) -> Shuffle:
+    if isinstance(value, str) and value == BLOCKS:
+        return BLOCKS
+    try:
+        return flag("shuffle", value)
+    except InputError:
+        raise InputError(f'`shuffle` should be True or False, or "blocks", not {quoted(value)}') from None
 
 
 def sample_positions(positions: Any, split: str, samples: int) -> Array:

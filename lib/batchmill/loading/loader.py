@@ -6,6 +6,7 @@ An epoch's order is one list of all samples, the same on every rank. A *place* i
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from itertools import chain, tee
 from typing import Any
 
@@ -13,13 +14,23 @@ import numpy as np
 
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
-from batchmill.loading.arguments import flag, whole_number
+from batchmill.loading.arguments import flag, shuffle_mode, whole_number
 from batchmill.loading.order import Order, divide_up
 from batchmill.loading.prefetch import run_ahead
 from batchmill.loading.ranks import group_size, place_in_job
 from batchmill.loading.request import Batch, Collator
 from batchmill.loading.sampler import SamplerStandIn
-from batchmill.loading.state import LARGEST_SEED, State, WindowState, checked_state
+from batchmill.loading.state import (
+    BLOCKS,
+    DEFAULT_WINDOW,
+    LARGEST_SEED,
+    LARGEST_WINDOW,
+    Shuffle,
+    State,
+    WindowState,
+    checked_state,
+)
+from batchmill.loading.supply import Supply
 
 ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
 LARGEST_BATCH_SIZE = 2**31 - 1
@@ -35,13 +46,15 @@ class Loader:
     _finished_epochs: frozenset[int] = frozenset()
     _warned_of_repeat = False
     _assumes_no_group = False
+    _window = DEFAULT_WINDOW
 
     def __init__(
         self,
         collator: Collator,
         batch_size: int,
         *,
-        shuffle: bool,
+        shuffle: Shuffle,
+        shuffle_window: int = DEFAULT_WINDOW,
         drop_last: bool = False,
         pad: bool = True,
         bucket: bool = False,
@@ -60,7 +73,8 @@ class Loader:
         self._threads = whole_number("threads", threads, 0, MAX_THREADS)
         self._step = self._batch_size * self._world_size  # how far one batch of every rank moves the cursor
 
-        shuffles = flag("shuffle", shuffle)
+        shuffle = shuffle_mode(shuffle)
+        self._window = whole_number("shuffle_window", shuffle_window, 1, LARGEST_WINDOW)
         buckets = flag("bucket", bucket) and collator.has_lengths
         if bucket and collator.windows:
             raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
@@ -68,7 +82,8 @@ class Loader:
             digest=collator.contents.manifest.digest,
             split=collator.split,
             seed=collator.seed,
-            shuffle=shuffles,
+            shuffle=shuffle,
+            shuffle_window=self._window if shuffle == BLOCKS else None,
             bucket=self._step if buckets else 0,
         )
         if collator.windows:
@@ -115,7 +130,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON. It counts the batches handed out, and not those made ahead."""
-        return self._run.start.model_dump() | {"cursor": self._run.cursor}
+        return self._run.start.saved() | {"cursor": self._run.cursor}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from this state in the next iteration. Its seed, shuffling and bucketing replace the loader's."""
@@ -152,34 +167,39 @@ class Loader:
         cursor = start.cursor
         left = self._samples_to_serve(cursor)
 
+        order = self._collator.order(start)
+        supply = Supply(self._collator, order, cursor, self._rank, self._world_size, window=self._window)
+
         # The jobs run ahead of the caller, so each of the two reads the positions at its own pace.
-        for_jobs, for_caller = tee(self._position_blocks(start))
+        for_jobs, for_caller = tee(self._position_blocks(order, cursor))
         jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch) for block in for_jobs)
         positions = (block[first : first + size] for block in for_caller for first in range(0, len(block), size))
 
-        for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
-            cursor = min(cursor + self._step, samples)
-            run.cursor = cursor
-            run.positions = next(positions)
-            left -= size
-            if left <= 0:  # after the loop would be too late, since trainers stop at `len`
-                self._finish_epoch(start)
-            yield batch
-            if self._threads and os.getpid() != process:
-                # A forked child has none of the threads, so it makes anew what they had begun.
-                yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
-                return
+        with closing(supply):
+            for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
+                cursor = min(cursor + self._step, samples)
+                left -= size
+                supply.advance(cursor)
+                if left <= 0:  # after the loop would be too late, since trainers stop at `len`
+                    supply.finish()
+                    self._finish_epoch(start)
+                run.cursor = cursor
+                run.positions = next(positions)
+                yield batch
+                if self._threads and os.getpid() != process:
+                    # A forked child has none of the threads, so it makes anew what they had begun.
+                    yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
+                    return
         run.cursor = samples
 
-    def _position_blocks(self, start: State) -> Iterator[Array]:
+    def _position_blocks(self, order: Order, cursor: int) -> Iterator[Array]:
         """This rank's positions, in blocks of whole batches."""
         samples = self._collator.samples
-        order = Order(samples, start, self._collator.lengths)
-        to_serve = self._samples_to_serve(start.cursor)
-        block_size = divide_up(ORDER_BLOCK, self._step) * self._batch_size
+        to_serve = self._samples_to_serve(cursor)
+        block_size = divide_up(ORDER_BLOCK, self._batch_size) * self._batch_size
         for first in range(0, to_serve, block_size):
             turns = np.arange(first, min(first + block_size, to_serve))
-            places = start.cursor + turns * self._world_size + self._rank
+            places = cursor + turns * self._world_size + self._rank
             yield order.at(places % samples)  # to even out the ranks, the order starts over
 
     def _samples_to_serve(self, cursor: int) -> int:

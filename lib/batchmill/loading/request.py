@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from batchmill.cache.windows import Windows
 from batchmill.columns.arrays import Array, Columns
 from batchmill.columns.padding import in_batches
 from batchmill.loading.arguments import augment_settings, chosen_windows, whole_number
+from batchmill.loading.blocks import Blocks, blocks_of
 from batchmill.loading.device_tables import DeviceTables
+from batchmill.loading.order import Order
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
-from batchmill.loading.state import LARGEST_SEED
+from batchmill.loading.state import BLOCKS, LARGEST_SEED, State
 from batchmill.ops import numpy_paths
 from batchmill.ops.devices import find_device, send, to_device
 from batchmill.ops.draws import Draws
@@ -92,6 +94,9 @@ class Collator:
         if self.augment:
             contents.kind.check_augment(contents, split, self.augment)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("blocks", "_known_lengths")}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "feed" in state:  # its name in released pickles; see api/released_names.py
             state["tables"] = state.pop("feed")
@@ -100,6 +105,14 @@ class Collator:
     @property
     def contents(self) -> ServedContents:
         return self.tables.contents
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return blocks_of(self.contents, self.split, self.windows)
+
+    def order(self, state: State) -> Order:
+        """The order of the state's epoch, for any `shuffle`. A `Supply` should be told how far it has been served."""
+        return Order(self.samples, state, self.lengths, self.blocks if state.shuffle == BLOCKS else None)
 
     @property
     def has_draws(self) -> bool:

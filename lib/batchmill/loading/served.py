@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from batchmill.cache.contents import Contents
@@ -10,6 +11,15 @@ from batchmill.recipe import Recipe
 
 Batch = dict[str, Any]  # tensors, and lists of strings
 BatchJobs = Iterator[Callable[[], Batch]]  # each makes one batch, in any thread
+
+
+@dataclass(frozen=True)
+class Link:
+    """Where a split's samples keep their bulk, such as their images, if not in the split's own table."""
+
+    table: str
+    holder: str  # a table with a row for each sample
+    column: str  # of the holder: the sample's row in `table`. Of several rows, the first counts
 
 
 class Collation(Protocol):
@@ -24,6 +34,8 @@ class Collation(Protocol):
     def check_augment(self, contents: Contents, split: str, augment: Any) -> None: ...
 
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None: ...
+
+    def link(self, contents: Contents, split: str) -> Link | None: ...
 
 
 class ServedContents(Contents, ABC):

@@ -1,6 +1,7 @@
 """A loader's saved state. It is the same on every rank, and loads with any number of ranks and any batch size."""
 
 from collections.abc import Mapping
+from typing import Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -8,6 +9,11 @@ from batchmill.errors import InputError, quoted
 
 STREAMS_VERSION = 2  # raise it when the same seed would give another order or other draws
 LARGEST_SEED = 2**64 - 1  # and the largest epoch
+DEFAULT_WINDOW = 1 << 30
+LARGEST_WINDOW = 2**62
+BLOCKS: Final = "blocks"
+
+Shuffle = bool | Literal["blocks"]
 
 
 class State(BaseModel):
@@ -17,10 +23,18 @@ class State(BaseModel):
     digest: str
     split: str
     seed: int = Field(ge=0, le=LARGEST_SEED)
-    shuffle: bool
+    shuffle: Shuffle
     bucket: int = Field(ge=0, lt=2**63)  # samples in a group of like length in this epoch; 0 without bucketing
     epoch: int = Field(0, ge=0, le=LARGEST_SEED)
     cursor: int = Field(0, ge=0)  # places of the epoch's order that all ranks together have handed out
+    shuffle_window: int | None = Field(None, ge=1, le=LARGEST_WINDOW)  # only in block order
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["__dict__"].setdefault("shuffle_window", None)  # released pickles lack it
+        super().__setstate__(state)
+
+    def saved(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
 
 
 class WindowState(State):
@@ -60,10 +74,13 @@ def _parsed(given: object) -> State:
             f"the state has random streams of version {quoted(given['version'])}, and this batchmill has version "
             f"{STREAMS_VERSION}. Resume with the batchmill that saved it, or start an epoch with `set_epoch`."
         )
-    if missing := set(State.model_fields) - set(given):
+    if missing := set(State.model_fields) - {"shuffle_window"} - set(given):
         raise InputError(f"the state should be what `state_dict` gave; it lacks `{min(missing)}`")
     try:
-        return State.model_validate(dict(given))
+        state = State.model_validate(dict(given))
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"the state has a wrong `{first['loc'][0]}`: {first['msg']}") from None
+    if (state.shuffle == BLOCKS) != bool(state.shuffle_window):
+        raise InputError('the state should have a `shuffle_window` if its `shuffle` is "blocks", and only then')
+    return state

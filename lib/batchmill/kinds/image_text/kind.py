@@ -11,7 +11,7 @@ from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.image_text.recipe import ImageTextRecipe, check_augment_fits
-from batchmill.loading.served import Batch
+from batchmill.loading.served import Batch, Link
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
@@ -57,6 +57,11 @@ class ImageText(Kind):
         from batchmill.kinds.image_text import guessing
 
         return guessing.guess(look)
+
+    def link(self, contents: Contents, split: str) -> Link | None:
+        from batchmill.kinds.image_text.tables import IMAGE_TABLE
+
+        return Link(IMAGE_TABLE, split, "images")
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.image_text import inspection

@@ -10,7 +10,7 @@ from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.region_text.recipe import Augment, RegionTextRecipe
-from batchmill.loading.served import Batch, BatchJobs
+from batchmill.loading.served import Batch, BatchJobs, Link
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
@@ -42,6 +42,11 @@ class RegionText(Kind):
         from batchmill.kinds.region_text import collation
 
         collation.check_donors(contents, split, augment)
+
+    def link(self, contents: Contents, split: str) -> Link | None:
+        from batchmill.kinds.region_text.tables import FEATURE_TABLE, links_table
+
+        return Link(FEATURE_TABLE, links_table(split), "features")
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.region_text import inspection

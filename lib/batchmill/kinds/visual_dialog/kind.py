@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
@@ -10,7 +10,7 @@ from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
-from batchmill.loading.served import Batch
+from batchmill.loading.served import Batch, Link
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
@@ -46,6 +46,15 @@ class VisualDialog(Kind):
         from batchmill.kinds.visual_dialog import collation
 
         return collation.bucket_lengths(contents, split, positions)
+
+    def link(self, contents: Contents, split: str) -> Link | None:
+        from batchmill.kinds.visual_dialog.tables import side_table
+
+        keys = contents.split(split).batch_keys
+        if "img_feat" not in keys and "opt" not in keys:
+            return None
+        side: Literal["features", "options"] = "features" if "img_feat" in keys else "options"
+        return Link(side_table(side, split), side_table("links", split), side)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.visual_dialog import inspection
