@@ -21,7 +21,8 @@ def caches(tmp_path_factory):
     root = tmp_path_factory.mktemp("sources")
     texts = {name: [("a " * (1 + row * 5 % 11),) for row in range(size)] for name, size in SIZES.items()}
     keys = {"task": "lm", "tokenizer": data.TINY_BERT}
-    return {name: data.build(root, [("text",), *rows], name=name, **keys) for name, rows in texts.items()}
+    built = {name: data.build(root, [("text",), *rows], name=name, **keys) for name, rows in texts.items()}
+    return built
 
 
 def any_weights(rng):
@@ -88,7 +89,11 @@ def served(mixed, rng, options, *, state=None, epoch=None, steps=None):
 
 
 def any_order(rng):
-    return {"seed": int(rng.integers(99)), "shuffle": [False, True][rng.integers(2)]}
+    return {
+        "seed": int(rng.integers(99)),
+        "shuffle": [False, True, "blocks", "blocks"][rng.integers(4)],
+        "shuffle_window": int(rng.integers(1, 9000)),
+    }
 
 
 def any_mix(caches, rng, names, weighted):
@@ -96,10 +101,11 @@ def any_mix(caches, rng, names, weighted):
     return batchmill.mix({name: caches[name] for name in names}, weights), weights
 
 
-def check_passes(caches, rows, order, in_turn=True):
+def check_passes(caches, rows, order, state, in_turn=True):
     """Each source's samples are the epochs of its own loader, one after another, with none left out."""
     for name, count in Counter(source for source, _, _ in rows).items():
-        loader, expected = caches[name].loader("train", 1000, **order), []
+        window = {"shuffle_window": state["sources"][name]["shuffle_window"]}
+        loader, expected = caches[name].loader("train", 1000, **order | window), []
         for epoch in range(-(-count // SIZES[name])):
             loader.set_epoch(epoch)
             next(iter(loader))
@@ -114,8 +120,8 @@ def test_a_mix_keeps_its_shares_and_resumes_on_any_ranks(caches, seed):
     mixed, weights = any_mix(caches, rng, rng.permutation(list(SIZES))[: rng.integers(2, 5)].tolist(), seed % 4)
     order, bucket = any_order(rng), seed % 3 == 0
     options = order | {"bucket": bucket, "samples": int(rng.integers(1, 300)) if weights else None}
-    epochs = [served(mixed, rng, options, epoch=epoch)[0] for epoch in range(2)]
-    check_passes(caches, epochs[0] + epochs[1], order, in_turn=not bucket)
+    epochs, states = zip(*(served(mixed, rng, options, epoch=epoch) for epoch in range(2)), strict=True)
+    check_passes(caches, epochs[0] + epochs[1], order, states[1], in_turn=not bucket)
 
     weights = weights or {name: SIZES[name] for name in mixed.caches}
     assert len(epochs[1]) == (options["samples"] or sum(weights.values()))
@@ -149,4 +155,4 @@ def test_new_weights_and_sources_repeat_and_lose_nothing(caches, seed):
         source for source, _, _ in rows
     )
     rows += served(mixed, rng, options, state=state, epoch=1)[0]
-    check_passes(caches, rows, order, in_turn=not bucket)
+    check_passes(caches, rows, order, state, in_turn=not bucket)

@@ -19,7 +19,7 @@ from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
 from batchmill.loading.arguments import chosen_windows, sample_positions
 from batchmill.loading.mixing.rules import Mixing
-from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.loading.served import Batch, BatchJobs, Link, ServedContents
 from batchmill.pipeline.stage import Plan
 from batchmill.recipe import Recipe
 from batchmill.recipe.explaining import explain, unknown_settings
@@ -65,6 +65,7 @@ class Kind:
         measure: Callable[[KindContents, str, Array], Measures] | None = None,
         show: Callable[[KindContents, Batch], Shown] | None = None,
         mixing: Callable[[Contents], Mixing] | None = None,
+        link: Callable[[Contents, str], Link | None] | None = None,
     ) -> None:
         """Each argument that is given replaces the member of its name."""
         members = {
@@ -82,6 +83,7 @@ class Kind:
             "measure": measure,
             "show": show,
             "mixing": mixing,
+            "link": link,
         }
         for name, member in members.items():
             if member is not None:
@@ -112,6 +114,10 @@ class Kind:
 
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
         """The lengths of these samples, to bucket by. None if all batches have the same width."""
+        return None
+
+    def link(self, contents: Contents, split: str) -> Link | None:
+        """The shared table that holds most of a sample's bytes, if any. Block order follows its parts."""
         return None
 
     def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:

@@ -12,7 +12,7 @@ from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.image_text.recipe import ImageTextRecipe, check_augment_fits
 from batchmill.loading.mixing.rules import Mixing
-from batchmill.loading.served import Batch
+from batchmill.loading.served import Batch, Link
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
@@ -61,6 +61,11 @@ class ImageText(Kind):
 
     def mixing(self, contents: Contents) -> Mixing:
         return Mixing(by_source=True)
+
+    def link(self, contents: Contents, split: str) -> Link | None:
+        from batchmill.kinds.image_text.tables import IMAGE_TABLE
+
+        return Link(IMAGE_TABLE, split, "images")
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.image_text import inspection

@@ -19,7 +19,7 @@ from batchmill.loading.mixing.state import MixState, checked_state
 from batchmill.loading.mixing.supplies import Supplies
 from batchmill.loading.order import divide_up
 from batchmill.loading.prefetch import run_ahead
-from batchmill.loading.ranks import group_size, place_in_job
+from batchmill.loading.ranks import PlaceInJob, group_size, place_in_job
 from batchmill.loading.sampler import SamplerStandIn
 from batchmill.loading.served import Batch
 from batchmill.loading.state import LARGEST_SEED
@@ -154,7 +154,8 @@ class MixedLoader:
         left = self._samples_to_serve(places - cursor)
 
         order = MixedOrder(start, collator)
-        supplies = Supplies(collator.collators, order, cursor, self._split.source_window)
+        job = PlaceInJob(self._rank, self._world_size)
+        supplies = Supplies(collator.collators, order, cursor, job, self._split.source_window)
         source_cursors = self._source_cursors(order, cursor)
 
         for_jobs, for_caller = tee(self._blocks(order, start))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchmill.loading.mixing.order import MixedOrder
+from batchmill.loading.ranks import PlaceInJob
 from batchmill.loading.request import Collator
 from batchmill.loading.supply import Supply
 
@@ -12,10 +13,13 @@ from batchmill.loading.supply import Supply
 class SourceSupply:
     """A `Supply` for the pass that one source is in."""
 
-    def __init__(self, collator: Collator, order: MixedOrder, source: int, cursor: int, window: int) -> None:
+    def __init__(
+        self, collator: Collator, order: MixedOrder, source: int, cursor: int, job: PlaceInJob, window: int
+    ) -> None:
         self._collator = collator
         self._order = order
         self._source = source
+        self._job = job
         self._window = window
         self._begin(cursor)
 
@@ -38,19 +42,20 @@ class SourceSupply:
         epoch, place = divmod(cursor, self._collator.samples)
         self._pass_start = cursor - place
         self._pass_stop = self._pass_start + self._collator.samples
-        # Any of a source's places may fall to this rank, so it is supplied as if it were alone.
-        self._supply = Supply(
-            self._collator, self._order.of_pass(self._source, epoch), place, 0, 1, window=self._window
-        )
+        order = self._order.of_pass(self._source, epoch)
+        # Any of a source's places may fall to this rank.
+        self._supply = Supply(self._collator, order, place, *self._job, in_turn=False, window=self._window)
 
 
 class Supplies:
     """For the sources that have a sample in the rest of an epoch."""
 
-    def __init__(self, collators: Sequence[Collator], order: MixedOrder, place: int, window: int) -> None:
+    def __init__(
+        self, collators: Sequence[Collator], order: MixedOrder, place: int, job: PlaceInJob, window: int
+    ) -> None:
         cursors, final_cursors = order.served_before(np.array([place, order.places])).tolist()
         self._supplies = {
-            source: SourceSupply(collator, order, source, cursors[source], window)
+            source: SourceSupply(collator, order, source, cursors[source], job, window)
             for source, collator in enumerate(collators)
             if cursors[source] < final_cursors[source]
         }
