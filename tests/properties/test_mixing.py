@@ -9,8 +9,14 @@ import numpy as np
 import pytest
 
 import batchmill
+from batchmill.api.opening import open_version
+from batchmill.cache.manifest import Source
+from batchmill.columns.parts import serialize
 from batchmill.loading.mixing.schedule import MOST_PLACES, Schedule
 from batchmill.loading.mixing.weights import whole_weights
+from batchmill.pipeline.publish import publish
+from batchmill.pipeline.stage import CacheSpec, LocatedBlob, SplitSpec
+from batchmill.pipeline.store import Store
 from tests.text import data
 
 SIZES = {"one": 1, "few": 7, "some": 64, "many": 331}
@@ -22,7 +28,23 @@ def caches(tmp_path_factory):
     texts = {name: [("a " * (1 + row * 5 % 11),) for row in range(size)] for name, size in SIZES.items()}
     keys = {"task": "lm", "tokenizer": data.TINY_BERT}
     built = {name: data.build(root, [("text",), *rows], name=name, **keys) for name, rows in texts.items()}
-    return built
+    return {name: in_small_parts(cache, root / "cut") for name, cache in built.items()}
+
+
+def in_small_parts(cache, out):
+    """The same rows, in enough parts for the order of blocks to depend on the window."""
+    contents, store = open_version(cache.path, None), Store(out / ".store")
+    manifest, table = contents.manifest, contents.table("train")
+    rows = np.arange(len(table))
+    parts = [store.put(*serialize(table.take(own))) for own in np.split(rows, range(9, len(rows), 9))]
+    origins = store.put(*serialize({"source": np.zeros_like(rows), "number": rows + 2}))
+    split = SplitSpec(
+        len(rows), manifest.splits["train"].batch_keys, [LocatedBlob(origins, [Source(file="train.tsv")])], []
+    )
+    files = {name: store.put([contents.read(name)], rows=0) for name in manifest.files}
+    spec = CacheSpec(manifest.info, {"train": split}, {"train": parts}, files)
+    publish(out / manifest.name, contents.recipe, spec, manifest.lineage)
+    return batchmill.open(out / manifest.name)
 
 
 def any_weights(rng):
@@ -92,7 +114,7 @@ def any_order(rng):
     return {
         "seed": int(rng.integers(99)),
         "shuffle": [False, True, "blocks", "blocks"][rng.integers(4)],
-        "shuffle_window": int(rng.integers(1, 9000)),
+        "shuffle_window": int(rng.integers(1, 30_000)),
     }
 
 
@@ -156,3 +178,15 @@ def test_new_weights_and_sources_repeat_and_lose_nothing(caches, seed):
     )
     rows += served(mixed, rng, options, state=state, epoch=1)[0]
     check_passes(caches, rows, order, state, in_turn=not bucket)
+
+
+def test_the_sources_share_the_window(caches):
+    def first_positions(window):
+        mixed = batchmill.mix({name: caches[name] for name in ("few", "many")}, {"few": 0, "many": 1})
+        loader = mixed.loader("train", 20, shuffle="blocks", shuffle_window=window)
+        next(iter(loader))
+        assert loader.state_dict()["sources"]["many"]["shuffle_window"] == window // 2
+        return loader.positions
+
+    parts_read = [len({position // 9 for position in first_positions(window)}) for window in (2000, 1 << 30)]
+    assert parts_read[0] < 8 < parts_read[1]

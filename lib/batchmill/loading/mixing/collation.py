@@ -85,7 +85,7 @@ class MixedCollator:
     def lengths(self, picks: Picks) -> Array:
         lengths = np.empty(len(picks), np.int64)
         for source, rows in groups_of(picks.sources):
-            lengths[rows] = self.collators[source].lengths(picks.positions[rows])
+            lengths[rows] = np.asarray(self.collators[source].lengths(picks.positions[rows]))
         return lengths
 
     def jobs(self, picks: Picks, size: int, seed: int) -> BatchJobs:
@@ -164,7 +164,7 @@ class MixedRequest(Request):
         )
 
     @property
-    def epoch(self) -> NoReturn:  # type: ignore[override]
+    def epoch(self) -> NoReturn:
         kind = self.contents.manifest.kind
         raise InputError(f"the kind `{kind}` reads `request.epoch`, which differs by row in a mix. {NEEDS_BY_SOURCE}")
 
