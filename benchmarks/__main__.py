@@ -22,6 +22,7 @@ SECTIONS = (
     "cleaning",
     "chat",
     "corpus",
+    "scale",
     "subgraphs",
     "workers",
     "cached",

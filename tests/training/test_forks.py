@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 
 import batchmill
 from batchmill.kinds.image_text import features
-from batchmill.ops.forks import thread_lock
 from batchmill.registry import find_kind
+from batchmill.storage.forks import thread_lock
 from tests.support import epoch, needs_cuda, plain
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

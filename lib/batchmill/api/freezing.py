@@ -21,7 +21,7 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.publish import describe
 from batchmill.pipeline.stage import CacheSpec, Plan, Results, Shard, shard
-from batchmill.pipeline.store import Output, Snapshot, Store
+from batchmill.pipeline.store import Blob, Output, Snapshot, Store
 from batchmill.recipe import Freeze, Recipe
 from batchmill.registry import find_kind
 
@@ -141,6 +141,8 @@ def _expected_bytes(shard: Shard) -> int:
 
 @shard("batchmill.pipeline.freezing.measure")
 def measure(out: Output, *, snapshot: Snapshot, settings: LoaderSettings) -> EpochSize:
+    for file in Manifest.model_validate_json(snapshot.manifest.read_bytes()).stored():
+        Blob(out.store.path_of(file.digest), file.digest, file.size, file.rows).checked_path()
     loader = _loader(out, snapshot, settings)
     sizes = []
     for batch in islice(loader, MEASURED_BATCHES):
@@ -168,7 +170,10 @@ def _loader(out: Output, snapshot: Snapshot, settings: LoaderSettings) -> "Loade
     from batchmill.loading.request import Collator
 
     manifest = Manifest.model_validate_json(snapshot.manifest.read_bytes())
-    unpublished = KindContents(out.store.folder, manifest, find_kind, lambda file: out.store.path_of(file.digest))
+    sound = {file.path for file in manifest.stored()}  # `measure` hashes them, once for all shards
+    unpublished = KindContents(
+        out.store.folder, manifest, find_kind, lambda file: out.store.path_of(file.digest), sound
+    )
     collator = Collator(unpublished, settings.split, True, settings.seed, out.device)
     return Loader(collator, settings.batch_size, shuffle=True, world_size=1, threads=0)
 

@@ -1,6 +1,7 @@
 """Finding damaged files, and leaving a mark for the next build."""
 
 import math
+import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from batchmill.errors import CacheError, bullets
 from batchmill.storage.files import fault_of, write_atomically
 
 QUICK_CHECK_BYTES = 256 << 20  # how much is hashed, unless everything is asked for
+FEW_FILES = 2048  # a version with more is neither hashed nor mapped as it is opened
 
 
 class Audit(NamedTuple):
@@ -18,19 +20,46 @@ class Audit(NamedTuple):
     faults: list[str]  # each with advice on its cure
 
 
-def checked_manifest(folder: Path, digest: str | None, everything: bool = False) -> Manifest:
-    """The manifest of a version whose files pass `check`."""
-    manifest = find_manifest(folder, digest)
-    check(folder, manifest, everything)
-    return manifest
+def check(folder: Path, manifest: Manifest, everything: bool = False) -> set[str]:
+    """Refuse this version if a file has the wrong size or is found damaged. Gives the paths of those that were hashed.
+
+    A small version is hashed whole. A large one would lose the pages before it used them, so its parts are left to be
+    hashed as they are read.
+    """
+    files = manifest.stored()
+    suspects = marked_damaged(folder)
+    hashed = {file.path for file in (files if everything else _hashed_at_once(manifest, files))}
+    hashed.update(file.path for file in files if file.digest in suspects)
+    prefix = f"{folder}/"  # a `Path` for each file would take longer than asking for its size
+    doubtful = [file for file in files if file.path in hashed or not _has_size(prefix + file.path, file.size)]
+    if damage := find_damage(((folder / file.path, file.size, file.digest) for file in doubtful), everything=True):
+        raise damage_error(folder, {str(path.relative_to(folder)): fault for path, fault in damage.items()})
+    return hashed
 
 
-def check(folder: Path, manifest: Manifest, everything: bool = False) -> None:
-    """Refuse this version if `find_damage` finds any among its files."""
-    files = ((folder / file.path, file.size, file.digest) for file in manifest.stored())
-    if damage := find_damage(files, marked_damaged(folder), everything):
-        listed = bullets([f"{path.relative_to(folder)} {fault}" for path, fault in damage.items()])
-        raise CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
+def damage_error(folder: Path, faults: Mapping[str, str]) -> CacheError:
+    """`faults` are by the files' paths within the cache."""
+    listed = bullets([f"{path} {fault}" for path, fault in faults.items()])
+    return CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
+
+
+def _hashed_at_once(manifest: Manifest, files: list[Stored]) -> Iterable[Stored]:
+    if _are_small(files):
+        return files
+    if manifest.frozen and _are_small(served := manifest.stored(frozen=False)):
+        return served
+    return manifest.files.values()
+
+
+def _are_small(files: list[Stored]) -> bool:
+    return len(files) <= FEW_FILES and sum(file.size for file in files) <= QUICK_CHECK_BYTES
+
+
+def _has_size(path: str, size: int) -> bool:
+    try:
+        return os.stat(path).st_size == size  # noqa: PTH116
+    except OSError:
+        return False
 
 
 def verify(folder: Path) -> int:

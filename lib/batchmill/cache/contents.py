@@ -1,19 +1,30 @@
 """The tables and files of one version of a cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import orjson
 
-from batchmill.cache.checks import checked_manifest
-from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE, VOCAB_FILE, Located, Manifest, Split, Stored
+from batchmill.cache import memory
+from batchmill.cache.checks import check
+from batchmill.cache.local_files import LocalFiles
+from batchmill.cache.manifest import (
+    TOKENIZER_CONFIG_FILE,
+    TOKENIZER_FILE,
+    VOCAB_FILE,
+    Located,
+    Manifest,
+    Split,
+    Stored,
+    find_manifest,
+)
 from batchmill.cache.origins import Reject, read_rejects
+from batchmill.cache.table_parts import CheckedParts, UncheckedParts
 from batchmill.cache.windows import LENGTH, STREAM_COLUMN, Windows
 from batchmill.columns.arrays import Array
-from batchmill.columns.parts import map_file
 from batchmill.columns.table import Table
 from batchmill.errors import InputError, quoted
 
@@ -24,18 +35,22 @@ class SplitReject(NamedTuple):
 
 
 class Contents:
-    """All files but frozen batches are mapped from the start, so that `clean` cannot take them from under a reader."""
+    """Whatever it gives comes from files that were hashed first, unless it was made by `at_random`."""
 
-    def __init__(self, folder: Path, manifest: Manifest, path_of: Callable[[Stored], Path] | None = None) -> None:
-        """`path_of` finds files that are not yet in the folder."""
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        path_of: Callable[[Stored], Path] | None = None,
+        sound: Collection[str] = (),
+    ) -> None:
+        """`LocalFiles` explains `path_of` and `sound`."""
         self.folder = folder
         self.manifest = manifest
+        self.files = LocalFiles(folder, manifest, sound, path_of)
         self._tables: dict[str, Table] = {}
-        self._mapped: dict[str, Array] = {}
-        frozen = {file for epoch in manifest.frozen for file in epoch}
-        for file in manifest.stored():
-            if file not in frozen:
-                self._mapped[file.path] = map_file(path_of(file) if path_of else folder / file.path)
+        self._unchecked_tables: dict[str, Table] = {}
+        self._unchecked_names: Collection[str] = ()
 
     def split(self, name: str) -> Split:
         if not isinstance(name, str) or name not in self.manifest.splits:
@@ -43,9 +58,36 @@ class Contents:
         return self.manifest.splits[name]
 
     def table(self, name: str) -> Table:
+        if name in self._unchecked_names:
+            return self._unchecked_tables[name]
         if name not in self._tables:
-            self._tables[name] = Table([(self.data_of(part), part.rows) for part in self.manifest.tables[name]])
+            self._tables.setdefault(name, Table(CheckedParts(self.files, self.manifest.tables[name])))
         return self._tables[name]
+
+    def checked(self) -> Self:
+        """The contents that `at_random` was called on, or their like."""
+        return self._with_unchecked(()) if self._unchecked_names else self
+
+    def at_random(self, tables: Collection[str]) -> Self:
+        """The same contents, but these tables are read page by page, and hashing them is left to the caller."""
+        for name in set(tables) - self._unchecked_tables.keys():
+            parts = UncheckedParts(self.files, self.manifest.tables[name], self.fit_memory(tables))
+            self._unchecked_tables[name] = Table(parts, self.table(name).layout)
+        return self._with_unchecked(tables)
+
+    def _with_unchecked(self, tables: Collection[str]) -> Self:
+        twin = object.__new__(type(self))  # `copy` would open the version anew, as a pickle does
+        vars(twin).update(vars(self), _unchecked_names=tables)
+        return twin
+
+    def release(self, table: str, part: int) -> None:
+        """A loader is done with this part for now."""
+        if table in self._tables:
+            self._tables[table].close(part)
+        self.files.release(self.manifest.tables[table][part])
+
+    def fit_memory(self, tables: Collection[str]) -> bool:
+        return sum(map(self.bytes_of, tables)) <= memory.memory_bytes()
 
     def bytes_of(self, table: str) -> int:
         return sum(part.size for part in self.manifest.tables[table])
@@ -72,7 +114,7 @@ class Contents:
         return windows.count if windows else self.split(split).samples
 
     def data_of(self, file: Stored) -> Array:
-        return self._mapped[file.path]
+        return self.files.open(file)
 
     def read(self, name: str) -> bytes:
         """One of the files that keep their names, such as the tokenizer's."""
@@ -121,4 +163,5 @@ class Contents:
 
 def open_contents(folder: Path, digest: str | None, verify: bool = False) -> Contents:
     """Contents without their kind. Released pickles call this; programs use `batchmill.open`."""
-    return Contents(folder, checked_manifest(folder, digest, verify))
+    manifest = find_manifest(folder, digest)
+    return Contents(folder, manifest, sound=check(folder, manifest, verify))

@@ -1,7 +1,9 @@
 """The manifest: what one version of a cache holds, and where it came from. See docs/cache-format.md."""
 
+import gc
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -31,12 +33,17 @@ EMBEDDINGS_TABLE = "shared/embeddings"  # it cannot clash with a split's table, 
 
 SUGGESTED_CACHES = 5
 
+_DIGEST = re.compile("[0-9a-f]{32}").fullmatch
+_USUAL_PART = re.compile(rf"{PARTS}/[0-9a-f]{{32}}\.safetensors").fullmatch
+
 
 class NewerFormat(CacheError):
     """The cache is sound, but only a later batchmill can read it."""
 
 
 def _inside_cache(path: str) -> str:
+    if _USUAL_PART(path):  # a manifest may list a great many
+        return path
     steps = PurePosixPath(path).parts
     if len(steps) < 2 or steps[0] not in (PARTS, FILES) or ".." in steps or "\0" in path:
         raise ValueError(f"is {quoted(path)}, which leads out of the cache")
@@ -44,7 +51,7 @@ def _inside_cache(path: str) -> str:
 
 
 def _checked_digest(digest: str) -> str:
-    if not re.fullmatch("[0-9a-f]{32}", digest):
+    if not _DIGEST(digest):
         raise ValueError(f"is {quoted(digest)}, which is no digest")
     return digest
 
@@ -154,18 +161,20 @@ class Manifest(Entry):
     def size(self) -> int:
         return sum(file.size for file in self.stored())
 
-    def stored(self) -> list[Stored]:
-        """Every file that this version needs, once."""
-        return list({file.path: file for file in self._mentioned()}.values())
+    def stored(self, frozen: bool = True) -> list[Stored]:
+        """Every file that this version needs, once. `frozen` includes its frozen batches."""
+        return list({file.path: file for file in self._mentioned(frozen)}.values())
 
-    def _mentioned(self) -> Iterator[Stored]:
-        for parts in (*self.tables.values(), *self.frozen):
+    def _mentioned(self, frozen: bool) -> Iterator[Stored]:
+        for parts in (*self.tables.values(), *(self.frozen if frozen else ())):
             yield from parts
         yield from self.files.values()
         for split in self.splits.values():
             for located in (*split.origins, *split.rejects, *split.dropped):
                 yield located.part
-                yield from (source.listing for source in located.sources if source.listing)
+                for source in located.sources:
+                    if source.listing:
+                        yield source.listing
 
 
 def find_manifest(folder: Path, digest: str | None = None) -> Manifest:
@@ -208,6 +217,19 @@ def readable_manifest(file: Path) -> Manifest | None:
         return None
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The garbage collector would walk a large manifest's objects many times over while they are made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def read_manifest(file: Path) -> Manifest:
     try:
         data = file.read_bytes()

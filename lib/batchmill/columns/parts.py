@@ -6,7 +6,8 @@ A dense column `x` is the tensor `x`, a ragged one is `x.values` and `x.offsets`
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,7 @@ from batchmill.errors import InputError
 Form = Literal["dense", "ragged", "strings"]
 
 _LENGTH_BYTES = 8  # at the start of the file; they give the header's length
+_LARGEST_HEADER = 100_000_000  # the format's own limit
 _ALIGNMENT = 8  # the size of the widest type
 _NUMPY_TYPES = {
     "BOOL": "?",
@@ -35,6 +37,13 @@ _NUMPY_TYPES = {
     "F64": "<f8",
 }
 _SAFETENSORS_TYPES = {np.dtype(code): name for name, code in _NUMPY_TYPES.items()}
+_DTYPES = {name: dtype for dtype, name in _SAFETENSORS_TYPES.items()}
+
+
+class TensorEntry(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    start: int  # in the file
 
 
 class SerializedPart(NamedTuple):
@@ -121,7 +130,7 @@ def view_part(file: Path | Array, rows: int | None = None) -> dict[str, Any]:
     return columns
 
 
-def column_forms(tensors: Mapping[str, Array], rows: int | None) -> dict[str, Form]:
+def column_forms(tensors: Mapping[str, Array | TensorEntry], rows: int | None) -> dict[str, Form]:
     """The columns that a part's tensors make up, by name.
 
     A dense column may itself be named `x.offsets`. Real offsets differ from it in having one entry more than `rows`.
@@ -130,7 +139,7 @@ def column_forms(tensors: Mapping[str, Array], rows: int | None) -> dict[str, Fo
     with_offsets = {
         tensor.removesuffix(".offsets")
         for tensor, array in tensors.items()
-        if tensor.endswith(".offsets") and len(array) != rows
+        if tensor.endswith(".offsets") and array.shape[0] != rows
     }
     forms: dict[str, Form] = {}
     for tensor in tensors:
@@ -157,7 +166,44 @@ def map_part(file: Path | Array) -> dict[str, Array]:
     return tensors
 
 
-def map_file(path: Path) -> Array:
+def read_header(read: Callable[[int, int], bytes], size: int) -> dict[str, TensorEntry]:
+    """`read(count, start)` gives bytes of a file of this size.
+
+    The file need not be hashed yet. So this raises ValueError unless the tensors fill it exactly, one after another.
+    """
+    header_end = _LENGTH_BYTES + int.from_bytes(read(_LENGTH_BYTES, 0), "little")
+    if header_end > min(size, _LARGEST_HEADER):
+        raise ValueError("its header is too long")
+    entries = {}
+    start = header_end
+    try:
+        for name, entry in orjson.loads(read(header_end - _LENGTH_BYTES, _LENGTH_BYTES)).items():
+            dtype, shape = _DTYPES[entry["dtype"]], entry["shape"]
+            if header_end + entry["data_offsets"][0] != start or min(shape) < 0:
+                raise ValueError("its tensors are out of place")
+            entries[name] = TensorEntry(dtype, tuple(shape), start)
+            start += math.prod(shape) * dtype.itemsize
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError("its header lists no tensors") from error
+    if start != size:
+        raise ValueError("its tensors do not fill it")
+    return entries
+
+
+def header_of(file: Path | str | Array, size: int | None = None) -> dict[str, TensorEntry]:
+    """Of a file that may be mapped already. No more than the header is read from the disk."""
+    if isinstance(file, np.ndarray):
+        return read_header(lambda count, start: file[start : start + count].tobytes(), len(file))
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        return read_header(partial(os.pread, descriptor), size or os.fstat(descriptor).st_size)
+    finally:
+        os.close(descriptor)
+
+
+def map_file(path: Path | str) -> Array:
     """The file's bytes, read-only. They stay readable if the file is removed."""
     # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
     with pyarrow.memory_map(os.fsencode(path)) as file:

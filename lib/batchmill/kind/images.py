@@ -13,8 +13,8 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageEr
 
 from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow
-from batchmill.ops.forks import thread_lock
 from batchmill.sources.inputs import LFS_POINTER
+from batchmill.storage.forks import thread_lock
 
 MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn
 MAX_ERROR_LENGTH = 100

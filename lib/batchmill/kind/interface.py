@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from batchmill.cache.checks import checked_manifest
+from batchmill.cache.checks import check
 from batchmill.cache.contents import Contents
-from batchmill.cache.manifest import Manifest, NewerFormat, Stored
+from batchmill.cache.manifest import Manifest, NewerFormat, Stored, find_manifest
 from batchmill.cache.origins import Origin, trace
 from batchmill.columns.arrays import Array
 from batchmill.errors import CacheError, InputError, bullets, needing_packages, quoted
@@ -144,14 +144,20 @@ class KindContents(ServedContents):
     """
 
     def __init__(
-        self, folder: Path, manifest: Manifest, find_kind: FindKind, path_of: Callable[[Stored], Path] | None = None
+        self,
+        folder: Path,
+        manifest: Manifest,
+        find_kind: FindKind,
+        path_of: Callable[[Stored], Path] | None = None,
+        sound: Collection[str] = (),
     ) -> None:
-        super().__init__(folder, manifest, path_of)
+        super().__init__(folder, manifest, path_of, sound)
         self._find_kind = find_kind
 
     @classmethod
     def open(cls, folder: Path, digest: str | None, find_kind: FindKind, verify: bool = False) -> KindContents:
-        return cls(folder, checked_manifest(folder, digest, everything=verify), find_kind)
+        manifest = find_manifest(folder, digest)
+        return cls(folder, manifest, find_kind, sound=check(folder, manifest, everything=verify))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens this version anew, and is not sent its data."""

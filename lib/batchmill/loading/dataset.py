@@ -43,6 +43,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     def __init__(self, collator: Collator, draws: bool) -> None:
         """`draws` says whether the epoch can change a sample."""
         self._collator = collator
+        self._skip_hashing_beyond_memory()
         watched = _NONE_SERVED_YET if draws else _NOT_WATCHING
         # In shared memory, so that `set_epoch` reaches workers that persist.
         self._shared = torch.tensor([0, watched], device="cpu").share_memory_()
@@ -50,6 +51,7 @@ class Dataset(torch.utils.data.Dataset[Sample]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._shared.share_memory_()
+        self._skip_hashing_beyond_memory()
 
     def __len__(self) -> int:
         return self._collator.samples
@@ -73,6 +75,16 @@ class Dataset(torch.utils.data.Dataset[Sample]):
         if dataset is None:
             raise InputError("a batch should be one or more items of the same `cache.dataset`")
         return dataset._batch(np.array([sample.position for sample in samples]))
+
+    def _skip_hashing_beyond_memory(self) -> None:
+        """Otherwise each of the first samples would wait for a whole part, whose pages then go unused."""
+        collator = self._collator
+        if not collator.contents.fit_memory(collator.large_tables):
+            collator.read_at_random()
+            collator.say_once(
+                f"split `{collator.split}` is larger than memory, so `cache.dataset` waits for the disk at every "
+                'sample, and does not check for damage. `cache.loader` with `shuffle="blocks"` reads ahead and checks.'
+            )
 
     def _batch(self, positions: Array) -> Batch:
         shared = self._shared.numpy()

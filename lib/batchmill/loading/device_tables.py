@@ -19,7 +19,7 @@ from batchmill.loading.resident import Resident
 from batchmill.loading.served import ServedContents
 from batchmill.ops import large_rows
 from batchmill.ops.devices import send, to_device
-from batchmill.ops.forks import thread_lock
+from batchmill.storage.forks import thread_lock
 
 
 class DeviceTables:

@@ -6,7 +6,6 @@ An epoch's order is one list of all samples, the same on every rank. A *place* i
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from itertools import chain, tee
 from typing import Any
 
@@ -161,35 +160,44 @@ class Loader:
         yield from self._batches(run, run.start)
 
     def _batches(self, run: "_Run", start: State) -> Iterator[Batch]:
+        order = self._collator.order(start)
+        supply = Supply(self._collator, order, start.cursor, self._rank, self._world_size, window=self._window)
+        try:
+            yield from self._supplied_batches(run, order, supply)
+        except Exception as error:
+            supply.explain(error)
+            raise
+        finally:
+            supply.close()
+
+    def _supplied_batches(self, run: "_Run", order: Order, supply: Supply) -> Iterator[Batch]:
+        start = order.state
         size = self._batch_size
         samples = self._collator.samples
         process = os.getpid()
         cursor = start.cursor
         left = self._samples_to_serve(cursor)
 
-        order = self._collator.order(start)
-        supply = Supply(self._collator, order, cursor, self._rank, self._world_size, window=self._window)
-
         # The jobs run ahead of the caller, so each of the two reads the positions at its own pace.
         for_jobs, for_caller = tee(self._position_blocks(order, cursor))
-        jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch) for block in for_jobs)
+        in_threads = self._threads > 0
+        jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch, in_threads) for block in for_jobs)
         positions = (block[first : first + size] for block in for_caller for first in range(0, len(block), size))
 
-        with closing(supply):
-            for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
-                cursor = min(cursor + self._step, samples)
-                left -= size
-                supply.advance(cursor)
-                if left <= 0:  # after the loop would be too late, since trainers stop at `len`
-                    supply.finish()
-                    self._finish_epoch(start)
-                run.cursor = cursor
-                run.positions = next(positions)
-                yield batch
-                if self._threads and os.getpid() != process:
-                    # A forked child has none of the threads, so it makes anew what they had begun.
-                    yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
-                    return
+        for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
+            cursor = min(cursor + self._step, samples)
+            left -= size
+            supply.advance(cursor)
+            if left <= 0:  # after the loop would be too late, since trainers stop at `len`
+                supply.finish()
+                self._finish_epoch(start)
+            run.cursor = cursor
+            run.positions = next(positions)
+            yield batch
+            if in_threads and os.getpid() != process:
+                # A forked child has none of the threads, so it makes anew what they had begun.
+                yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
+                return
         run.cursor = samples
 
     def _position_blocks(self, order: Order, cursor: int) -> Iterator[Array]:

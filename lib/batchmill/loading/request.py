@@ -12,11 +12,15 @@ import torch
 from batchmill.cache.windows import Windows
 from batchmill.columns.arrays import Array, Columns
 from batchmill.columns.padding import in_batches
+from batchmill.errors import log
 from batchmill.loading.arguments import augment_settings, chosen_windows, whole_number
-from batchmill.loading.blocks import Blocks, blocks_of
+from batchmill.loading.blocks import Blocks, blocks_of, largest_link
 from batchmill.loading.device_tables import DeviceTables
+from batchmill.loading.lengths import KnownLengths
 from batchmill.loading.order import Order
+from batchmill.loading.permutation import divide_up
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.loading.shared_jobs import deferred
 from batchmill.loading.state import BLOCKS, LARGEST_SEED, State
 from batchmill.ops import numpy_paths
 from batchmill.ops.devices import find_device, send, to_device
@@ -70,6 +74,7 @@ class Collator:
     """Makes batches of one split from the positions of their samples. Its settings are checked once, here."""
 
     windows: Windows | None = None  # released pickles lack it
+    _said: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -112,7 +117,30 @@ class Collator:
 
     def order(self, state: State) -> Order:
         """The order of the state's epoch, for any `shuffle`. A `Supply` should be told how far it has been served."""
-        return Order(self.samples, state, self.lengths, self.blocks if state.shuffle == BLOCKS else None)
+        lengths = partial(self._known_lengths.at, look_up=self.lengths) if state.shuffle is True else self.lengths
+        return Order(self.samples, state, lengths, self.blocks if state.shuffle == BLOCKS else None)
+
+    @cached_property
+    def _known_lengths(self) -> KnownLengths:
+        return KnownLengths(self.samples)
+
+    @property
+    def large_tables(self) -> list[str]:
+        """The split's own table, and the one that holds its images or the like."""
+        link = largest_link(self.contents, self.split)
+        return [self.split, link.table] if link else [self.split]
+
+    def read_at_random(self) -> None:
+        """From now on, serve the `large_tables` without waiting for their parts to be hashed."""
+        self.tables.contents = self.contents.at_random(self.large_tables)
+
+    def read_checked(self) -> None:
+        self.tables.contents = self.contents.checked()
+
+    def say_once(self, warning: str) -> None:
+        if warning not in self._said:
+            self._said |= {warning}
+            log.warning("%s", warning)
 
     @property
     def has_draws(self) -> bool:
@@ -135,8 +163,8 @@ class Collator:
         """What to bucket by, if the split's batches vary in width."""
         return self.contents.kind.lengths(self.contents, self.split, positions)
 
-    def jobs(self, positions: Array, size: int, epoch: int) -> BatchJobs:
-        """The positions cut into batches of `size`, with a job that makes each."""
+    def jobs(self, positions: Array, size: int, epoch: int, in_threads: bool = False) -> BatchJobs:
+        """The positions cut into batches of `size`, with a job that makes each. `in_threads` has them gather too."""
         seed = self.seed  # a state that is loaded later must not change these jobs
         if self.tables.resident(self.split):
             for start in range(0, len(positions), size):
@@ -146,7 +174,9 @@ class Collator:
         batches_in_block = max(READ_AHEAD_BYTES * self.samples // (table.nbytes * size), 1)
         block_size = size * batches_in_block
         for start in range(0, len(positions), block_size):
-            yield from self._block_jobs(positions[start : start + block_size], size, seed, epoch)
+            block = positions[start : start + block_size]
+            jobs = self._block_jobs(block, size, seed, epoch)
+            yield from deferred(jobs, divide_up(len(block), size)) if in_threads else jobs
 
     def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
         """Several batches whose rows are gathered together, unless the kind has a quicker way of its own."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.columns.table import Table
+from batchmill.columns.table import PartArrays, Table
 from batchmill.ops.devices import send
 from batchmill.ops.ragged import runs
 
@@ -69,7 +69,7 @@ class Resident:
         return RaggedRows(zeroed, lengths)
 
 
-def _joined(parts: list[Array], dtype: np.dtype[Any], device: torch.device) -> Tensor:
+def _joined(parts: PartArrays, dtype: np.dtype[Any], device: torch.device) -> Tensor:
     """Copied part by part, so that the host never holds it all. Each copy is waited for, as any stream may read it."""
     sizes = list(map(len, parts))
     whole = torch.empty((sum(sizes), *parts[0].shape[1:]), dtype=getattr(torch, dtype.name), device=device)

@@ -1,8 +1,17 @@
 """Telling a cache's files what an iteration will need, so that parts are read and checked in time, and then let go."""
 
+from dataclasses import dataclass
+from operator import attrgetter
+
+from batchmill.cache.contents import Contents
+from batchmill.errors import CacheError
+from batchmill.loading.lanes import Visits, blocks_in_window
 from batchmill.loading.order import Order
 from batchmill.loading.request import Collator
 from batchmill.loading.state import DEFAULT_WINDOW
+
+LEAD_SHARE = 4  # parts are read ahead by the window divided by this
+FEW_BLOCKS = 8  # a window that holds fewer mixes sorted data poorly
 
 
 class Supply:
@@ -23,12 +32,138 @@ class Supply:
 
         `window` is for an order that has none of its own.
         """
+        self._sweep: _Sweep | None = None
+        self._schedule: _Schedule | None = None
+        window = order.state.shuffle_window or window
+        contents, tables = collator.contents, collator.large_tables
+        stored = [part for table in tables for part in contents.manifest.tables[table]]
+        all_sound = all(map(contents.files.is_sound, stored))
+
+        if order.state.shuffle is True:
+            fit_memory = contents.fit_memory(tables)
+            if not fit_memory:
+                collator.say_once(
+                    f"split `{collator.split}` is larger than memory, so `shuffle=True` waits for the disk at every "
+                    'sample. `shuffle="blocks"` reads whole parts ahead.'
+                )
+            if not (all_sound and fit_memory):
+                collator.read_at_random()
+                self._sweep = _Sweep(contents, tables, rank, world_size)
+            return
+
+        collator.read_checked()
+        if all_sound and sum(part.size for part in stored) <= window:
+            return
+        blocks = collator.blocks
+        if order.lanes and (held := blocks_in_window(blocks, window)) < FEW_BLOCKS:
+            collator.say_once(
+                f"`shuffle_window` holds only {held} of the {len(blocks)} parts of split `{collator.split}` at a time, "
+                f"which mixes sorted data poorly. {FEW_BLOCKS * int(blocks.sizes.max())} bytes hold {FEW_BLOCKS}."
+            )
+        visits = order.visits(blocks, cursor + rank, world_size) if in_turn else order.visits(blocks, cursor, 1)
+        total = int(blocks.sizes.sum())
+        lead = window // LEAD_SHARE
+        stays = _stays(visits, order.count, gap=order.count * lead // total + world_size)
+        self._schedule = _Schedule(contents, blocks.table, stays, lead, releases=total > window)
+        self._schedule.advance(cursor + rank)
 
     def advance(self, cursor: int) -> None:
         """The places before the cursor are served. Call it before handing out each batch, as it may raise damage."""
+        if self._schedule:
+            self._schedule.advance(cursor)
+        elif self._sweep and self._sweep.ahead.error:
+            raise self._sweep.ahead.error
 
     def finish(self) -> None:
         """Call it before handing out the pass's last batch. It waits for the checks that are still due."""
+        if self._sweep:
+            self._sweep.finish()
+
+    def explain(self, error: Exception) -> None:
+        """Call it when making a batch has failed. Damage that was not found yet may be the cause."""
+        if self._sweep and not isinstance(error, CacheError):
+            self._sweep.explain(error)
 
     def close(self) -> None:
         """Stop reading ahead."""
+        if work := self._schedule or self._sweep:
+            work.ahead.close()
+
+
+class _Sweep:
+    """Hashes whole tables in the background. Where they are larger than memory, each rank takes its share."""
+
+    def __init__(self, contents: Contents, tables: list[str], rank: int, world_size: int) -> None:
+        self._contents = contents
+        self._fit_memory = contents.fit_memory(tables)
+        parts = [part for table in tables for part in contents.manifest.tables[table]]
+        first = rank * len(parts) // world_size
+        stop = (rank + 1) * len(parts) // world_size
+        due = parts[first:] + parts[:first] if self._fit_memory else parts[first:stop]
+        self._due = [part for part in due if not contents.files.is_sound(part)]
+        self.ahead = contents.files.expect(self._due, lead=0)
+        self.ahead.reach(len(self._due))
+
+    def finish(self) -> None:
+        for part in reversed(self._due):  # towards the threads
+            self._contents.files.check(part)
+
+    def explain(self, error: Exception) -> None:
+        if self._fit_memory:
+            self.finish()
+        elif self.ahead.error:
+            raise self.ahead.error
+        else:
+            error.add_note(f"A damaged part can cause this. `batchmill verify {self._contents.folder}` would find it.")
+
+
+@dataclass
+class _Stay:
+    """A part is needed from the first place up to the stop."""
+
+    part: int
+    first: int
+    stop: int
+
+
+def _stays(visits: Visits, count: int, gap: int) -> list[_Stay]:
+    """In the order of need. Visits to one part that are at most `gap` places apart become one stay."""
+    stays = []
+    latest: dict[int, _Stay] = {}
+    by_need = visits.firsts.argsort(kind="stable")
+    for part, first, stop in zip(*(field[by_need].tolist() for field in visits), strict=True):
+        if part not in latest or first > latest[part].stop + gap:
+            latest[part] = _Stay(part, first, stop)
+            stays.append(latest[part])
+        latest[part].stop = min(max(latest[part].stop, stop), count)
+    return stays
+
+
+class _Schedule:
+    """Reads parts ahead, and releases those that are done with.
+
+    It raises nothing itself: a part that fails its check fails it again when a batch opens it.
+    """
+
+    def __init__(self, contents: Contents, table: str, stays: list[_Stay], lead: int, releases: bool) -> None:
+        self._contents = contents
+        self._table = table
+        stored = contents.manifest.tables[table]
+        # Both end with the stay that is next.
+        self._to_begin = stays[::-1]
+        self._to_end = sorted(stays, key=attrgetter("stop"), reverse=True) if releases else []
+        self._begun = 0
+        for part in {stay.part for stay in self._to_end}:
+            if contents.files.is_sound(stored[part]):  # its pages may be long gone, so it is read ahead like the rest
+                contents.release(table, part)
+        self.ahead = contents.files.expect([stored[stay.part] for stay in stays], lead)
+        self.ahead.reach(0)
+
+    def advance(self, cursor: int) -> None:
+        while self._to_end and self._to_end[-1].stop <= cursor:
+            self._contents.release(self._table, self._to_end.pop().part)
+        if self._to_begin and self._to_begin[-1].first <= cursor:
+            while self._to_begin and self._to_begin[-1].first <= cursor:
+                self._to_begin.pop()
+                self._begun += 1
+            self.ahead.reach(self._begun)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.ops.forks import thread_lock
+from batchmill.storage.forks import thread_lock
 
 SMALLEST = 1 << 20  # bytes; the allocator itself already reuses smaller blocks
 MOST_IDLE = 8  # buffers that are kept for reuse

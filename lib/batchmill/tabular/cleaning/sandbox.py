@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from batchmill.errors import InputError, suggest
-from batchmill.ops.forks import thread_lock
+from batchmill.storage.forks import thread_lock
 from batchmill.tabular.cleaning.scripts import Script
 
 MODULE = "batchmill_transform"  # the script's `__name__`
