@@ -23,6 +23,7 @@ SECTIONS = (
     "chat",
     "corpus",
     "mix",
+    "scale",
     "subgraphs",
     "workers",
     "cached",

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import batchmill
-from tests.support import needs_cuda, plain
+from batchmill.cache.manifest import find_manifest
+from tests.support import flip_bit, needs_cuda, plain
 
 
 @pytest.fixture
@@ -83,3 +84,13 @@ def test_a_gpu_gives_the_same_mix(shared):
     mixed = batchmill.mix({"a": shared.open(), "b": shared.open()})
     on_gpu, on_cpu = (mixed.loader("train", 8, samples=40, shuffle=True, device=name) for name in ("cuda", "cpu"))
     assert list(map(plain, on_gpu)) == list(map(plain, on_cpu))
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+def test_damage_in_a_source_is_raised(shared, own, shuffle, monkeypatch):
+    monkeypatch.setattr("batchmill.cache.checks.HASH_BUDGET", 0)
+    manifest = find_manifest(own.path)
+    flip_bit(own.path / manifest.tables["train"][-1].path)
+    mixed = batchmill.mix({"sound": shared.open(), "spoilt": own.open()})
+    with pytest.raises(batchmill.CacheError, match="damaged"):
+        list(mixed.loader("train", 64, shuffle=shuffle))

@@ -132,14 +132,13 @@ class Mix:
 
         With weights or `samples`, an epoch may hold only part of a source, so the sources are then shuffled by default.
         """
-        from batchmill.loading.dataset import Dataset
+        from batchmill.loading.mixing.dataset import MixedDataset
         from batchmill.loading.mixing.split import MixedSplit
 
         if shuffle is None:
             shuffle = self._weights is not None or samples is not None
         collators = self._collators(split, augment, seed, "cpu", 0, length, separate_documents)
-        mixed = MixedSplit(collators, self._mixing, self._weights, samples, flag("shuffle", shuffle))
-        return Dataset(mixed, draws=mixed.varies(mixed.first_state))
+        return MixedDataset(MixedSplit(collators, self._mixing, self._weights, samples, flag("shuffle", shuffle)))
 
     @property
     def _first(self) -> Cache:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, cast
@@ -20,6 +19,7 @@ from batchmill.loading.mixing.rules import Mixing
 from batchmill.loading.order import divide_up
 from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request, _widened
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.loading.shared_jobs import deferred
 from batchmill.ops import numpy_paths
 from batchmill.ops.devices import send, to_device
 from batchmill.ops.draws import Draws
@@ -88,8 +88,8 @@ class MixedCollator:
             lengths[rows] = np.asarray(self.collators[source].lengths(picks.positions[rows]))
         return lengths
 
-    def jobs(self, picks: Picks, size: int, seed: int) -> BatchJobs:
-        """The samples cut into batches of `size`, with a job that makes each."""
+    def jobs(self, picks: Picks, size: int, seed: int, in_threads: bool = False) -> BatchJobs:
+        """The samples cut into batches of `size`, with a job that makes each. `in_threads` has them gather too."""
         if self._mixing.by_source:
             for start in range(0, len(picks), size):
                 yield partial(self._by_source, picks[start : start + size], seed)
@@ -97,9 +97,8 @@ class MixedCollator:
         block_size = size * self._batches_in_block(size)
         for start in range(0, len(picks), block_size):
             block = picks[start : start + block_size]
-            shared = _SharedWork(partial(self._block_jobs, block, size, seed))
-            for number in range(divide_up(len(block), size)):
-                yield partial(shared.run, number)
+            jobs = self._block_jobs(block, size, seed)
+            yield from deferred(jobs, divide_up(len(block), size)) if in_threads else jobs
 
     def _batches_in_block(self, size: int) -> int:
         """A gather from each source has its own cost, so the block grows with their number."""
@@ -125,11 +124,11 @@ class MixedCollator:
         if self._mixing.in_bulk and numpy_paths.numpy_serves(first.tables.device) and not carried:
             jobs = self._mixing.in_bulk(MixedRequest(first, first.tables, block, {}, seed), size, columns)
             if jobs:
-                return jobs
+                yield from jobs
+                return
         tables = DeviceTables(cast(ServedContents, _WithoutTables(first.contents)), first.tables.device)
-        batches = enumerate(in_batches(columns, len(block), size, first.contents.kind.padded))
-        make = partial(self._batch, tables, carried, seed)
-        return (partial(make, block[number * size : (number + 1) * size], own) for number, own in batches)
+        for number, own in enumerate(in_batches(columns, len(block), size, first.contents.kind.padded)):
+            yield partial(self._batch, tables, carried, seed, block[number * size : (number + 1) * size], own)
 
     def _gathered(self, collator: Collator, positions: Array) -> Columns:
         contents = collator.contents
@@ -186,18 +185,3 @@ class _WithoutTables:
         if name in ("table", "data_of"):
             raise InputError(f"the kind `{self.manifest.kind}` reads its cache's tables to collate. {NEEDS_BY_SOURCE}")
         return getattr(self._contents, name)
-
-
-class _SharedWork:
-    """The jobs of one block. The first to run gathers the rows of all, in its own thread."""
-
-    def __init__(self, make_jobs: Callable[[], Iterator[Callable[[], Batch]]]) -> None:
-        self._make_jobs = make_jobs
-        self._jobs: list[Callable[[], Batch]] = []
-        self._lock = threading.Lock()
-
-    def run(self, number: int) -> Batch:
-        if not self._jobs:
-            with self._lock:
-                self._jobs = self._jobs or list(self._make_jobs())
-        return self._jobs[number]()

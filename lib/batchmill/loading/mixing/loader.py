@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from itertools import chain, tee
 from typing import Any
 
@@ -147,37 +146,45 @@ class MixedLoader:
         yield from self._batches(run, run.start)
 
     def _batches(self, run: "_Run", start: MixState) -> Iterator[Batch]:
-        size, collator = self._batch_size, self._split.collator
-        places = course.places_of(start)
-        process = os.getpid()
-        cursor = start.cursor
-        left = self._samples_to_serve(places - cursor)
-
+        collator = self._split.collator
         order = MixedOrder(start, collator)
         job = PlaceInJob(self._rank, self._world_size)
-        supplies = Supplies(collator.collators, order, cursor, job, self._split.source_window)
+        supplies = Supplies(collator.collators, order, start.cursor, job, self._split.source_window)
+        try:
+            yield from self._supplied_batches(run, start, order, supplies)
+        except Exception as error:
+            supplies.explain(error)
+            raise
+        finally:
+            supplies.close()
+
+    def _supplied_batches(self, run: "_Run", start: MixState, order: MixedOrder, supplies: Supplies) -> Iterator[Batch]:
+        size, collator = self._batch_size, self._split.collator
+        process = os.getpid()
+        cursor = start.cursor
+        left = self._samples_to_serve(order.places - cursor)
         source_cursors = self._source_cursors(order, cursor)
 
         for_jobs, for_caller = tee(self._blocks(order, start))
-        jobs = chain.from_iterable(collator.jobs(block, size, start.seed) for block in for_jobs)
+        in_threads = self._threads > 0
+        jobs = chain.from_iterable(collator.jobs(block, size, start.seed, in_threads) for block in for_jobs)
         rows = ((block, slice(first, first + size)) for block in for_caller for first in range(0, len(block), size))
 
-        with closing(supplies):
-            for batch in run_ahead(jobs, self._threads, collator.first.tables.device):
-                cursor = min(cursor + self._step, places)
-                left -= size
-                if left > 0:
-                    supplies.advance(next(source_cursors))
-                else:  # after the loop would be too late, since trainers stop at `len`
-                    supplies.finish()
-                    self._finish_epoch(start)
-                run.cursor = cursor
-                run.block, run.rows = next(rows)
-                yield batch
-                if self._threads and os.getpid() != process:  # a forked child has none of the threads
-                    yield from self._batches(run, course.at_place(start, cursor))
-                    return
-        run.cursor = places
+        for batch in run_ahead(jobs, self._threads, collator.first.tables.device):
+            cursor = min(cursor + self._step, order.places)
+            left -= size
+            if left > 0:
+                supplies.advance(next(source_cursors))
+            else:  # after the loop would be too late, since trainers stop at `len`
+                supplies.finish()
+                self._finish_epoch(start)
+            run.cursor = cursor
+            run.block, run.rows = next(rows)
+            yield batch
+            if in_threads and os.getpid() != process:  # a forked child has none of the threads
+                yield from self._batches(run, course.at_place(start, cursor))
+                return
+        run.cursor = order.places
 
     def _source_cursors(self, order: MixedOrder, cursor: int) -> Iterator[list[int]]:
         """After each step from the cursor on."""

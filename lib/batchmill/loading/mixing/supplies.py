@@ -35,6 +35,9 @@ class SourceSupply:
     def finish(self) -> None:
         self._supply.finish()
 
+    def explain(self, error: Exception) -> None:
+        self._supply.explain(error)
+
     def close(self) -> None:
         self._supply.close()
 
@@ -67,6 +70,10 @@ class Supplies:
     def finish(self) -> None:
         for supply in self._supplies.values():
             supply.finish()
+
+    def explain(self, error: Exception) -> None:
+        for supply in self._supplies.values():
+            supply.explain(error)
 
     def close(self) -> None:
         for supply in self._supplies.values():
