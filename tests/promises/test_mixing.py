@@ -86,11 +86,10 @@ def test_a_gpu_gives_the_same_mix(shared):
     assert list(map(plain, on_gpu)) == list(map(plain, on_cpu))
 
 
-@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
-def test_damage_in_a_source_is_raised(shared, own, shuffle, monkeypatch):
-    monkeypatch.setattr("batchmill.cache.checks.HASH_BUDGET", 0)
+def test_damage_in_a_source_is_raised(shared, own, monkeypatch):
+    monkeypatch.setattr("batchmill.cache.checks.QUICK_CHECK_BYTES", 0)
     manifest = find_manifest(own.path)
     flip_bit(own.path / manifest.tables["train"][-1].path)
-    mixed = batchmill.mix({"sound": shared.open(), "spoilt": own.open()})
-    with pytest.raises(batchmill.CacheError, match="damaged"):
-        list(mixed.loader("train", 64, shuffle=shuffle))
+    for shuffle in (False, True, "blocks"):
+        with pytest.raises(batchmill.CacheError, match="damaged"):
+            list(batchmill.mix({"sound": shared.open(), "spoilt": own.open()}).loader("train", 64, shuffle=shuffle))
