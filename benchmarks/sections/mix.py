@@ -1,4 +1,4 @@
-"""A mix of ten caches, against one cache that holds the same rows."""
+"""A mix of ten caches, against one cache that holds as much as all ten."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -8,6 +8,7 @@ import batchmill
 from benchmarks.loaders import batchmill_epochs
 from benchmarks.processes import call_apart
 from benchmarks.results import Result, Target, ratio, require_same
+from benchmarks.sections.corpus import RACED_TOKENS, enlarge
 from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders
 from benchmarks.tweets import MAX_LENGTH, write_tweets
@@ -40,9 +41,15 @@ def build_all(tables: Sequence[Path], title: str) -> list[Path]:
     return [batchmill.build(recipe, folder / title, store=folder / "store", device="cpu").path for recipe in recipes]
 
 
-def mixed_epochs(paths: Sequence[Path]) -> Epochs:
-    mixed = batchmill.mix({path.name: batchmill.open(path) for path in paths})
-    loader = mixed.loader("train", BATCH_SIZE, shuffle=True)
+def enlarged(corpora: Sequence[Path], tokens: int) -> list[Path]:
+    """The rows make only a few thousand windows, so streams of a real size are drawn from them."""
+    sizes = [tokens] + [tokens // SOURCES] * SOURCES
+    return [enlarge(path, path.with_suffix(".large"), size) for path, size in zip(corpora, sizes, strict=True)]
+
+
+def mixed_epochs(paths: Sequence[Path], samples: int) -> Epochs:
+    mixed = batchmill.mix({str(number): batchmill.open(path) for number, path in enumerate(paths)})
+    loader = mixed.loader("train", BATCH_SIZE, samples=samples, shuffle=True)
 
     def epoch(number: int) -> Iterator[Batch]:
         loader.set_epoch(number)
@@ -52,14 +59,14 @@ def mixed_epochs(paths: Sequence[Path]) -> Epochs:
 
 
 def count_tokens(batches: Iterable[Batch]) -> int:
-    """Windows are not counted, since each source's stream loses its own last few tokens."""
+    """Windows are not counted, since each stream is its own draw of documents."""
     return sum(int(batch["attention_mask"].sum()) for batch in batches if "attention_mask" in batch)
 
 
-def race(tables: Sequence[Path], title: str, settings: Settings) -> Result:
-    whole, *sources = call_apart(build_all, tables, title)
+def race(caches: Sequence[Path], title: str, settings: Settings) -> Result:
+    whole, *sources = caches
     samples = len(batchmill.open(whole).dataset("train"))
-    openers = {ONE: partial(batchmill_epochs, whole, BATCH_SIZE), MIX: partial(mixed_epochs, sources)}
+    openers = {ONE: partial(batchmill_epochs, whole, BATCH_SIZE), MIX: partial(mixed_epochs, sources, samples)}
     (one, mixed), tokens = race_loaders(openers, count_tokens, samples, "samples/s", settings)
     require_same("tokens", tokens)
     against_one = ratio(f"mix, {title}: speed against one cache", mixed, one, Target("at least", 0.7))
@@ -68,4 +75,6 @@ def race(tables: Sequence[Path], title: str, settings: Settings) -> Result:
 
 def run(settings: Settings) -> list[Result]:
     tables = call_apart(write_tables, settings.folder, settings.sized(ROWS, 5_000))
-    return [race(tables, title, settings) for title in RECIPES]
+    caches = {title: call_apart(build_all, tables, title) for title in RECIPES}
+    caches["corpus"] = call_apart(enlarged, caches["corpus"], settings.sized(RACED_TOKENS, 10**6))
+    return [race(own, title, settings) for title, own in caches.items()]
