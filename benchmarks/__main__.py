@@ -23,6 +23,8 @@ SECTIONS = (
     "files",
     "chat",
     "corpus",
+    "mix",
+    "scale",
     "subgraphs",
     "workers",
     "cached",

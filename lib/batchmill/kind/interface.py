@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from batchmill.cache.checks import checked_manifest
+from batchmill.cache.checks import check
 from batchmill.cache.contents import Contents
-from batchmill.cache.manifest import Manifest, NewerFormat, Stored
+from batchmill.cache.manifest import Manifest, NewerFormat, Stored, find_manifest
 from batchmill.cache.origins import Origin, trace
 from batchmill.columns.arrays import Array
 from batchmill.errors import CacheError, InputError, bullets, needing_packages, quoted
 from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
 from batchmill.loading.arguments import chosen_windows, sample_positions
-from batchmill.loading.served import Batch, BatchJobs, ServedContents
+from batchmill.loading.mixing.rules import Mixing
+from batchmill.loading.served import Batch, BatchJobs, Link, ServedContents
 from batchmill.pipeline.stage import Plan
 from batchmill.recipe import Recipe
 from batchmill.recipe.explaining import explain, unknown_settings
@@ -63,6 +64,8 @@ class Kind:
         export: Callable[[KindContents], Exported] | None = None,
         measure: Callable[[KindContents, str, Array], Measures] | None = None,
         show: Callable[[KindContents, Batch], Shown] | None = None,
+        mixing: Callable[[Contents], Mixing] | None = None,
+        link: Callable[[Contents, str], Link | None] | None = None,
     ) -> None:
         """Each argument that is given replaces the member of its name."""
         members = {
@@ -79,6 +82,8 @@ class Kind:
             "export": export,
             "measure": measure,
             "show": show,
+            "mixing": mixing,
+            "link": link,
         }
         for name, member in members.items():
             if member is not None:
@@ -111,9 +116,17 @@ class Kind:
         """The lengths of these samples, to bucket by. None if all batches have the same width."""
         return None
 
+    def link(self, contents: Contents, split: str) -> Link | None:
+        """The shared table that holds most of a sample's bytes, if any. Block order follows its parts."""
+        return None
+
     def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
         """A quicker way to many batches at once on a CPU, as a job for each batch. The request has no `rows`."""
         return None
+
+    def mixing(self, contents: Contents) -> Mixing:
+        """How a cache like this one is mixed with others."""
+        return Mixing()
 
     def guess(self, look: Look) -> Guess | None:
         """A recipe's keys for data that has none yet, if it looks like this kind's."""
@@ -138,14 +151,20 @@ class KindContents(ServedContents):
     """
 
     def __init__(
-        self, folder: Path, manifest: Manifest, find_kind: FindKind, path_of: Callable[[Stored], Path] | None = None
+        self,
+        folder: Path,
+        manifest: Manifest,
+        find_kind: FindKind,
+        path_of: Callable[[Stored], Path] | None = None,
+        sound: Collection[str] = (),
     ) -> None:
-        super().__init__(folder, manifest, path_of)
+        super().__init__(folder, manifest, path_of, sound)
         self._find_kind = find_kind
 
     @classmethod
     def open(cls, folder: Path, digest: str | None, find_kind: FindKind, verify: bool = False) -> KindContents:
-        return cls(folder, checked_manifest(folder, digest, everything=verify), find_kind)
+        manifest = find_manifest(folder, digest)
+        return cls(folder, manifest, find_kind, sound=check(folder, manifest, everything=verify))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens this version anew, and is not sent its data."""

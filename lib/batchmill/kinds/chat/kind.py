@@ -13,6 +13,7 @@ from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.chat.recipe import PREFIXES, ChatRecipe
+from batchmill.loading.mixing.rules import Mixing, largest
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -59,6 +60,9 @@ class Chat(Kind):
         from batchmill.kinds.chat import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(may_differ={"max_length": largest})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.chat import inspection

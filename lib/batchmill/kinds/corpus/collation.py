@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from batchmill.cache.windows import DOCUMENTS
-from batchmill.columns.arrays import Array, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.padding import Padded, ones_then_zeros
 from batchmill.errors import BadRow, InputError
 from batchmill.kind import KindContents
@@ -34,12 +34,12 @@ def collate(request: Request) -> Batch:
     return {"input_ids": ids, "labels": ids.masked_fill(positions == 0, IGNORED), "position_ids": positions}
 
 
-def plain_jobs(request: Request, batch_size: int) -> BatchJobs | None:
+def plain_jobs(request: Request, batch_size: int, gathered: Columns | None = None) -> BatchJobs | None:
     """Without `separate_documents`, a batch is two copies, which take less time than making its `Request`."""
     windows = request.windows
     if windows is None or windows.separate_documents:
         return None
-    ids = windows.take(request.contents.table(request.split), request.positions)[IDS]
+    ids = (gathered or windows.take(request.contents.table(request.split), request.positions))[IDS]
     return (partial(_plain_batch, ids[first : first + batch_size]) for first in range(0, len(ids), batch_size))
 
 

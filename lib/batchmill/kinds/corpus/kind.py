@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.interface import Exported
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.corpus.recipe import CorpusRecipe
+from batchmill.loading.mixing.rules import Mixing, totals
 from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -54,6 +56,11 @@ class Corpus(Kind):
         from batchmill.kinds.corpus import export
 
         return export.export(contents)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        from batchmill.kinds.corpus import collation
+
+        return Mixing(may_differ={"tokens": totals, "length": None}, in_bulk=collation.plain_jobs)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.corpus import inspection

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
+from batchmill.loading.mixing.rules import Mixing, united
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -43,6 +45,9 @@ class GraphQA(Kind):
         from batchmill.kinds.graph_qa import export
 
         return export.export_files(contents)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        return Mixing(may_differ={"num_choices": united})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.graph_qa import inspection

@@ -11,6 +11,7 @@ from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.text.recipe import TextRecipe
+from batchmill.loading.mixing.rules import Mixing
 from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -61,6 +62,11 @@ class Text(Kind):
         from batchmill.kinds.text import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        from batchmill.kinds.text import collation
+
+        return collation.mixing(contents.manifest.info)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text import inspection

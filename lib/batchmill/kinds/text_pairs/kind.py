@@ -11,6 +11,7 @@ from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.text_pairs.recipe import TextPairsRecipe
+from batchmill.loading.mixing.rules import Mixing, largest
 from batchmill.loading.served import Batch
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
@@ -56,6 +57,12 @@ class TextPairs(Kind):
         from batchmill.kinds.text_pairs import guessing
 
         return guessing.guess(look)
+
+    def mixing(self, contents: Contents) -> Mixing:
+        may_differ = {"max_length": largest, "max_target_length": largest, "target_language_id": None}
+        if contents.manifest.info["task"] == "seq2seq":  # no batch key has the input's name
+            may_differ["inputs"] = None
+        return Mixing(may_differ=may_differ)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text_pairs import inspection
