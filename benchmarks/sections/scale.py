@@ -167,7 +167,9 @@ def cold_result(model: Path, settings: Settings) -> Result:
         ratio("a cold epoch in block order / the files' or the warm rate", cold, limit, Target("at least", 0.7)),
         Ratio("one rank of 8 in block order: bytes read / the cache", shares("rank"), Target("at most", 1 / 6)),
     ]
-    return Result(f"a cache of {size / MB:.0f} MB, and a window of {WINDOW / MB:.0f} MB", figures, ratios)
+    return Result(
+        f"a cache of {size / MB:.0f} MB, and a window of {WINDOW / MB:.0f} MB, by the wall clock", figures, ratios
+    )
 
 
 def warm_rates(sides: dict[str, tuple[Path, dict[str, Any]]], turns: int, seconds: float) -> dict[str, Figure]:
@@ -212,11 +214,11 @@ def warm_result(model: Path, settings: Settings) -> Result:
 
 def open_and_serve(cache: Path, rows: int) -> tuple[float, float]:
     open_cache = batchmill.open  # which imports the library
-    start = time.perf_counter()
+    start = time.process_time()
     opened = open_cache(cache)
-    opening = time.perf_counter() - start
+    opening = time.process_time() - start
     require(serve(opened.loader("train", BATCH_SIZE, shuffle="blocks")) == rows, "an epoch lacks some rows")
-    return opening, time.perf_counter() - start - opening
+    return opening, time.process_time() - start - opening
 
 
 def many_parts_result(model: Path, settings: Settings) -> Result:

@@ -17,8 +17,10 @@ from batchmill.cache import checks, local_files, memory, read_ahead
 from batchmill.cache.local_files import LocalFiles
 from batchmill.cache.manifest import find_manifest
 from batchmill.columns import open_parts, table
+from batchmill.columns.addresses import map_unread
 from batchmill.loading.prefetch import THREAD_NAME
 from batchmill.pipeline import part_cuts
+from benchmarks.sections import scale
 from tests.support import epoch, flip_bit
 
 ROWS, CLASSES, WORDS = 4000, 4, 40
@@ -122,7 +124,6 @@ def test_a_model_learns_sorted_data_in_block_order_as_in_a_full_shuffle(built, w
         return ((dev_counts @ weights).argmax(1) == dev_labels).mean()
 
     full, blocks = ([accuracy(seed, shuffle) for seed in range(8)] for shuffle in (True, "blocks"))
-    print("ACC", np.round(full, 3), np.round(blocks, 3), np.mean(full), np.mean(blocks), accuracy(0, False))
     assert np.mean(blocks) >= np.mean(full) - np.ptp(full)
     assert accuracy(0, False) < min(full) - 0.05
 
@@ -233,3 +234,15 @@ def test_threads_do_the_gathering(built, monkeypatch):
 def test_a_narrow_window_is_remarked_on(built, caplog):
     served(built.loader("train", shuffle="blocks", shuffle_window=1), 1)
     assert "holds only 1 of" in caplog.text
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs Linux")
+def test_mapping_a_file_reads_none_of_it(tmp_path):
+    file = tmp_path / "part"
+    file.write_bytes(bytes(range(256)) * 16_384)
+    scale.evict([file])
+    before = scale.bytes_read()
+    data = map_unread(file)
+    assert scale.bytes_read() - before < 1 << 20
+    file.unlink()
+    assert data[-2:].tolist() == [254, 255] and not data.flags.writeable

@@ -7,9 +7,9 @@ from pathlib import Path
 from batchmill.cache import checks
 from batchmill.cache.manifest import Manifest, Stored
 from batchmill.cache.read_ahead import ReadAhead
-from batchmill.columns.addresses import advise
+from batchmill.columns.addresses import advise, map_unread
 from batchmill.columns.arrays import Array
-from batchmill.columns.parts import TensorEntry, header_of, map_file
+from batchmill.columns.parts import TensorEntry, header_of
 from batchmill.errors import CacheError
 from batchmill.storage.files import digest_bytes
 from batchmill.storage.forks import thread_lock
@@ -112,7 +112,7 @@ class LocalFiles:
 
     def _map(self, file: Stored) -> Array:
         try:
-            data = map_file(self._path(file))
+            data = map_unread(self._path(file))
         except OSError as error:
             raise self._unreadable(file, error) from None
         if len(data) != file.size:

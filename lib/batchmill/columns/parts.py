@@ -203,7 +203,7 @@ def header_of(file: Path | str | Array, size: int | None = None) -> dict[str, Te
         os.close(descriptor)
 
 
-def map_file(path: Path | str) -> Array:
+def map_file(path: Path) -> Array:
     """The file's bytes, read-only. They stay readable if the file is removed."""
     # Unlike Python's mmap, Arrow's outlives its file descriptor, so a cache may have more parts than `ulimit -n`.
     with pyarrow.memory_map(os.fsencode(path)) as file:
