@@ -53,6 +53,30 @@ def prefect_url(private_environment):
         yield url
 
 
+@pytest.fixture(scope="session")
+def s3_proxy(tmp_path_factory):
+    from tests import s3
+
+    with (
+        s3.s3_server(tmp_path_factory.mktemp("s3")) as port,
+        s3.proxy_to(port) as proxy,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in s3.environment_for(proxy.port).items():
+            patch.setenv(name, value)
+        patch.setattr("batchmill.storage.remote.RETRY_DELAYS", [0] * 6)
+        yield proxy
+
+
+@pytest.fixture
+def bucket(s3_proxy):
+    from tests import s3
+
+    return s3.Bucket.new(s3_proxy)
+
+
 @pytest.fixture
 def torch_only(monkeypatch):
     """Call it to take the code paths of a GPU from then on. A tensor made without a device lands on `meta`."""
