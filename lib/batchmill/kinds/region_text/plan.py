@@ -29,7 +29,7 @@ from batchmill.tokenizing import hub_tokenizer
 CORPUS_SHARD_BYTES = 1 << 20
 LABEL_SHARD_BYTES = 16 << 20
 LABEL_ROW_BYTES = 256  # added to each row's weight: an answer is short, but the tokenizer's work also follows the rows
-FEATURE_PART_BYTES = 64 << 20  # Linux maps 65,530 files at most, so a cache may hold about 4 TB
+FEATURE_PART_BYTES = 64 << 20
 MOST_READ_PER_PART = 16  # a shard that keeps few of its boxes still reads only about this many times a part's size
 
 
