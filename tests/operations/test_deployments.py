@@ -91,8 +91,9 @@ def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_
         subflow = subflows(url, first)["films"]["id"]
         assert find_manifest(cache.path).lineage.prefect_run == subflow
         check_artifacts(artifacts(url, first) + artifacts(url, subflow), cache)
-        logs = ask(url, "/logs/filter", {"logs": {"flow_run_id": {"any_": [subflow]}}})
-        assert sum("leaves out 1 bad row" in log["message"] for log in logs) == 1
+        of_subflow = {"logs": {"flow_run_id": {"any_": [subflow]}}}  # Prefect sends logs in the background
+        notes = eventually(lambda: [log for log in ask(url, "/logs/filter", of_subflow) if "bad row" in log["message"]])
+        assert ["leaves out 1 bad row" in note["message"] for note in notes] == [True]
 
         idle = len(eventually(lambda: len(family := served.family()) <= 2 and family))
         hold.touch()
