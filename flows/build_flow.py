@@ -11,6 +11,7 @@ from pydantic import Field
 from batchmill.pipeline.build import DEVICE_PATTERN, Summary
 from batchmill.pipeline.destination import Destination
 from batchmill.recipe.toml_file import cache_name
+from batchmill.storage.paths import local_path
 from flows import artifacts
 from flows.dataset import SHARED, Shared, build_dataset
 from flows.dead_runs import claim_this_run, tidy_earlier_runs
@@ -50,7 +51,7 @@ def build_all(
     recipes = recipes or []
     start = start_folder(folder, out, store, *recipes)
     destination = Destination.of(out, store, start)
-    paths = [start / Path(recipe).expanduser() for recipe in recipes]
+    paths = [start / local_path(recipe, "the recipe").expanduser() for recipe in recipes]
     choice = cluster_choice.ClusterChoice(workers, scheduler, cluster, cluster_options or {}, wait)
 
     def build_in_subflow(path: Path) -> Summary:

@@ -20,8 +20,8 @@ PYTHON_WORDS_AS_JSON = {"True": "true", "False": "false", "None": "null"}
 class BuildOptions:
     """
     Args:
-        out: The folder that holds the caches.
-        store: The folder that holds the results of shards; by default `.store` in `--out`.
+        out: The folder or bucket URL that holds the caches.
+        store: The folder or bucket URL that holds the results of shards; by default `.store` in `--out`.
         device: Where the steps that can use a GPU run: auto, cpu, cuda or cuda:N.
         workers: The number of Dask workers to start; by default one for each core, up to 8.
         scheduler: The address of a Dask scheduler to use in place of local workers.

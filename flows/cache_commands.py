@@ -11,7 +11,9 @@ from batchmill.cache import checks
 from batchmill.cache.manifest import InputRecord
 from batchmill.cache.origins import in_words
 from batchmill.errors import InputError, printable
+from batchmill.pipeline import verifying
 from batchmill.storage.files import write_atomically
+from batchmill.storage.remote import Remote
 from flows.console import print_as_json
 
 REPORT_MARK = b": batchmill report</title>"  # how an earlier report is known, which may be replaced
@@ -40,14 +42,15 @@ def _has_changed(file: InputRecord) -> bool:
     return os.access(path, os.R_OK) and bool(checks.find_damage([(path, file.size, file.digest)]))
 
 
-def verify(path: Path, as_json: bool) -> bool:
+def verify(path: Path | Remote, as_json: bool) -> bool:
     """Gives whether the cache is sound. Without `as_json`, damage raises an error instead."""
     if not as_json:
-        size = checks.verify(path)
+        size = verifying.verify(path)
         print(printable(f"{path} is sound: {filesize.decimal(size)} checked"))
         return True
-    size, faults = checks.audit(path)
-    print_as_json({"path": str(path.absolute()), "sound": not faults, "bytes": size, "faults": faults})
+    size, faults = verifying.audit(path)
+    place = path.absolute() if isinstance(path, Path) else path
+    print_as_json({"path": str(place), "sound": not faults, "bytes": size, "faults": faults})
     return not faults
 
 

@@ -9,8 +9,9 @@ from types import FrameType
 from typing import Annotated, NoReturn
 
 from batchmill.errors import BatchmillError, cause_of, needing_packages, printable
-from batchmill.pipeline.destination import KEEP_DAYS, Destination
+from batchmill.pipeline.destination import KEEP_DAYS, Destination, folder_or_bucket
 from batchmill.storage.paths import local_path
+from batchmill.storage.remote import is_url
 
 with needing_packages("the `batchmill` command"):  # the light install lacks them
     from cyclopts import App, Parameter
@@ -25,9 +26,10 @@ app = App(
 )
 Digest = Annotated[str | None, Parameter(help="The version to look at; by default the current one.")]
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
-Out = Annotated[str, Parameter(help="The folder that holds the caches.")]
+Out = Annotated[str, Parameter(help="The folder or bucket URL that holds the caches.")]
 Store = Annotated[
-    str | None, Parameter(help="The folder that holds the results of shards; by default `.store` in `--out`.")
+    str | None,
+    Parameter(help="The folder or bucket URL that holds the results of shards; by default `.store` in `--out`."),
 ]
 DEFAULTS = BuildOptions()
 SIGNAL_STATUS = 128  # a process that a signal ends exits with this plus the signal's number
@@ -175,15 +177,42 @@ def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None, j
 
 
 @app.command
-def verify(cache: Path, /, *, json: Json = False) -> bool:
+def verify(cache: str, /, *, json: Json = False) -> bool:
     """Hash all of a cache, and mark what is damaged for the next build. Example: `batchmill verify caches/csqa`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder, or its URL in a bucket.
     """
     from flows import cache_commands
 
-    return cache_commands.verify(local_path(cache, "the cache"), json)
+    place = folder_or_bucket(cache, "the cache") if is_url(cache) else local_path(cache, "the cache")
+    return cache_commands.verify(place, json)
+
+
+@app.command
+def push(cache: str, url: str, /, *, digest: Digest = None) -> None:
+    """Send what a bucket lacks of a cache. Example: `batchmill push caches/csqa s3://bucket/caches/csqa`
+
+    Args:
+        cache: The cache's folder, or its URL.
+        url: The cache's own folder in the bucket.
+    """
+    from flows import copy_commands
+
+    copy_commands.push(cache, url, digest)
+
+
+@app.command
+def pull(url: str, cache: str, /, *, digest: Digest = None) -> None:
+    """Fetch what a folder lacks of a cache. Example: `batchmill pull s3://bucket/caches/csqa caches/csqa`
+
+    Args:
+        url: The cache's URL.
+        cache: The cache's own folder here; it is made if need be.
+    """
+    from flows import copy_commands
+
+    copy_commands.pull(url, cache, digest)
 
 
 @app.command

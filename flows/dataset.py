@@ -39,7 +39,7 @@ def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
 
     def build_and_publish() -> Summary:
         with start_build(Path(recipe), Destination.of(out, store), device) as build:
-            build.inputs.scanners = scanning.ClusterScanners(shared.dask, build.store)
+            build.inputs.scanners = scanning.ClusterScanners(shared.dask, build.catalog)
             _run_stages(build, shared.dask)
             return build.publish(prefect_run=flow_run.id)
 

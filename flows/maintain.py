@@ -1,6 +1,5 @@
 """The flow that verifies every cache in a folder, and then cleans it."""
 
-from pathlib import Path
 from typing import Annotated
 
 from prefect import State, flow, get_run_logger, task
@@ -10,10 +9,10 @@ from prefect.states import Failed
 from pydantic import Field
 from rich import filesize
 
-from batchmill.cache.checks import verify
 from batchmill.errors import CacheError
 from batchmill.pipeline.cleaning.clean import caches_in, clean
-from batchmill.pipeline.destination import KEEP_DAYS, Destination
+from batchmill.pipeline.destination import KEEP_DAYS, Destination, folder_or_bucket
+from batchmill.pipeline.verifying import verify
 from flows.dead_runs import claim_this_run, tidy_earlier_runs
 from flows.parameters import Out, StartFolder, StoreFolder, start_folder
 from flows.run_log import literally
@@ -40,7 +39,7 @@ def maintain(
     for cache in caches_in(destination.out):
         named_task = verify_cache.with_options(task_run_name=literally(f"verify {cache.name}"))
         try:
-            result = named_task(cache)
+            result = named_task(str(cache))
         except CacheError as error:
             result = str(error)
             faults.append(result)
@@ -53,8 +52,9 @@ def maintain(
 
 
 @task(name="verify", cache_policy=NO_CACHE, persist_result=False)
-def verify_cache(cache: Path) -> str:
-    return f"sound: {filesize.decimal(verify(cache))} checked"
+def verify_cache(cache: str) -> str:
+    size = verify(folder_or_bucket(cache, "the cache"))
+    return f"sound: {filesize.decimal(size)} checked"
 
 
 @task(name="clean", task_run_name="clean", cache_policy=NO_CACHE, persist_result=False)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from batchmill.errors import BatchmillError, InputError, bullets, log
 from batchmill.pipeline import worker
+from batchmill.storage import scratch
 
 from .cluster_choice import ClusterChoice, connect
 from .stopping import POLL_SECONDS, Stop, Stopped
@@ -97,6 +98,8 @@ class Cluster:
         self._failure = Stopped("the run has ended")
         is_held = self._lock.acquire(timeout=CLOSE_SCHEDULER_SECONDS if self.choice.scheduler else CLOSE_SECONDS)
         self._closing.close()
+        if self._client:
+            scratch.remove_abandoned()  # busy workers were killed
         if is_held:
             self._lock.release()
 

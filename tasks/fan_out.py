@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import queue
-import shutil
 import time
 import uuid
 from collections import Counter, deque
@@ -17,9 +16,10 @@ from batchmill.errors import BatchmillError, bullets
 from batchmill.pipeline.build import Build, FinishedJob
 from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.keys import library_version
+from batchmill.pipeline.marks import deaths, new_marks
 from batchmill.pipeline.stage import Stage
-from batchmill.pipeline.store import RUNNING, Receipt
-from batchmill.pipeline.worker import Setup, attempt, code_digest, deaths
+from batchmill.pipeline.store import Receipt
+from batchmill.pipeline.worker import Setup, attempt, code_digest
 from batchmill.recipe.file_keys import named_files
 
 from .dask_cluster import Cluster, Placement, gpu_workers
@@ -41,19 +41,17 @@ def fan_out(
     """Gives each job as it finishes. After a failure no more are started, and the earliest job's error is raised."""
     cluster.client()  # connect before anything is written
     versions = {name: library_version(name) for name in stage.libraries}
-    setup = Setup(code_digest(), versions, marks=build.store.folder / RUNNING / uuid.uuid4().hex)
-    setup.marks.mkdir(parents=True)
-    try:
+    with new_marks(build.store) as marks:
+        setup = Setup(code_digest(), versions, marks)
         cluster.check(setup, _files_to_check(build, jobs))
         yield from _Dispatcher(build, stage, cluster, placement, setup, jobs).results()
-    finally:
-        shutil.rmtree(setup.marks, ignore_errors=True)
 
 
 def _files_to_check(build: Build, jobs: Sequence[Job]) -> list[Path]:
     named = [path for _, path in named_files(build.recipe)]
     read = build.files_read(job.key for job in jobs)
-    files = [path for path in dict.fromkeys([*named, *read]) if path not in build.inputs.scripts]  # those are copied
+    copied = {*build.inputs.scripts, *(path for path in read if path.parent == build.inputs.memory)}
+    files = [path for path in dict.fromkeys([*named, *read]) if path not in copied]
     return files[:CHECKED_FILES]
 
 
@@ -157,7 +155,7 @@ class _Dispatcher:
             raise
 
     def _deaths(self, number: int) -> int:
-        return deaths(self._setup, self._jobs[number])
+        return deaths(self._setup.marks, self._jobs[number].key)
 
     def _deadly_shard_error(self, number: int, aftermath: str = "") -> BatchmillError:
         count = self._deaths(number)

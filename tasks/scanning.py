@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from batchmill.pipeline.store import Store
+from batchmill.pipeline.catalog import Catalog
 from batchmill.pipeline.worker import attempt_scan, code_digest
 from batchmill.sources.scanners import Scanners, in_threads
 
@@ -26,9 +26,9 @@ class ClusterScanners(Scanners):
 
     width = 64
 
-    def __init__(self, cluster: Cluster, store: Store) -> None:
+    def __init__(self, cluster: Cluster, catalog: Catalog) -> None:
         self._cluster = cluster
-        self._is_first_build = not store.receipts.exists()
+        self._is_first_build = catalog.is_empty()
 
     def run(self, scans: Sequence[Callable[[], Result]]) -> list[Result]:
         if not (self._is_first_build or self._cluster.is_started):

@@ -30,6 +30,7 @@ def build(
     """Build a recipe into `<out>/<name>` in this process, reusing all that is unchanged, and open the cache.
 
     The recipe is a file, a folder with a `recipe.toml`, or a dict of the same keys with a `name`.
+    `out` and `store` are folders, or URLs of folders in a bucket.
     """
     source = recipe if isinstance(recipe, Mapping) else local_path(recipe, "the recipe").expanduser()
     with needing_packages("building this cache"):
@@ -37,7 +38,7 @@ def build(
         from batchmill.pipeline.destination import Destination
 
         summary = build_in_process(source, Destination.of(out, store), str(device))
-    return open(summary.path, digest=summary.digest)
+    return open(str(summary.path), digest=summary.digest)
 
 
 def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -> Cache:

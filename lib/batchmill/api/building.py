@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from batchmill.api.freezing import with_frozen_epochs
 from batchmill.api.recipe_file import load_recipe, recipe_of
 from batchmill.errors import BatchmillError, InputError, log
+from batchmill.pipeline.bucket_catalog import BucketCatalog
 from batchmill.pipeline.build import Build, check_device_name
-from batchmill.pipeline.destination import Destination
+from batchmill.pipeline.catalog import Catalog
+from batchmill.pipeline.destination import Destination, cache_lock, store_lock
 from batchmill.pipeline.stage import Plan
 from batchmill.pipeline.store import Store
 from batchmill.recipe import Recipe
@@ -17,6 +20,8 @@ from batchmill.registry import find_kind
 from batchmill.sources.inputs import Inputs
 from batchmill.storage.files import NO_ROOM
 from batchmill.storage.locks import locked
+from batchmill.storage.scratch import own_scratch
+from batchmill.storage.transfers import Place
 
 
 def plan_for(recipe: Recipe, inputs: Inputs, store: Store) -> Plan:
@@ -26,12 +31,23 @@ def plan_for(recipe: Recipe, inputs: Inputs, store: Store) -> Plan:
 
 @contextmanager
 def start_build(source: Path | Mapping[str, Any], destination: Destination, device: str) -> Iterator[Build]:
-    """While this is open, no other build writes the recipe's cache, and `clean` leaves the store alone."""
+    """While this is open, no other build writes a cache on a disk, and `clean` leaves a store on a disk alone."""
     check_device_name(device)
     recipe = recipe_of(source) if isinstance(source, Mapping) else load_recipe(source)
     with _explaining_a_full_disk(destination), ExitStack() as locks:
         _take_locks(recipe.name, destination, locks)
-        yield Build(recipe, plan_for, destination, device)
+        cache = destination.out / recipe.name
+        with catalog_of(destination.store, cache) as catalog:
+            yield Build(recipe, plan_for, cache, catalog, device)
+
+
+@contextmanager
+def catalog_of(store: Place, cache: Place) -> Iterator[Catalog]:
+    if isinstance(store, Path):
+        yield Catalog(Store(store), cache, store)
+        return
+    with TemporaryDirectory(dir=own_scratch().folder()) as folder:
+        yield BucketCatalog(store, cache, Path(folder))
 
 
 def _take_locks(name: str, destination: Destination, locks: ExitStack) -> None:
@@ -42,8 +58,10 @@ def _take_locks(name: str, destination: Destination, locks: ExitStack) -> None:
         log.warning("%s: waiting for the cleaning of %s", name, destination.store)
 
     try:
-        locks.enter_context(locked(destination.cache_lock(name), when_busy=warn_of_other_build))
-        locks.enter_context(locked(destination.store_lock, shared=True, when_busy=warn_of_cleaning))
+        if isinstance(destination.out, Path):
+            locks.enter_context(locked(cache_lock(destination.out / name), when_busy=warn_of_other_build))
+        if isinstance(destination.store, Path):
+            locks.enter_context(locked(store_lock(destination.store), shared=True, when_busy=warn_of_cleaning))
     except OSError as error:
         place = error.filename or destination.out
         raise InputError(f"cannot write to {place}: {error.strerror}. Choose another folder.") from None

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from batchmill.api.building import plan_for
+from batchmill.api.building import catalog_of, plan_for
 from batchmill.api.freezing import FROZEN, SIZE
 from batchmill.api.recipe_file import load_recipe
-from batchmill.cache.manifest import CURRENT, Manifest, StageRecord, readable_manifest
+from batchmill.cache.manifest import Manifest, StageRecord
 from batchmill.pipeline.build import Build, Lookup
+from batchmill.pipeline.catalog import Catalog
 from batchmill.pipeline.changes import Change, find_changes
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.stage import Stage
 from batchmill.pipeline.store import Store
+from batchmill.storage.scratch import own_scratch
+from batchmill.storage.transfers import Place
 
 # Keys of a recipe that few shards or none are given:
 _ONLY_FOR_FROZEN = ("augment", "freeze")
@@ -45,10 +48,12 @@ class Forecast:
 
 def forecast(recipe_file: Path, destination: Destination) -> Forecast:
     """It raises the error that the build would raise, if the results in the store are enough to show it."""
-    with _scratch_over(Store(destination.store)) as scratch:
-        build = Build(load_recipe(recipe_file), plan_for, destination, "cpu", scratch)
+    recipe = load_recipe(recipe_file)
+    cache = destination.out / recipe.name
+    with catalog_of(destination.store, cache) as catalog, _notes_over(catalog, cache) as notes, own_scratch().holding():
+        build = Build(recipe, plan_for, cache, catalog, "cpu", notes)
         lookups = _look_up_stages(build)
-        last = readable_manifest(build.folder / CURRENT)
+        last = build.target.current()
         changes = find_changes(last, build.recipe, build.inputs) if last else []
     evidence = _Evidence(build, lookups, last, changes)
     return Forecast(
@@ -61,16 +66,16 @@ def forecast(recipe_file: Path, destination: Destination) -> Forecast:
 
 
 @contextmanager
-def _scratch_over(store: Store) -> Iterator[Store]:
+def _notes_over(real: Catalog, cache: Place) -> Iterator[Catalog]:
     """A temporary store with links to the real one's notes on inputs, so that no known input is hashed again.
 
     A new note replaces a link, and leaves the real note alone.
     """
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Store(Path(folder))
-        scratch.input_memory.mkdir()
-        for note in store.input_memory.glob("[!.]*"):
-            (scratch.input_memory / note.name).symlink_to(note)
+        scratch = Catalog(Store(Path(folder)), cache, Path(folder))
+        scratch.memory.mkdir()
+        for note in real.memory.glob("[!.]*"):
+            (scratch.memory / note.name).symlink_to(note)
         yield scratch
 
 
@@ -103,7 +108,7 @@ class _Evidence:
     def forecast_of(self, stage: Stage) -> StageForecast:
         lookup = self.lookups.get(stage.name)
         if lookup is None:
-            if not self.build.store.receipts.exists():
+            if self.build.catalog.is_empty():
                 return StageForecast(stage.name, stage.step, "build", None, None, "the store is empty")
             awaited = ", ".join(_awaited(stage, self.lookups))
             return StageForecast(stage.name, stage.step, "may build", None, None, f"depends on {awaited}")

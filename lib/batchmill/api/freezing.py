@@ -21,9 +21,11 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.publish import describe
 from batchmill.pipeline.stage import CacheSpec, Plan, Results, Shard, shard
-from batchmill.pipeline.store import Blob, Output, Snapshot, Store
+from batchmill.pipeline.store import Blob, Output, Snapshot, Store, checked_paths
 from batchmill.recipe import Freeze, Recipe
 from batchmill.registry import find_kind
+from batchmill.storage.remote import Remote
+from batchmill.storage.transfers import at_once
 
 if TYPE_CHECKING:
     from batchmill.loading.loader import Loader
@@ -141,8 +143,8 @@ def _expected_bytes(shard: Shard) -> int:
 
 @shard("batchmill.pipeline.freezing.measure")
 def measure(out: Output, *, snapshot: Snapshot, settings: LoaderSettings) -> EpochSize:
-    for file in Manifest.model_validate_json(snapshot.manifest.read_bytes()).stored():
-        Blob(out.store.path_of(file.digest), file.digest, file.size, file.rows).checked_path()
+    files = Manifest.model_validate_json(snapshot.manifest.read_bytes()).stored()
+    checked_paths([out.store.blob(file.digest, file.size, file.rows) for file in files])
     loader = _loader(out, snapshot, settings)
     sizes = []
     for batch in islice(loader, MEASURED_BATCHES):
@@ -171,9 +173,11 @@ def _loader(out: Output, snapshot: Snapshot, settings: LoaderSettings) -> "Loade
 
     manifest = Manifest.model_validate_json(snapshot.manifest.read_bytes())
     sound = {file.path for file in manifest.stored()}  # `measure` hashes them, once for all shards
-    unpublished = KindContents(
-        out.store.folder, manifest, find_kind, lambda file: out.store.path_of(file.digest), sound
-    )
+    blobs = {file.path: out.store.blob(file.digest, file.size, file.rows) for file in manifest.stored()}
+    if isinstance(out.store.folder, Remote):
+        at_once(Blob.unchecked_path, blobs.values())
+    folder = snapshot.manifest.unchecked_path().parent  # only for messages
+    unpublished = KindContents(folder, manifest, find_kind, lambda file: blobs[file.path].unchecked_path(), sound)
     collator = Collator(unpublished, settings.split, True, settings.seed, out.device)
     return Loader(collator, settings.batch_size, shuffle=True, world_size=1, threads=0)
 

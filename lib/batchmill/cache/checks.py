@@ -85,13 +85,13 @@ def audit(folder: Path) -> Audit:
     damage = find_damage(((path, file.size, file.digest) for path, file in files.items()), everything=True)
     for path, fault in damage.items():
         file = files[path]
-        faults.append(f"{file.path} {fault}. {_cure(file, current_files, files_of_version)}")
+        faults.append(f"{file.path} {fault}. {cure_for(file, current_files, files_of_version)}")
         with suppress(OSError):  # a read-only cache can still be checked
             write_atomically(folder / DAMAGED / file.digest, b"")
     return Audit(sum(file.size for file in files.values()), faults)
 
 
-def _cure(damaged: Stored, current_files: set[Stored], files_of_version: Mapping[str, set[Stored]]) -> str:
+def cure_for(damaged: Stored, current_files: set[Stored], files_of_version: Mapping[str, set[Stored]]) -> str:
     if damaged in current_files:
         return "Build the cache again; only what is damaged is redone."
     users = ", ".join(version for version, files in files_of_version.items() if damaged in files)

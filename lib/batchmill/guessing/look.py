@@ -11,7 +11,7 @@ from batchmill.errors import InputError, bullets, quoted
 from batchmill.guessing.formats import reading_of
 from batchmill.guessing.guess import Column, Look, Setting
 from batchmill.guessing.layout import TRAIN, layout_of
-from batchmill.pipeline.store import Output, Store
+from batchmill.pipeline.store import INPUTS, Output, Store
 from batchmill.recipe.explaining import explain
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import suffix_of
@@ -89,7 +89,7 @@ def _sampled_rows(split: TableSplit) -> Iterator[Row]:
         for path in _spread(split.files or []):
             needs = Needs(["text"], optional=(), identity=(), txt_lines=_is_plain_text(path, split))
             asked = Asked((), whole=True, most_chunks=SHARD_CHUNKS)
-            table = TableFile(path, split, needs, needs.columns, asked, Inputs(store.input_memory))
+            table = TableFile(path, split, needs, needs.columns, asked, Inputs(Path(folder, INPUTS)))
             for planned in _spread(list(chosen_reader(path, split).shards(table))):
                 out = Output(store, "cpu")
                 for number in range(len(planned.shard(out).chunks)):

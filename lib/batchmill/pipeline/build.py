@@ -11,19 +11,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from batchmill.cache.checks import marked_damaged
 from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
 from batchmill.errors import InputError, log, quoted
 from batchmill.pipeline import provenance
-from batchmill.pipeline.destination import Destination
+from batchmill.pipeline.catalog import Catalog
 from batchmill.pipeline.disk_space import check_room
 from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.keys import Read, key_and_reads, library_version
-from batchmill.pipeline.publish import check_target, publish
+from batchmill.pipeline.publish import describe, target_at
 from batchmill.pipeline.stage import Plan, Shard, Stage
 from batchmill.pipeline.store import Receipt, Store
 from batchmill.recipe import Recipe
 from batchmill.sources.inputs import Inputs
+from batchmill.storage.scratch import own_scratch
+from batchmill.storage.transfers import Place
 
 RECORDED_LIBRARIES = ("batchmill", "numpy", "torch")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
@@ -44,7 +45,7 @@ class Summary:
     """What one build did."""
 
     name: str
-    path: Path
+    path: Place
     digest: str
     samples: dict[str, int]
     size: int
@@ -75,15 +76,23 @@ class Build:
     """
 
     def __init__(
-        self, recipe: Recipe, make_plan: MakePlan, destination: Destination, device: str, scratch: Store | None = None
+        self,
+        recipe: Recipe,
+        make_plan: MakePlan,
+        folder: Place,
+        catalog: Catalog,
+        device: str,
+        notes: Catalog | None = None,
     ) -> None:
-        """Listing shards writes notes, such as the inputs' digests. With a `scratch`, they go there instead."""
+        """Listing shards writes notes, such as the inputs' digests. With `notes`, they go to that store instead."""
         self.recipe = recipe
         self.device = device
-        self.folder = destination.out / recipe.name
-        self.store = Store(destination.store)
-        planning_store = scratch or self.store
-        self.inputs = Inputs(planning_store.input_memory)
+        self.folder = folder
+        self.catalog = catalog
+        self.store = catalog.store
+        planning = notes or catalog
+        self.inputs = Inputs(planning.memory)
+        self.inputs.share = planning.share
         self._started = time.monotonic()
         # By the stage's name:
         self._results: dict[str, list[Receipt]] = {}
@@ -92,13 +101,22 @@ class Build:
         # What shards read:
         self._reads_by_key: dict[str, list[Read]] = {}
         self._reads_by_blob: dict[int, list[Read]] = {}  # by `id(blob)`, since unrelated shards can give equal blobs
-        check_target(self.folder)
-        self.plan = make_plan(recipe, self.inputs, planning_store)
+        self.target = target_at(folder)
+        self.plan = make_plan(recipe, self.inputs, planning.store)
 
     def run_stage(self, stage: Stage, execute: Execute, progress: Progress) -> StageRecord:
         """Hand the shards that the store lacks to `execute`."""
+        try:
+            return self._run_stage(stage, execute, progress)
+        except Exception:
+            self.catalog.forget()
+            raise
+
+    def _run_stage(self, stage: Stage, execute: Execute, progress: Progress) -> StageRecord:
         started = time.monotonic()
-        lookup = self.look_up(stage)
+        with own_scratch().holding():
+            lookup = self.look_up(stage)
+        self.catalog.save_notes()
         jobs = [Job(key, shard, self.store, self.device) for key, shard in lookup.missing.items()]
         built_keys = self._ever_missing.setdefault(stage.name, set())
         built_keys.update(lookup.missing)
@@ -111,8 +129,10 @@ class Build:
         if jobs:  # calling `execute` may start a cluster
             for job, receipt in execute(jobs):
                 lookup.receipts[job.key] = receipt
+                self.catalog.learn(job.key, receipt)
                 progress(len(lookup.receipts), total)
-        self.accept(stage, lookup)
+        with own_scratch().holding():
+            self.accept(stage, lookup)
 
         self._records[stage.name] = StageRecord(
             name=stage.name,
@@ -128,11 +148,13 @@ class Build:
         return self._records[stage.name]
 
     def publish(self, prefect_run: str | None = None) -> Summary:
-        spec = self.plan.draft(self._results)
-        self.inputs.check_unchanged()
-        lineage = self._lineage(prefect_run)
-        self.store.note_user(self.folder, lineage)
-        manifest = publish(self.folder, self.recipe, spec, lineage)
+        with own_scratch().holding():
+            spec = self.plan.draft(self._results)
+            self.inputs.check_unchanged()
+            lineage = self._lineage(prefect_run)
+            described = describe(self.recipe, spec, lineage)
+        self.catalog.note_user(lineage, self._receipts_by_key())
+        manifest = self.target.publish(described.manifest, described.blobs)
         for note in manifest.notes:
             log.warning("%s: %s", manifest.name, note)
         return Summary(
@@ -157,7 +179,7 @@ class Build:
             shards[key] = shard
             reads_by_key.setdefault(key, []).extend(reads)  # shards that read equal files share a key
         self._reads_by_key.update(reads_by_key)
-        receipts = self.store.find(shards, marked_damaged(self.folder))
+        receipts = self.catalog.find(shards, self.target.marked())
         missing = {key: shard for key, shard in shards.items() if key not in receipts}
         return Lookup(keys, receipts, missing)
 
@@ -184,6 +206,12 @@ class Build:
     def places_behind(self, key: str) -> list[str]:
         """The files and lines that a shard works on, itself or through earlier results."""
         return provenance.places(self._reads_by_key[key], self._reads_by_blob)
+
+    def _receipts_by_key(self) -> dict[str, Receipt]:
+        receipts: dict[str, Receipt] = {}
+        for name, record in self._records.items():
+            receipts.update(zip(record.shard_keys, self._results[name], strict=True))
+        return receipts
 
     def _lineage(self, prefect_run: str | None) -> Lineage:
         libraries = set(RECORDED_LIBRARIES)

@@ -1,7 +1,7 @@
 """The store: files by digest, and a receipt for each finished shard, by key."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +10,15 @@ from typing import Any
 import orjson
 
 from batchmill.cache.checks import find_damage
-from batchmill.cache.manifest import Lineage
 from batchmill.columns.arrays import Columns
 from batchmill.columns.parts import serialize, view_part
 from batchmill.columns.table import Table
 from batchmill.errors import CacheError
 from batchmill.pipeline.facts import Facts
 from batchmill.storage.files import digest_bytes, fault_of, read_note, write_atomically, write_note
+from batchmill.storage.remote import Remote
+from batchmill.storage.scratch import own_scratch
+from batchmill.storage.transfers import Place, at_once
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
 SMALL_BYTES = 64 << 10  # a smaller file is not flushed but hashed at every reuse, which is cheaper
@@ -33,16 +35,24 @@ RUNNING = "running"  # a mark for each shard that a Dask worker is running
 class Blob:
     """A file in the store. Only its digest enters a key."""
 
-    path: Path
+    path: Place
     digest: str
     size: int
     rows: int
 
     def checked_path(self) -> Path:
         """The path, once the whole file is known to be sound, so that damage never spreads to later results."""
+        if isinstance(self.path, Remote):
+            return own_scratch().fetch(self.path, self.size, self.digest)
         if fault := fault_of(self.path, self.size, self.digest):
             self.path.unlink(missing_ok=True)
             raise CacheError(f"{self.path} in the store {fault}. Build again, and it will be written anew.")
+        return self.path
+
+    def unchecked_path(self) -> Path:
+        """For a reader that checks what it reads itself."""
+        if isinstance(self.path, Remote):
+            return own_scratch().fetch(self.path, self.size, self.digest, rehash=False)
         return self.path
 
     def read_bytes(self) -> bytes:
@@ -69,7 +79,7 @@ class BlobRange:
     size: int
 
     def read(self) -> bytes:
-        with suppress(FileNotFoundError), self.blob.path.open("rb") as file:
+        with suppress(FileNotFoundError), self.blob.unchecked_path().open("rb") as file:
             file.seek(self.start)
             data = file.read(self.size)
             if digest_bytes(data) == self.digest:
@@ -86,7 +96,13 @@ class Snapshot:
 
 
 def table_of(blobs: Sequence[Blob]) -> Table:
-    return Table([(blob.checked_path(), blob.rows) for blob in blobs])
+    return Table([(path, blob.rows) for path, blob in zip(checked_paths(blobs), blobs, strict=True)])
+
+
+def checked_paths(blobs: Sequence[Blob]) -> list[Path]:
+    if len(blobs) > 1 and isinstance(blobs[0].path, Remote):
+        return at_once(Blob.checked_path, blobs)
+    return [blob.checked_path() for blob in blobs]
 
 
 @dataclass(frozen=True)
@@ -96,64 +112,53 @@ class Receipt:
     blobs: Mapping[str, Blob]
     facts: Facts
 
+    def as_note(self) -> dict[str, Any]:
+        blobs = {name: [blob.digest, blob.size, blob.rows] for name, blob in self.blobs.items()}
+        return {"blobs": blobs, "facts": self.facts}
+
 
 @dataclass(frozen=True)
 class Store:
-    folder: Path
+    """It has the same layout on a disk and in a bucket. Workers get it, so it holds nothing but its place."""
+
+    folder: Place
 
     @property
-    def input_memory(self) -> Path:
-        return self.folder / INPUTS
-
-    @property
-    def receipts(self) -> Path:
+    def receipts(self) -> Place:
         return self.folder / RECEIPTS
 
-    def note_user(self, cache: Path, lineage: Lineage) -> None:
-        """Record this cache's build, so that whoever cleans a shared store keeps what its next build will reuse."""
-        note = self.folder / USERS / f"{digest_bytes(os.fsencode(cache))}.json"
-        write_note(note, {"cache": os.fsencode(cache).hex(), "lineage": lineage.model_dump(mode="json")})
+    def user_note(self, cache: Place) -> Place:
+        """The cache's last build, so that whoever cleans a shared store keeps what its next build will reuse."""
+        return self.folder / USERS / f"{digest_bytes(os.fsencode(str(cache)))}.json"
 
-    def path_of(self, digest: str) -> Path:
+    def path_of(self, digest: str) -> Place:
         return self.folder / BLOBS / digest[:2] / digest
 
     def put(self, pieces: Sequence[bytes | memoryview], rows: int) -> Blob:
         """Save these pieces as one file."""
-        blob = self._blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
+        blob = self.blob(digest_bytes(*pieces), sum(map(len, pieces)), rows)
+        if isinstance(blob.path, Remote):
+            own_scratch().send(pieces, blob.digest, blob.path)
         # A sound copy stays, as caches hold hard links to it.
-        if find_damage([(blob.path, blob.size, blob.digest)], everything=True):
+        elif find_damage([(blob.path, blob.size, blob.digest)], everything=True):
             write_atomically(blob.path, *pieces, durable=blob.size >= SMALL_BYTES)
         return blob
 
     def record(self, key: str, receipt: Receipt) -> None:
-        blobs = {name: [blob.digest, blob.size, blob.rows] for name, blob in receipt.blobs.items()}
-        write_note(self._receipt_path(key), {"blobs": blobs, "facts": receipt.facts})
-
-    def find(self, keys: Iterable[str], suspects: Collection[str] = ()) -> dict[str, Receipt]:
-        """The receipts of the shards that are finished and whose files pass the checks that opening a cache makes.
-
-        Files with a digest in `suspects` are hashed however large they are.
-        """
-        receipts = {key: receipt for key in keys if (receipt := self.receipt(key))}
-        blobs = [blob for receipt in receipts.values() for blob in receipt.blobs.values()]
-        unflushed = {blob.digest for blob in blobs if blob.size < SMALL_BYTES}
-        damage = find_damage(((blob.path, blob.size, blob.digest) for blob in blobs), {*suspects, *unflushed})
-        return {key: receipt for key, receipt in receipts.items() if not _has_any_file(receipt, damage)}
+        write_note(self.receipt_path(key), receipt.as_note())
 
     def receipt(self, key: str) -> Receipt | None:
-        if saved := read_note(self._receipt_path(key)):
-            return Receipt({name: self._blob(*entry) for name, entry in saved["blobs"].items()}, saved["facts"])
-        return None
+        saved = read_note(self.receipt_path(key))
+        return self.receipt_from(saved) if saved else None
 
-    def _blob(self, digest: str, size: int, rows: int) -> Blob:
+    def receipt_from(self, note: Mapping[str, Any]) -> Receipt:
+        return Receipt({name: self.blob(*entry) for name, entry in note["blobs"].items()}, note["facts"])
+
+    def blob(self, digest: str, size: int, rows: int) -> Blob:
         return Blob(self.path_of(digest), digest, size, rows)
 
-    def _receipt_path(self, key: str) -> Path:
+    def receipt_path(self, key: str) -> Place:
         return self.receipts / key[:2] / f"{key}.json"
-
-
-def _has_any_file(receipt: Receipt, paths: Collection[Path]) -> bool:
-    return any(blob.path in paths for blob in receipt.blobs.values())
 
 
 class Output:

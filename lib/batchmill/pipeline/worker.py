@@ -12,8 +12,10 @@ from typing import TypeVar
 from batchmill.errors import BatchmillError, InputError, bullets, cause_of
 from batchmill.pipeline.jobs import Job, run_job
 from batchmill.pipeline.keys import library_version
+from batchmill.pipeline.marks import can_mark, marking
 from batchmill.pipeline.store import Receipt
 from batchmill.storage.files import digest_file, digest_json
+from batchmill.storage.transfers import Place
 
 PACKAGE = Path(__file__).parents[1]
 TRACEBACK_CHARS = 4000
@@ -28,7 +30,7 @@ class Setup:
 
     code: str  # from `code_digest`
     libraries: Mapping[str, str]  # their versions, by name
-    marks: Path  # a new folder in the store, in which each running shard leaves a mark
+    marks: Place  # a new folder in the store, in which each running shard leaves a mark
 
 
 @functools.cache
@@ -51,19 +53,13 @@ def _differences(setup: Setup, sizes: Sequence[tuple[Path, int]]) -> Iterator[st
                 yield f"has {name} {library_version(name)}, not {version}"
         except PackageNotFoundError:
             yield f"lacks {name} {version}"
-    if not os.access(setup.marks, os.W_OK):
-        yield f"does not see the store {setup.marks.parents[1]}, or may not write to it"
+    if not can_mark(setup.marks):
+        yield f"does not see the store {setup.marks.parent.parent}, or may not write to it"
     for path, size in sizes:
         if not os.access(path, os.R_OK):
             yield f"cannot read {path}"
         elif path.stat().st_size != size:
             yield f"sees another {path}"
-
-
-def deaths(setup: Setup, job: Job) -> int:
-    """How often this shard was running when its worker died."""
-    mark = setup.marks / job.key
-    return mark.stat().st_size if mark.exists() else 0
 
 
 def attempt(job: Job, setup: Setup) -> Receipt | Exception:
@@ -75,12 +71,8 @@ def attempt(job: Job, setup: Setup) -> Receipt | Exception:
     try:
         if faults := differences(setup):  # a worker may join after the others were checked
             raise InputError(f"a worker{bullets(faults)}\n{ADVICE}")
-        mark = setup.marks / job.key
-        with mark.open("ab") as file:
-            file.write(b".")  # one byte for each start, which `deaths` counts
-        receipt = run_job(job)
-        mark.unlink(missing_ok=True)
-        return receipt
+        with marking(setup.marks, job.key):
+            return run_job(job)
     except BatchmillError as error:
         return type(error)(str(error))
     except OSError as error:

@@ -27,6 +27,7 @@ from batchmill.sources.csv_records import Record, records
 from batchmill.sources.lines import lf_lines, raw_lines
 from batchmill.sources.scanners import Scanners, look_at_each
 from batchmill.storage.files import digest_bytes, digest_file, digest_json, read_note, write_note
+from batchmill.storage.remote import Remote
 
 SCAN_VERSION = 1  # part of every note's name, so raising it has every file read again
 WHOLE = "whole"  # the scan that learns only the digest and the size
@@ -87,6 +88,7 @@ class Inputs:
         self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
         self.scripts: set[Path] = set()  # a transform's files, of which workers read copies
         self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
+        self.share: Callable[[Path], Path | Remote] = Path  # where workers find a file that lies in `memory`
         self.scanners = Scanners()  # a runner may put its own here
         self._scans: dict[tuple[Path, str], Scan] = {}  # by file and sort of scan
         self._locks: dict[Path, threading.Lock] = {}

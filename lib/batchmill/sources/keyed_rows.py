@@ -11,8 +11,8 @@ import xxhash
 
 from batchmill.columns.arrays import Array, Columns, Ragged, as_strings
 from batchmill.columns.parts import serialize, view_part
-from batchmill.errors import CacheError
 from batchmill.sources.boundaries import even_cuts
+from batchmill.sources.copies import CopiedFile, shared
 from batchmill.sources.inputs import InputFile, Inputs, Scan, read_checked
 from batchmill.sources.lines import lf_lines
 from batchmill.storage.files import digest_bytes, fault_of, write_atomically
@@ -26,12 +26,10 @@ class RowList:
     """The `id`, `line`, `start`, `size` and `digest` of each row of a file that is not blank."""
 
     file: InputFile
-    table: InputFile  # holds those columns, and lies beside the notes that remember digests
+    table: CopiedFile  # holds those columns, and lies beside the notes that remember digests
 
     def view(self) -> Columns:
-        if fault := _damage_of(self.table):
-            raise CacheError(f"{self.table.path} in the store {fault}. Build again, and it will be written anew.")
-        return view_part(self.table.path)
+        return view_part(self.table.checked_copy())
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def list_rows(inputs: Inputs, path: Path) -> RowList:
         return scan
 
     scan = inputs.scan(path, "rows", read, is_sound=lambda remembered: not _damage_of(table_of(remembered)))
-    return RowList(InputFile(path, scan["digest"], scan["size"]), table_of(scan))
+    return RowList(InputFile(path, scan["digest"], scan["size"]), shared(table_of(scan), inputs))
 
 
 def _damage_of(table: InputFile) -> str | None:

@@ -12,6 +12,8 @@ from typing import Any
 import orjson
 import xxhash
 
+from batchmill.storage.remote import Remote
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk or quota
 _CANNOT_FLUSH = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
 
@@ -91,15 +93,18 @@ def unseal(sealed: Any) -> dict[str, Any]:
     raise ValueError("its checksum does not match")
 
 
-def write_note(path: Path, content: dict[str, Any]) -> None:
+def write_note(path: Path | Remote, content: dict[str, Any]) -> None:
     """A note is a sealed file that only saves work. It can be made again, so it need not survive a power cut."""
-    write_atomically(path, seal(content), durable=False)
+    if isinstance(path, Remote):
+        path.write(seal(content))
+    else:
+        write_atomically(path, seal(content), durable=False)
 
 
-def read_note(path: Path) -> dict[str, Any] | None:
+def read_note(path: Path | Remote) -> dict[str, Any] | None:
     """None if the note is missing or damaged."""
     try:
-        return unseal(orjson.loads(path.read_bytes()))
+        return unseal(orjson.loads(path.read() if isinstance(path, Remote) else path.read_bytes()))
     except (FileNotFoundError, ValueError):
         return None
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +11,15 @@ from rich.filesize import decimal
 
 from batchmill.cache.manifest import CURRENT, Lineage, NewerFormat
 from batchmill.errors import CacheError, InputError, bullets, counted
-from batchmill.pipeline.cleaning.caches import clean_cache
+from batchmill.pipeline.cleaning.buckets import caches_in_bucket, clean_bucket_cache, clean_bucket_store
+from batchmill.pipeline.cleaning.caches import CleanedCache, clean_cache
 from batchmill.pipeline.cleaning.removal import Removal
 from batchmill.pipeline.cleaning.store import clean_store
-from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.store import Store
+from batchmill.pipeline.destination import DAY_SECONDS, Destination, cache_lock, store_lock
+from batchmill.pipeline.store import RECEIPTS
 from batchmill.storage.locks import Busy, locked, refuse_to_wait
-
-DAY_SECONDS = 86_400
+from batchmill.storage.remote import Remote
+from batchmill.storage.transfers import Place
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class Cleaned:
         return "\n".join([*lines, *(f"Left {reason}" for reason in self.left), total])
 
 
-def caches_in(out: Path) -> list[Path]:
+def caches_in(out: Place) -> Sequence[Place]:
+    if isinstance(out, Remote):
+        return caches_in_bucket(out)
     if not out.is_dir():
         raise InputError(f"{out} is no folder. `--out` should name the folder that holds the caches.")
     if (out / CURRENT).exists():
@@ -68,13 +72,12 @@ class _Cleaning:
         self._left: list[str] = []
         self._saw_newer_format = False
 
-    def visit_cache(self, folder: Path) -> None:
-        if folder.is_symlink():  # it is cleaned with the folder that really holds it
+    def visit_cache(self, folder: Place) -> None:
+        if isinstance(folder, Path) and folder.is_symlink():  # it is cleaned with the folder that really holds it
             self._left.append(f"{folder}, which is a link")
             return
         try:
-            with self._exclusively(self._destination.cache_lock(folder.name)):
-                cleaned = clean_cache(folder, self._cutoff, self._removal)
+            cleaned = self._clean_cache(folder)
         except Busy:
             self._left.append(f"{folder}, which is being built")
         except CacheError as error:
@@ -88,24 +91,38 @@ class _Cleaning:
 
     def visit_store(self) -> None:
         """A store that a newer batchmill has used is left alone, since this one may not understand it."""
-        store = Store(self._destination.store)
-        if self._saw_newer_format or not store.receipts.is_dir():
+        store = self._destination.store
+        if self._saw_newer_format:
             return
         try:
-            with self._exclusively(self._destination.store_lock):
-                recent_bytes = clean_store(store, self._kept, self._cutoff, self._removal)
+            recent_bytes = self._clean_store(store)
         except Busy:
-            self._left.append(f"{store.folder}, which a build is using")
+            self._left.append(f"{store}, which a build is using")
             return
         if recent_bytes:
             size = decimal(recent_bytes)
-            self._left.append(f"{size} in the store that no cache uses, as it is newer than `--keep-days`")
+            limit = "`--keep-days`" if isinstance(store, Path) else "`--keep-days` or than a day"
+            self._left.append(f"{size} in the store that no cache uses, as it is newer than {limit}")
 
     def result(self) -> Cleaned:
         left = list(self._left)
         if self._removal.refused:
             left.append(f"what could not be removed:{bullets(self._removal.refused)}")
         return Cleaned(self._dry_run, self._versions_removed, self._removal.files, self._removal.freed, left)
+
+    def _clean_cache(self, folder: Place) -> CleanedCache:
+        if isinstance(folder, Remote):
+            return clean_bucket_cache(folder, self._cutoff, self._removal)
+        with self._exclusively(cache_lock(folder)):
+            return clean_cache(folder, self._cutoff, self._removal)
+
+    def _clean_store(self, store: Place) -> int:
+        if isinstance(store, Remote):
+            return clean_bucket_store(store, self._kept, self._cutoff, self._removal)
+        if not (store / RECEIPTS).is_dir():
+            return 0
+        with self._exclusively(store_lock(store)):
+            return clean_store(store, self._kept, self._cutoff, self._removal)
 
     def _exclusively(self, lock: Path) -> AbstractContextManager[None]:
         if self._dry_run and not lock.exists():  # taking the lock would write its file

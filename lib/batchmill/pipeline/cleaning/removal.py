@@ -3,9 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from batchmill.errors import InputError
+from batchmill.storage.remote import Remote
+from batchmill.storage.transfers import at_once
 
 DIGEST = "[0-9a-f]{32}"
 TEMPORARY = rf"\.{DIGEST}\.tmp"
@@ -45,6 +49,23 @@ class Removal:
             except OSError as error:
                 self.refused.append(f"{path}: {error.strerror}")
         return len(self.refused) == refused_before
+
+    def remove_objects(self, sizes: Mapping[Remote, int]) -> bool:
+        """Like `remove`, in a bucket."""
+
+        def refusal_of(remote: Remote) -> str | None:
+            try:
+                remote.remove()
+            except InputError as error:
+                return str(error)
+            return None
+
+        refusals = [None] * len(sizes) if self._dry_run else at_once(refusal_of, sizes)
+        freed = [size for size, refusal in zip(sizes.values(), refusals, strict=True) if not refusal]
+        self.files += len(freed)
+        self.freed += sum(freed)
+        self.refused += filter(None, refusals)
+        return len(freed) == len(sizes)
 
     def remove_if_empty(self, folders: Iterable[Path]) -> None:
         if self._dry_run:

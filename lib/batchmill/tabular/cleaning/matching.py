@@ -100,7 +100,7 @@ class _ShingleReader:
         assert blob
         with suppress(OSError, LookupError, ValueError):  # damage, which is reported below
             if group not in self._views:
-                self._views[group] = view_part(blob.path, blob.rows)
+                self._views[group] = view_part(blob.unchecked_path(), blob.rows)
             data = self._views[group]["bytes"].between(cell, cell + 1).values
             if xxh3_64_intdigest(data) >> 32 == self._views[group]["check"][cell]:
                 return set(data.view(np.uint32).tolist())
