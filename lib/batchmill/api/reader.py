@@ -8,13 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from batchmill.api.opening import open_version
+from batchmill.api.opening import fetch_version, open_version
 from batchmill.cache import origins
 from batchmill.cache.manifest import EMBEDDINGS_TABLE
 from batchmill.errors import InputError, needing_packages
 from batchmill.loading.arguments import sample_positions
 from batchmill.loading.state import DEFAULT_WINDOW, Shuffle
 from batchmill.storage.paths import local_path
+from batchmill.storage.remote import Remote, is_url
 
 if TYPE_CHECKING:
     import pandas
@@ -210,4 +211,6 @@ class Cache:
 
 
 def open_cache(path: str | Path, digest: str | None = None, verify: bool = False) -> Cache:
+    if is_url(path):
+        return Cache(fetch_version(Remote.of(str(path)), digest), None, verify)
     return Cache(local_path(path, "the cache").expanduser(), digest, verify)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -177,6 +177,15 @@ class Manifest(Entry):
                         yield source.listing
 
 
+class ManifestFile(Protocol):
+    """A `Path`, or an object that was fetched from a bucket."""
+
+    @property
+    def name(self) -> str: ...
+
+    def read_bytes(self) -> bytes: ...
+
+
 def find_manifest(folder: Path, digest: str | None = None) -> Manifest:
     """The current manifest, or the newest with this digest."""
     if not (folder / CURRENT).is_file() and (digest is None or not version_files(folder)):
@@ -230,7 +239,7 @@ def _without_collections() -> Iterator[None]:
 
 
 @_without_collections()
-def read_manifest(file: Path) -> Manifest:
+def read_manifest(file: ManifestFile) -> Manifest:
     try:
         data = file.read_bytes()
         check_json(data)
@@ -245,7 +254,7 @@ def read_manifest(file: Path) -> Manifest:
         raise CacheError(f"{file} is damaged ({cause}). {advice}") from None
 
 
-def _refuse_newer(file: Path, content: object) -> None:
+def _refuse_newer(file: ManifestFile, content: object) -> None:
     version = content.get("format_version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise NewerFormat(
@@ -253,7 +262,7 @@ def _refuse_newer(file: Path, content: object) -> None:
         )
 
 
-def _validated(file: Path, content: dict[str, Any]) -> Manifest:
+def _validated(file: ManifestFile, content: dict[str, Any]) -> Manifest:
     """Keys of a later release are passed over, as long as the rest can be read without them."""
     try:
         return Manifest.model_validate(content)
