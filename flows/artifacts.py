@@ -11,9 +11,10 @@ from rich import filesize
 
 from batchmill.cache.contents import Contents
 from batchmill.cache.lineage_graph import Node, lineage_graph
-from batchmill.cache.manifest import Manifest, find_manifest
+from batchmill.cache.manifest import Manifest
 from batchmill.errors import cause_of, log
 from batchmill.pipeline.build import Summary
+from batchmill.pipeline.targets.bucket_cache import find_version
 from flows.outcomes import Failure, Outcome
 
 SHOWN_REJECTS = 200
@@ -30,7 +31,7 @@ def post_dataset(summary: Summary) -> None:
     # An artifact's key may hold only lowercase letters, digits and dashes.
     prefix = re.sub("[^a-z0-9]+", "-", summary.name.lower()).strip("-") or "dataset"
     with _never_failing():
-        manifest = find_manifest(summary.path, summary.digest)
+        manifest = find_version(summary.path, summary.digest)
         stages = [stage.model_dump(include={"name", "step", "built", "reused", "seconds"}) for stage in summary.stages]
         create_table_artifact(stages, f"{prefix}-stages", "Shards built and reused, by stage")
         diagram = f"```mermaid\n{mermaid(lineage_graph(manifest))}\n```"

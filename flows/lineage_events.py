@@ -11,11 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from batchmill.cache.manifest import Manifest, find_manifest
+from batchmill.cache.manifest import Manifest
 from batchmill.errors import log
 from batchmill.pipeline.build import Summary
 from batchmill.pipeline.keys import library_version
+from batchmill.pipeline.targets.bucket_cache import find_version
 from batchmill.recipe.toml_file import cache_name
+from batchmill.storage.remote import Remote, is_url
 
 # Events are sent only if one of the client's variables starts like this. With none, the client would print them.
 SWITCHES = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")
@@ -29,7 +31,7 @@ class _Event:
     name: str
     run_id: str
     manifest: Manifest | None = None
-    path: Path | None = None
+    path: Path | Remote | None = None
     error: str | None = None
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -58,7 +60,7 @@ class Emitter:
             state = "FAIL" if isinstance(error, Exception) else "ABORT"
             self._events.put(_Event(state, name, run_id, error=str(error) or repr(error)))
             raise
-        manifest = find_manifest(summary.path, summary.digest)
+        manifest = find_version(summary.path, summary.digest)
         self._events.put(_Event("COMPLETE", name, run_id, manifest, summary.path))
         return summary
 
@@ -85,6 +87,15 @@ class Emitter:
             self._fault = " ".join(str(error).split())[:FAULT_CHARS] or repr(error)
 
 
+def _dataset_id(place: str) -> tuple[str, str]:
+    """The namespace and the name. OpenLineage takes a bucket for the namespace."""
+    if not is_url(place):
+        return "file", place
+    scheme, _, rest = place.partition("://")
+    bucket, _, name = rest.partition("/")
+    return f"{scheme}://{bucket}", name
+
+
 def _run_event(event: _Event) -> Any:
     from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
     from openlineage.client.facet_v2 import dataset_version_dataset, error_message_run, output_statistics_output_dataset
@@ -94,13 +105,15 @@ def _run_event(event: _Event) -> Any:
 
     inputs, outputs = [], []
     if manifest := event.manifest:
-        inputs = [InputDataset("file", file.path, facets=version(file.digest)) for file in manifest.lineage.inputs]
+        inputs = [
+            InputDataset(*_dataset_id(file.path), facets=version(file.digest)) for file in manifest.lineage.inputs
+        ]
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
             rowCount=sum(split.samples for split in manifest.splits.values()),
             size=manifest.size,
         )
         written: dict[str, Any] = {"outputStatistics": statistics}
-        outputs = [OutputDataset("file", str(event.path), facets=version(manifest.digest), outputFacets=written)]
+        outputs = [OutputDataset(*_dataset_id(str(event.path)), facets=version(manifest.digest), outputFacets=written)]
     facets: dict[str, Any] = {}
     if event.error:
         facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(event.error, "python")

@@ -63,6 +63,6 @@ def test_a_time_out_without_a_text_is_still_named(cli, monkeypatch, line):
     def time_out(*_):
         raise TimeoutError
 
-    monkeypatch.setattr("batchmill.pipeline.build.check_target", time_out)
+    monkeypatch.setattr("batchmill.pipeline.build.target_at", time_out)
     monkeypatch.setattr("batchmill.pipeline.cleaning.clean.caches_in", time_out)
     assert ": timed out" in cli(line, 1)

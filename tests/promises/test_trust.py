@@ -13,7 +13,7 @@ import batchmill
 from batchmill.cache import checks
 from batchmill.cache.manifest import find_manifest
 from batchmill.columns.parts import map_part
-from batchmill.pipeline import publish
+from batchmill.pipeline.targets import folder as publishing
 from tests.support import build, built_by_step, epoch, flip_bit, snapshot
 
 
@@ -50,9 +50,9 @@ def test_a_rebuild_keeps_earlier_versions(own):
 @pytest.mark.parametrize("writes_allowed", [0, 1])
 def test_a_failure_while_publishing_leaves_the_last_version(own, monkeypatch, writes_allowed):
     own.subject.edit(own.folder)
-    write, allowed = publish.write_atomically, iter(range(writes_allowed))
+    write, allowed = publishing.write_atomically, iter(range(writes_allowed))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(publish, "write_atomically", lambda *arguments: (next(allowed), write(*arguments)))
+        patch.setattr(publishing, "write_atomically", lambda *arguments: (next(allowed), write(*arguments)))
         own.rebuild()
     assert own.open(verify=True).digest == own.summary.digest
     again = own.rebuild()

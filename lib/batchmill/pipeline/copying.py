@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from batchmill.cache.manifest import find_manifest
 from batchmill.errors import counted, log
 from batchmill.pipeline.destination import cache_lock
 from batchmill.pipeline.publish import target_at
 from batchmill.pipeline.store import Blob
+from batchmill.pipeline.targets.bucket_cache import find_version
 from batchmill.storage.locks import locked
 from batchmill.storage.transfers import Place
 
@@ -31,7 +31,7 @@ class Copied:
 
 def copy_cache(source: Place, cache: Place, digest: str | None) -> Copied:
     """The current version, or the newest with this digest. Every file that is copied is hashed on its way."""
-    manifest = find_manifest(source, digest)
+    manifest = find_version(source, digest)
     blobs = {file.path: Blob(source / file.path, file.digest, file.size, file.rows) for file in manifest.stored()}
     warn = partial(log.warning, "waiting for another build of %s", cache)
     with locked(cache_lock(cache), when_busy=warn) if isinstance(cache, Path) else nullcontext():

@@ -55,6 +55,10 @@ class Remote:
         # Only a web address has a query. In a bucket, `?` is a wildcard.
         rest, _, query = match["rest"].partition("?") if EXTRAS[scheme] == "http" else (match["rest"], "", "")
         remote = cls(f"{scheme}://{rest.rstrip('/')}", user, query)
+        if (
+            ":" in rest.partition("/")[0] and EXTRAS[scheme] != "http"
+        ):  # a secret with a slash in it, so it is not shown
+            raise InputError(f"A {scheme}:// URL has credentials in it. Put them where the provider's tools find them.")
         if user and EXTRAS[scheme] != "http":
             raise InputError(f"{remote} has credentials in its URL. Put them where the provider's own tools find them.")
         return remote

@@ -13,7 +13,7 @@ from batchmill.pipeline.cleaning.removal import DIGEST, Removal
 from batchmill.pipeline.cleaning.store import NOTE, PREFIX, may_exist, shard_keys
 from batchmill.pipeline.destination import DAY_SECONDS
 from batchmill.pipeline.store import BLOBS, INPUTS, RECEIPTS, RUNNING, USERS, Store
-from batchmill.pipeline.targets.bucket_cache import fetch_manifest
+from batchmill.pipeline.targets.bucket_cache import manifest_in
 from batchmill.storage.files import read_note
 from batchmill.storage.locks import Busy
 from batchmill.storage.remote import Remote, Status
@@ -65,10 +65,10 @@ def caches_in_bucket(out: Remote) -> list[Remote]:
 def clean_bucket_cache(folder: Remote, cutoff: float, removal: Removal) -> CleanedCache:
     """Like `clean_cache`. It stops with `Busy` as soon as it sees a new version, which may use any file."""
     state = _manifest_state(folder)
-    current = fetch_manifest(folder / layout.CURRENT)
+    current = manifest_in(folder / layout.CURRENT)
     objects = _Objects(folder, removal)
     names = objects.matching(rf"{layout.VERSIONS}/[0-9]+-[^/]*\.json")
-    versions = dict(zip(names, at_once(fetch_manifest, [folder / name for name in names]), strict=True))
+    versions = dict(zip(names, at_once(manifest_in, [folder / name for name in names]), strict=True))
     safe_cutoff = _with_grace(cutoff)
     own = max((name for name in names if versions[name] == current), default="")
     replaced = objects.older([name for name in names if name < own and versions[name] != current], cutoff)

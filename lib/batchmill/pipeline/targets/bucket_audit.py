@@ -6,7 +6,7 @@ from batchmill.cache import manifest as layout
 from batchmill.cache.checks import Audit, cure_for
 from batchmill.cache.manifest import Stored
 from batchmill.errors import CacheError, InputError
-from batchmill.pipeline.targets.bucket_cache import BucketCache, fetch_manifest
+from batchmill.pipeline.targets.bucket_cache import BucketCache, manifest_in
 from batchmill.storage.remote import Remote
 from batchmill.storage.transfers import at_once, remote_fault
 
@@ -16,12 +16,12 @@ def audit_bucket(folder: Remote) -> Audit:
     cache = BucketCache(folder)
     if layout.CURRENT not in cache.objects:
         raise CacheError(f"{folder} is not a cache: it has no {layout.CURRENT}.")
-    current_files = set(fetch_manifest(folder / layout.CURRENT).stored())
+    current_files = set(manifest_in(folder / layout.CURRENT).stored())
     faults = []
     files_of_version = {}
     for version in cache.versions():
         try:
-            files_of_version[f"{layout.VERSIONS}/{version.name}"] = set(fetch_manifest(version).stored())
+            files_of_version[f"{layout.VERSIONS}/{version.name}"] = set(manifest_in(version).stored())
         except CacheError as error:
             faults.append(str(error))
 

@@ -1,13 +1,13 @@
 """A cache in a bucket, as one listing shows it."""
 
 import re
-from contextlib import suppress
+from pathlib import Path
 
 from batchmill.cache import manifest as layout
-from batchmill.cache.manifest import Manifest, NewerFormat, read_manifest
+from batchmill.cache.manifest import Manifest, NewerFormat, find_manifest
+from batchmill.cache.remote_versions import fetch_manifest, find_remote_manifest
 from batchmill.errors import CacheError
 from batchmill.storage.remote import Remote
-from batchmill.storage.transfers import READS
 
 
 class BucketCache:
@@ -31,19 +31,20 @@ class BucketCache:
         return path in self.objects and self.objects[path].size == size
 
 
-def fetch_manifest(file: Remote) -> Manifest:
-    """One that seems damaged is read again, as a byte may have changed on its way."""
-    for _ in range(READS - 1):
-        with suppress(CacheError):
-            return read_manifest(file)
-    return read_manifest(file)
+def manifest_in(file: Remote) -> Manifest:
+    return fetch_manifest(file).manifest
+
+
+def find_version(cache: Path | Remote, digest: str | None = None) -> Manifest:
+    """The current manifest, or the newest with this digest."""
+    return find_manifest(cache, digest) if isinstance(cache, Path) else find_remote_manifest(cache, digest).manifest
 
 
 def readable(file: Remote) -> Manifest | None:
     """None if it is missing or damaged, and so may be replaced. One of a newer format is still an error."""
     try:
-        return fetch_manifest(file)
+        return manifest_in(file)
     except NewerFormat:
         raise
-    except CacheError:
+    except (CacheError, FileNotFoundError):
         return None
