@@ -22,7 +22,16 @@ from batchmill.storage import scratch
 from batchmill.storage.remote import Conflict, Remote
 from tests import s3
 from tests.processes import BATCHMILL, around_shards, artifacts, ask, eventually, flow_command, run, started
-from tests.remote.caches import flip_object, largest_part, local_digest, names_in, sound_digest, words, writes
+from tests.remote.caches import (
+    flip_object,
+    largest_part,
+    local_digest,
+    names_in,
+    only_batchmill_retries,  # noqa: F401
+    sound_digest,
+    words,
+    writes,
+)
 from tests.subjects import SUBJECTS
 from tests.support import build, built_by_step, epoch
 from tests.text import subject
@@ -107,7 +116,8 @@ def test_passing_faults_change_nothing(bucket, tmp_path, fault):
     assert len(made) > 10
 
 
-def test_a_bucket_that_goes_away_at_any_write_of_publishing_leaves_a_whole_version(bucket, tmp_path):
+def test_a_bucket_that_goes_away_at_any_write_of_publishing_leaves_a_whole_version(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("batchmill.storage.remote.RETRY_DELAYS", [])
     recipe = words(tmp_path)
     first = build(recipe, bucket.url)
     subject.insert(recipe.parent)

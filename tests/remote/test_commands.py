@@ -11,7 +11,15 @@ from batchmill.pipeline.cleaning.clean import clean
 from batchmill.pipeline.destination import Destination
 from batchmill.storage.remote import Remote
 from tests import s3
-from tests.remote.caches import flip_object, largest_part, names_in, sound_digest, words, writes
+from tests.remote.caches import (
+    flip_object,
+    largest_part,
+    names_in,
+    only_batchmill_retries,  # noqa: F401
+    sound_digest,
+    words,
+    writes,
+)
 from tests.support import build, built_by_step, epoch, flip_bit
 from tests.text import subject
 
