@@ -8,12 +8,18 @@ from batchmill.errors import InputError, printable, quoted, suggest
 from batchmill.recipe.toml_file import DEFAULT_FILE
 from batchmill.registry import find_kind, kind_names
 from batchmill.storage.paths import local_path
+from batchmill.storage.remote import Remote, is_url
+from batchmill.storage.remote_path import named_url
+from batchmill.storage.remote_view import start_view
 
 
 def run_init(source: str, target: Path | None) -> None:
     """A kind's name wins over a file of that name."""
     if source in kind_names():
         _copy_example(source, local_path(target or source, "the folder"))
+        return
+    if is_url(source):
+        _write_recipe_for_url(source, target)
         return
     data = local_path(source, "the data").expanduser()
     if not data.exists():
@@ -32,6 +38,17 @@ def _copy_example(kind: str, folder: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
     print(f"Wrote {folder / DEFAULT_FILE} and its data. Next: batchmill build {shlex.quote(str(folder))}")
+
+
+def _write_recipe_for_url(url: str, target: Path | None) -> None:
+    start_view()
+    data = named_url(url)
+    if not data.exists():
+        raise InputError(f"{data} does not exist.")
+    _write_recipe(data, target)
+    remote = Remote.of(url)
+    if remote.user or remote.query:
+        print("The recipe leaves out the URL's password and query. Add them there if the server needs them.")
 
 
 def _write_recipe(data: Path, target: Path | None) -> None:

@@ -16,6 +16,7 @@ from batchmill.errors import log
 from batchmill.pipeline.build import Summary
 from batchmill.pipeline.keys import library_version
 from batchmill.recipe.toml_file import cache_name
+from batchmill.storage.remote import is_url
 
 # Events are sent only if one of the client's variables starts like this. With none, the client would print them.
 SWITCHES = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")
@@ -94,7 +95,10 @@ def _run_event(event: _Event) -> Any:
 
     inputs, outputs = [], []
     if manifest := event.manifest:
-        inputs = [InputDataset("file", file.path, facets=version(file.digest)) for file in manifest.lineage.inputs]
+        inputs = [
+            InputDataset(*_namespace_and_name(file.path), facets=version(file.digest))
+            for file in manifest.lineage.inputs
+        ]
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
             rowCount=sum(split.samples for split in manifest.splits.values()),
             size=manifest.size,
@@ -113,3 +117,12 @@ def _run_event(event: _Event) -> Any:
         inputs=inputs,
         outputs=outputs,
     )
+
+
+def _namespace_and_name(path: str) -> tuple[str, str]:
+    """OpenLineage takes an object's bucket or host as its namespace."""
+    if not is_url(path):
+        return "file", path
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    return f"{scheme}://{bucket}", name or "/"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from batchmill.errors import BatchmillError, InputError, bullets, log
 from batchmill.pipeline import worker
+from batchmill.storage.remote_path import RemotePath
 
 from .cluster_choice import ClusterChoice, connect
 from .stopping import POLL_SECONDS, Stop, Stopped
@@ -76,7 +77,7 @@ class Cluster:
         """Refuse a cluster in which some worker lacks this setup, or does not see these files."""
         if self.choice.is_local:
             return
-        sizes = [(file, file.stat().st_size) for file in files if file.exists()]
+        sizes = [(file, file.stat().st_size) for file in files if not isinstance(file, RemotePath) and file.exists()]
         answers = self.client().run(worker.differences, setup, sizes, on_error="return", callback_timeout=CHECK_SECONDS)
         faults = []
         for address, answer in answers.items():

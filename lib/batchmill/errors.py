@@ -3,10 +3,13 @@
 import difflib
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 LISTED = 5  # the items that a message shows of a longer list
+_URL_USER = re.compile(r'://[^/\s"]*@')
+_URL_QUERY = re.compile(r'(https?://[^\s"?]{0,2000})\?[^\s"]*')
 
 log = logging.getLogger("batchmill")
 
@@ -60,8 +63,10 @@ def suggest(word: str, allowed: Iterable[str]) -> str:
 
 
 def quoted(value: object, most: int = 60) -> str:
-    """A user's value, short and on one line."""
+    """A user's value, short and on one line. A URL loses its password and query, which may be secret."""
     text = json.dumps(value, ensure_ascii=False, default=str)
+    if "://" in text:
+        text = _URL_QUERY.sub(r"\1", _URL_USER.sub("://", text))
     return text if len(text) <= most else text[: most - 3] + "..."
 
 

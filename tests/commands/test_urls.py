@@ -61,8 +61,8 @@ def test_build_and_open(tmp_path, monkeypatch, form, scheme):
 )
 def test_an_input(tmp_path, kind, file, path):
     folder = shutil.copytree(find_kind(kind).example, tmp_path / kind)
-    (folder / file).write_text(re.sub(path, URL, (folder / file).read_text()))
-    with pytest.raises(batchmill.InputError, match=REFUSED):
+    (folder / file).write_text(re.sub(path, "ftp://host/x", (folder / file).read_text()))
+    with pytest.raises(batchmill.InputError, match="the scheme `ftp` is not supported"):
         batchmill.build(folder, tmp_path / "out")
 
 

@@ -13,6 +13,7 @@ from batchmill.guessing.guess import Guess, Look, Setting
 from batchmill.guessing.look import look_at
 from batchmill.recipe.file_keys import not_utf8
 from batchmill.registry import find_kind, kind_names
+from batchmill.storage.remote_path import RemotePath
 from batchmill.tabular.cells import listed
 
 COMMENT_WIDTH = 110
@@ -92,6 +93,8 @@ def _toml(value: object, folder: Path) -> str:
 
 def _from_folder(path: Path, folder: Path) -> str:
     """Relative, so that the two can move together, unless they lie far apart."""
+    if isinstance(path, RemotePath):
+        return str(path)
     relative = Path(os.path.relpath(path, folder))
     if relative.parts.count("..") > 2:
         return str(path)

@@ -15,6 +15,7 @@ from batchmill.recipe.toml_file import DEFAULT_FILE, default_name, read_toml
 from batchmill.registry import find_kind, kind_names
 from batchmill.sources.inputs import why_unreadable
 from batchmill.sources.scanners import look_at_each
+from batchmill.storage.remote_view import start_view
 from batchmill.tabular.held_tables import held_table
 
 
@@ -55,6 +56,7 @@ def _as_in_toml(value: Any) -> Any:
 
 def _checked(keys: dict[str, Any], folder: Path, title: str, text: str) -> Recipe:
     model = _model_of(keys.get("kind"), title)
+    start_view()
     try:
         recipe = model.model_validate(keys, context={"folder": folder})
     except ValidationError as error:

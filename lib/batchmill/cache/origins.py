@@ -4,7 +4,6 @@ A part names a place by two columns. `source` is an index into the `Source`s tha
 `number` counts from that source's offset.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from batchmill.cache.manifest import Located, Source, Stored
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.parts import view_part
 from batchmill.columns.table import Table
+from batchmill.storage.remote_path import normalized, path_of
 
 DataOf = Callable[[Stored], Array]  # gives the bytes of a cache's file
 Origin = dict[str, Any]  # as `cache.trace` gives it to users, such as {"file": "train.tsv", "line": 18}
@@ -42,15 +42,15 @@ def place_in(source: Source, number: int, data_of: DataOf) -> Place:
         return Place(source.file, source.unit, source.offset + number)
     listing = view_part(data_of(source.listing))
     if source.unit == JOINED:
-        return _place_among(listing, Path(source.file).parent, source.offset + number)
+        return _place_among(listing, path_of(source.file).parent, source.offset + number)
     name = listing["name"][source.offset + number - 1].as_py()
-    return Place(str(Path(source.file, name)), "line", 1)
+    return Place(str(path_of(source.file) / name), "line", 1)
 
 
 def _place_among(listing: Columns, folder: Path, number: int) -> Place:
     """A file has the numbers after its `start`, and the first of them means its line `offset + 1`."""
     at = int(np.searchsorted(listing["start"], number)) - 1
-    file = os.path.normpath(folder / listing["name"][at].as_py())
+    file = normalized(folder / listing["name"][at].as_py())
     return Place(file, listing["unit"][at].as_py(), int(listing["offset"][at]) + number - int(listing["start"][at]))
 
 
@@ -102,7 +102,7 @@ def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[Or
     for index, number in zip(_values(row["source"]), _values(row["number"]), strict=True):
         source = located.sources[index]
         if source.unit == FOLDER:
-            traced.append({"file": str(Path(source.file, row[f"name {number}"][0]))})
+            traced.append({"file": str(path_of(source.file) / row[f"name {number}"][0])})
         else:
             place = place_in(source, int(number), data_of)
             traced.append({"file": place.file, place.unit: place.number})

@@ -15,6 +15,7 @@ from batchmill.pipeline.store import Output, Store
 from batchmill.recipe.explaining import explain
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import suffix_of
+from batchmill.storage.remote_view import reading_in_bulk
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.attachments import is_file_struct
 from batchmill.tabular.file_trees import WHOLE_FILES
@@ -31,6 +32,7 @@ SHARD_CHUNKS = 8
 LONGEST_NAME = 40
 
 
+@reading_in_bulk()
 def look_at(path: Path) -> Look:
     top = path if path.is_dir() else path.parent
     layout = layout_of(path)

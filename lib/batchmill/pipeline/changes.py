@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError
-from pathlib import Path
 from typing import Any, Literal
 
 from batchmill.cache.manifest import Manifest
@@ -12,6 +11,7 @@ from batchmill.pipeline.keys import library_version
 from batchmill.recipe import Recipe
 from batchmill.recipe.file_keys import named_files
 from batchmill.sources.inputs import Inputs
+from batchmill.storage.remote_path import path_of
 
 SHOWN_CHARS = 200  # of a setting's value
 
@@ -29,7 +29,7 @@ def find_changes(last: Manifest, recipe: Recipe, inputs: Inputs) -> list[Change]
 
 
 def _files(last: Manifest, recipe: Recipe, inputs: Inputs) -> Iterator[Change]:
-    old_digests = {Path(file.path): file.digest for file in last.lineage.inputs}
+    old_digests = {path_of(file.path): file.digest for file in last.lineage.inputs}
     named = [path for _, path in named_files(recipe)]
     hashed = {file.path for file in inputs.used()}
     for path in {*old_digests, *named} - hashed:

@@ -10,6 +10,7 @@ from batchmill.pipeline.cpu_fallback import on_gpu_or_cpu
 from batchmill.pipeline.facts import facts_to_json
 from batchmill.pipeline.stage import Shard
 from batchmill.pipeline.store import Output, Receipt, Store
+from batchmill.storage.remote_view import reading_in_bulk
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Job:
 
 def run_job(job: Job) -> Receipt:
     """Run a shard and record its receipt. It is safe to do so twice, or in two places at once."""
-    with _without_garbage_collection():
+    with _without_garbage_collection(), reading_in_bulk():
         receipt = on_gpu_or_cpu(partial(_compute, job), job.device)
     job.store.record(job.key, receipt)
     return receipt

@@ -1,6 +1,9 @@
 """Recipe keys that name files and folders.
 
 A recipe that is read from its file is validated with a context, which holds that file's folder. One that is read back
+from batchmill.storage.remote_path import RemotePath, kept_on_disk, matching_names, named_url, on_disk, path_of
+from batchmill.storage.remote_view import current_view, reading_in_bulk, start_view, viewing
+from batchmill.storage.remote import is_url
 from a manifest has no context: its paths are absolute, and need not exist any more.
 """
 
@@ -24,7 +27,8 @@ def input_path(value: object, info: ValidationInfo) -> Path:
 
 def _existing_folder(name: str, info: ValidationInfo) -> str:
     folder = beside_recipe(name, info)
-    if not folder.is_dir() and info.context:
+    is_web = isinstance(folder, RemotePath) and folder.is_web  # where only files can be asked for
+    if info.context and not is_web and not folder.is_dir():
         raise ValueError(f"names {folder}, which is no folder")
     return str(folder)
 
@@ -34,7 +38,9 @@ Folder = Annotated[str, AfterValidator(_existing_folder)]
 
 
 def beside_recipe(value: str, info: ValidationInfo) -> Path:
-    """The absolute path of a name that starts at the recipe's folder."""
+    """The absolute path of a name that starts at the recipe's folder, or the path of a URL."""
+    if is_url(value):
+        return named_url(value) if info.context else path_of(value)
     if fault := url_fault(value):
         raise ValueError(f"is {fault}")
     folder = info.context["folder"] if info.context else Path()

@@ -43,7 +43,7 @@ def pieces(path: Path, file: IO[bytes], compression: str) -> Iterator[bytes]:
 def zipped_name(path: Path) -> str:
     """The name of the one file in a zip archive."""
     refuse_lfs_pointer(path)
-    with _naming_damage(path, "zip"), zipfile.ZipFile(path) as archive:
+    with _naming_damage(path, "zip"), path.open("rb") as file, zipfile.ZipFile(file) as archive:
         return _only_member(path, archive).filename
 
 

@@ -17,11 +17,13 @@ from batchmill.errors import InputError, counted, log
 from batchmill.sources.inputs import SCAN_VERSION, SETTLE_SECONDS, InputFile, Inputs
 from batchmill.sources.scanners import Scanners, look_at_each
 from batchmill.storage.files import digest_file, digest_json, read_note, write_note
+from batchmill.storage.remote_path import RemotePath, on_disk, path_of
 from batchmill.storage.retries import is_transient
 
 ANNOUNCED_FILES = 20_000  # checking more takes long enough to look like a hang
 WAVE_FILES = 50_000  # folders are scanned together up to about so many files, since their notes are held in memory
 BATCH_FILES, BATCH_BYTES = 256, 64 << 20  # the most that one thread or worker is given at a time
+BATCH_OBJECTS = 32  # fewer, since each waits for its request
 # Folders that tools leave behind. Several hold thumbnails or deleted photos.
 # They are matched by their whole name, since a class too may start with a mark such as `@` or `#`.
 _LEFTOVER = re.compile(
@@ -38,6 +40,8 @@ _LEFTOVER = re.compile(
     re.IGNORECASE,
 )
 _LEFTOVER_FILES = ("thumbs.db", "desktop.ini")
+
+_Place = str | Path  # text for a local file, since that is quicker
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ def scan_files(
     """
     if len(names) > ANNOUNCED_FILES:
         log.warning("checking %s in %s; new and changed ones are read", counted(len(names), "file"), root)
+    if isinstance(root, RemotePath):
+        root.list_below()
     outcomes: list[Scanned | str] = [""] * len(names)
     for wave in _waves(_by_folder(names)):
         folders = {}
@@ -87,6 +93,8 @@ def scan_files(
 
 def small_files(inputs: Inputs, paths: Sequence[Path], below_bytes: int) -> list[InputFile | None]:
     """None for each that is not that small, or cannot be read. Unlike in `scan_files`, each is an input of its own."""
+    if len({path.parts[:2] if isinstance(path, RemotePath) else () for path in paths}) > 1:  # no folder holds them all
+        return [None] * len(paths)
     top, names = common_folder(paths)
     with inputs.lock_on(top):  # another split may have its files there, and so share the note
         folder = _FolderScan(inputs.memory, top, names, DIGESTS_ONLY, below_bytes)
@@ -112,7 +120,7 @@ def common_folder(paths: Sequence[Path]) -> Below:
     spelled = list(map(str, paths))
     prefix = os.path.commonprefix(spelled)  # noqa: RUF071 (it is cut at a slash; `commonpath` is far slower)
     length = prefix.rfind("/") + 1
-    return Below(Path(prefix[:length]), [path[length:] for path in spelled])
+    return Below(path_of(prefix[:length]), [path[length:] for path in spelled])
 
 
 def _waves(indices_by_folder: Mapping[str, list[int]]) -> Iterator[dict[str, list[int]]]:
@@ -161,7 +169,7 @@ class _FolderScan:
     def __init__(
         self, memory: Path, folder: Path, names: Sequence[str], describer: Describer, below_bytes: float = math.inf
     ) -> None:
-        self.folder = str(folder)
+        self.folder = folder
         self.names = names
         self.edited: list[str] = []  # the names whose content is not as it was remembered
         self._below_bytes = below_bytes
@@ -171,6 +179,12 @@ class _FolderScan:
         self._learnt: dict[str, list[Any]] = {}
         self._outcomes: dict[str, _Seen | str] = {}
         self._started = time.time()
+
+    def paths(self) -> Sequence[_Place]:
+        if isinstance(self.folder, RemotePath):
+            return [self.folder / name for name in self.names]
+        folder = str(self.folder)
+        return [f"{folder}/{name}" for name in self.names]
 
     def recall(self, name: str, stamp: _Stamp | str) -> bool:
         """Whether the file need not be read."""
@@ -202,14 +216,14 @@ class _FolderScan:
 class _Unread(NamedTuple):
     folder: _FolderScan
     name: str
-    path: str
+    path: _Place
     stamp: _Stamp
 
 
 def _scan(folders: Sequence[_FolderScan], describer: Describer, scanners: Scanners) -> None:
     """Only the files that no note remembers go to the scanners."""
     files = [(folder, name) for folder in folders for name in folder.names]
-    paths = [f"{folder.folder}/{name}" for folder, name in files]
+    paths = [path for folder in folders for path in folder.paths()]
     unread = []
     for (folder, name), path, stamp in zip(files, paths, look_at_each(_stamp, paths), strict=True):
         if not folder.recall(name, stamp) and isinstance(stamp, _Stamp):
@@ -230,38 +244,45 @@ def _confirmed(seen: _Seen | str, stamp: _Stamp) -> _Seen | None:
     return _Seen(stamp, seen.scanned)
 
 
-def _batches(unread: Sequence[_Unread]) -> Iterator[list[str]]:
-    paths: list[str] = []
+def _batches(unread: Sequence[_Unread]) -> Iterator[list[_Place]]:
+    paths: list[_Place] = []
     size = 0
     for file in unread:
         paths.append(file.path)
         size += file.stamp.size
-        if len(paths) == BATCH_FILES or size >= BATCH_BYTES:
+        most_files = BATCH_FILES if isinstance(file.path, str) else BATCH_OBJECTS
+        if len(paths) >= most_files or size >= BATCH_BYTES:
             yield paths
             paths, size = [], 0
     if paths:
         yield paths
 
 
-def _read_files(paths: Sequence[str], describer: Describer) -> list[_Seen | str]:
+def _read_files(paths: Sequence[_Place], describer: Describer) -> list[_Seen | str]:
     return [_read_file(path, describer) for path in paths]
 
 
-def _read_file(name: str, describer: Describer) -> _Seen | str:
+def _read_file(name: _Place, describer: Describer) -> _Seen | str:
     stamp = _stamp(name)
     if isinstance(stamp, str):
         return stamp
-    path = Path(name)
     try:
-        return _Seen(stamp, Scanned(digest_file(path), stamp.size, describer.describe(path)))
+        if isinstance(name, str):
+            return _described(Path(name), stamp, describer)
+        with on_disk(name) as path:
+            return _described(path, stamp, describer)
     except OSError as error:
         return _fault(error)
 
 
-def _stamp(path: str) -> _Stamp | str:
+def _described(path: Path, stamp: _Stamp, describer: Describer) -> _Seen:
+    return _Seen(stamp, Scanned(digest_file(path), stamp.size, describer.describe(path)))
+
+
+def _stamp(path: _Place) -> _Stamp | str:
     """Or why the file cannot be read."""
     try:
-        status = os.stat(path)  # noqa: PTH116 (takes a third of the time of a Path's)
+        status = os.stat(path) if isinstance(path, str) else path.stat()  # noqa: PTH116 (thrice as quick as a Path's)
     except (OSError, ValueError) as error:
         return _fault(error)
     if not stat.S_ISREG(status.st_mode):
@@ -286,8 +307,11 @@ class Entries(NamedTuple):
 
 def entries(folder: Path) -> Entries:
     """A link counts as what it leads to."""
-    with os.scandir(folder) as scanned:
-        listing = sorted((entry.name, entry.is_dir()) for entry in scanned)
+    if isinstance(folder, RemotePath):
+        listing = [(path.name, path.is_dir()) for path in folder.iterdir()]
+    else:
+        with os.scandir(folder) as scanned:
+            listing = sorted((entry.name, entry.is_dir()) for entry in scanned)
     for name, _ in listing:
         if not name.isascii() and any("\ud800" <= letter <= "\udfff" for letter in name):
             raise InputError(f"{folder} holds {name!a}, whose name is not UTF-8. Rename it.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,14 @@ import h5py
 from batchmill.errors import InputError
 from batchmill.sources.expansion import limit_in_words, most_bytes
 from batchmill.sources.inputs import InputFile, refuse_lfs_pointer
+from batchmill.storage.remote_path import RemotePath
 
 MAX_CHUNK_BYTES = 1 << 30  # a compressed chunk is expanded whole, to read any of it
 # Reading takes kilobytes for each chunk, even one that is not stored. So the file's size limits their number.
 ANY_FILE_CHUNKS = 1 << 16
 FILE_BYTES_PER_CHUNK = 8
 INTEGER_BYTES = 8  # integers are widened when they are read
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SAVE_AGAIN = "If the data is real, save it again"
 
 Dataset = Any  # h5py has no types
@@ -24,14 +26,22 @@ Dataset = Any  # h5py has no types
 
 def is_hdf5(path: Path) -> bool:
     refuse_lfs_pointer(path)
-    return bool(h5py.is_hdf5(path))
+    if not isinstance(path, RemotePath):
+        return bool(h5py.is_hdf5(path))
+    with path.open("rb") as file:  # a user's own block may stand first, and its size is a power of two
+        for start in [0, *(1 << bits for bits in range(9, path.stat().st_size.bit_length()))]:
+            file.seek(start)
+            if file.read(len(SIGNATURE)) == SIGNATURE:
+                return True
+    return False
 
 
 @contextmanager
 def open_tables(file: InputFile) -> Iterator["Tables"]:
     """Fails afterwards if the file has changed since its digest was taken."""
     try:
-        with h5py.File(file.path, "r", locking=False) as opened:  # a lock needs write access on some shares
+        source = file.path.open("rb") if isinstance(file.path, RemotePath) else nullcontext(file.path)
+        with source as place, h5py.File(place, "r", locking=False) as opened:  # a lock may need write access
             yield Tables(file.path, opened)
     except (OSError, RuntimeError, KeyError) as error:
         if getattr(error, "errno", None):  # the system's error, not the library's

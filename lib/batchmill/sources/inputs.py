@@ -27,6 +27,9 @@ from batchmill.sources.csv_records import Record, records
 from batchmill.sources.lines import lf_lines, raw_lines
 from batchmill.sources.scanners import Scanners, look_at_each
 from batchmill.storage.files import digest_bytes, digest_file, digest_json, read_note, write_note
+from batchmill.storage.remote_path import RemotePath, on_disk
+from batchmill.storage.remote_reads import changed
+from batchmill.storage.remote_view import current_view, reading_in_bulk, viewing
 
 SCAN_VERSION = 1  # part of every note's name, so raising it has every file read again
 WHOLE = "whole"  # the scan that learns only the digest and the size
@@ -51,10 +54,11 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
         """Read the file, and fail afterwards if it is no longer the one that was keyed."""
-        with self.path.open("rb") as file:
-            yield file
-        if digest_file(self.path) != self.digest:
-            raise _changed(self.path)
+        with on_disk(self.path) as path:
+            with path.open("rb") as file:
+                yield file
+            if digest_file(path) != self.digest:
+                raise changed(self.path)
 
     def read(self) -> bytes:
         return _read_range(self.path, 0, self.size, self.digest)
@@ -62,7 +66,7 @@ class InputFile:
     def check_untouched(self) -> None:
         """For a shard that reads a slice, and cannot afford to hash the whole file again."""
         if not _is_untouched(self.path, self.size, self.times):
-            raise _changed(self.path)
+            raise changed(self.path)
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class Inputs:
 
     def __init__(self, memory: Path) -> None:
         self.memory = memory  # the folder of the notes
+        if not isinstance(self, KnownInputs):
+            current_view().memory = memory
         self.edited_in: dict[Path, list[str]] = {}  # by folder: files whose content is not as it was remembered
         self.scripts: set[Path] = set()  # a transform's files, of which workers read copies
         self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
@@ -130,12 +136,14 @@ class Inputs:
 
     def check_unchanged(self) -> None:
         """Refuse a file that changed after its last shard had read it. One that was only touched passes."""
-        fresh_view = Inputs(self.memory)
+        with viewing(current_view().anew()):
+            self._check_unchanged(Inputs(self.memory))
 
+    def _check_unchanged(self, fresh_view: "Inputs") -> None:
         def check(path_and_scan: tuple[Path, Scan]) -> None:
             path, scan = path_and_scan
             if not _is_untouched(path, scan["size"], scan["times"]) and fresh_view.file(path).digest != scan["digest"]:
-                raise _changed(path)
+                raise changed(path)
 
         look_at_each(check, [(path, scan) for (path, _), scan in self._scans.items() if "times" in scan])  # no folders
 
@@ -186,9 +194,10 @@ class Inputs:
         refuse_lfs_pointer(path)
         if (size := path.stat().st_size) > ANNOUNCED_BYTES:
             log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
-        scan = read(stamp)
+        with reading_in_bulk():
+            scan = read(stamp)
         if _stamp(path) != stamp:
-            raise _changed(path)
+            raise changed(path)
         if started - path.stat().st_ctime > SETTLE_SECONDS:
             # Every scan learns the digest, so `file` need not read the file again.
             write_note(self._note_path(WHOLE, stamp), {"digest": scan["digest"], "size": scan["size"]})
@@ -237,14 +246,14 @@ def _is_untouched(path: Path, size: int, times: Sequence[int]) -> bool:
     try:
         status = path.stat()
     except FileNotFoundError:
-        raise _changed(path) from None
+        raise changed(path) from None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns] == [size, *times]
 
 
 def _read_if_untouched(path: Path, stamp: _Stamp, read: Callable[[], Scan]) -> Scan:
     """A worker may see another file under this path, whose digest must not be remembered for this one."""
     if not _is_untouched(path, stamp.size, stamp.times):
-        raise _changed(path)
+        raise changed(path)
     return read()
 
 
@@ -264,11 +273,12 @@ def why_unreadable(path: Path) -> str | None:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):
             return f"cannot be read: it is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}"
-        path.open("rb", buffering=0).close()
+        if not isinstance(path, RemotePath):
+            path.open("rb", buffering=0).close()
     except FileNotFoundError:
         return "does not exist"
     except OSError as error:
-        return f"cannot be read: {error.strerror}"
+        return f"cannot be read: {error.strerror or error}"
     return None
 
 
@@ -283,17 +293,13 @@ def read_checked(path: Path, file: IO[bytes], start: int, size: int, digest: str
     file.seek(start)
     data = file.read(size)
     if digest_bytes(data) != digest:
-        raise _changed(path)
+        raise changed(path)
     return data
 
 
 def _read_range(path: Path, start: int, size: int, digest: str) -> bytes:
     with path.open("rb") as file:
         return read_checked(path, file, start, size, digest)
-
-
-def _changed(path: Path) -> InputError:
-    return InputError(f"{path} changed during the build. Build again once it is written.")
 
 
 def _scan_spans(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None, only_lf: bool) -> Scan:

@@ -70,6 +70,10 @@ class Remote:
         return self.url.partition(":")[0]
 
     @property
+    def is_web(self) -> bool:
+        return EXTRAS.get(self.scheme) == "http"
+
+    @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 

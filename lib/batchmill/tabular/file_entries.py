@@ -1,6 +1,5 @@
 """From an entry of a recipe's `files` to the files that it means."""
 
-import glob
 import os
 from itertools import takewhile
 from pathlib import Path
@@ -9,6 +8,7 @@ from pydantic import ValidationInfo
 
 from batchmill.errors import quoted
 from batchmill.recipe.file_keys import input_path
+from batchmill.storage.remote_path import RemotePath, matching_names
 from batchmill.tabular.partitions import with_partitions
 from batchmill.tabular.table_folders import files_in, is_hidden, is_marker
 
@@ -18,6 +18,8 @@ def paths_of(entry: object, info: ValidationInfo) -> list[Path]:
     path = input_path(entry, info)
     if info.context is None:  # a manifest's recipe has no context, and names only files
         return [path]
+    if isinstance(path, RemotePath):
+        return _objects_of(path)
     folder = info.context["folder"]
     written = Path(os.path.expanduser(str(entry)))  # noqa: PTH111 (never raises)
     if is_pattern(str(entry)) and not path.exists():
@@ -31,13 +33,33 @@ def paths_of(entry: object, info: ValidationInfo) -> list[Path]:
     return [with_partitions(input_path(str(folder / name), info), name, fixed_folders) for name in names]
 
 
+def _objects_of(path: RemotePath) -> list[Path]:
+    top = fixed_folder(path)
+    if top != path and not path.exists():
+        names = _matches(str(path), str(path.relative_to(top)), top)
+    elif path.is_dir():
+        top, names = path, files_in(path)
+    else:
+        return [with_partitions(path, path, len(path.parts))]
+    return [with_partitions(top / name, top / name, len(top.parts)) for name in names]
+
+
+def fixed_folder(path: RemotePath) -> RemotePath:
+    """What stands before the first wildcard, which is then listed. Without one, that is the path itself."""
+    fixed = list(takewhile(lambda part: not is_pattern(part), path.parts[2:]))
+    top = RemotePath(*path.parts[:2], *fixed)
+    if top != path:
+        top.list_below()
+    return top
+
+
 def is_pattern(name: str) -> bool:
     return any(wildcard in name for wildcard in "*?[")
 
 
 def _matches(entry: str, pattern: str, start: Path) -> list[Path]:
     """The files that match. If only folders do, their files."""
-    found = sorted(glob.glob(pattern, root_dir=start, recursive=True))  # noqa: PTH207 (takes absolute patterns too)
+    found = sorted(matching_names(pattern, start))
     names = [name for name in map(Path, found) if not is_marker(name)]
     files = [name for name in names if not (start / name).is_dir()]
     if not files:

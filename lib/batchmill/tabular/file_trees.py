@@ -11,7 +11,8 @@ from pydantic import ValidationInfo
 from batchmill.errors import InputError, quoted
 from batchmill.recipe.file_keys import ListedLater, beside_recipe, input_path, not_utf8
 from batchmill.sources.folders import entries, is_leftover
-from batchmill.tabular.file_entries import is_pattern
+from batchmill.storage.remote_path import RemotePath, matching_names
+from batchmill.tabular.file_entries import fixed_folder, is_pattern
 
 WHOLE_FILES = "files"
 
@@ -23,24 +24,34 @@ class FileTree(ListedLater):
 
     def names(self) -> list[str]:
         """Of its files, from `top`, in sorted order. A folder that matches stands for all that is in it."""
-        matches = glob.glob(self.pattern, root_dir=self.top, recursive=True) if self.pattern else [""]  # noqa: PTH207
+        matches = matching_names(self.pattern, self.top) if self.pattern else [""]
         names: set[str] = set()
         for match in matches:
             if fault := not_utf8(Path(match)):
                 raise InputError(f"{self.top} holds {fault}")
             if any(map(is_leftover, match.split("/"))):
                 continue
-            if not os.path.isdir(f"{self.top}/{match}"):  # noqa: PTH112 (a Path for each file would double the time)
+            if not self._is_folder(match):
                 names.add(match)
             elif not self.pattern.endswith("**"):  # that pattern matches their files itself
                 names.update(names_below(self.top, Path(match)))
         return sorted(names)
 
+    def _is_folder(self, name: str) -> bool:
+        return os.path.isdir(f"{self.top}/{name}")  # noqa: PTH112 (a Path for each file would double the time)
+
+
+class _ObjectTree(RemotePath, FileTree):
+    def _is_folder(self, name: str) -> bool:
+        return (self.top / name).is_dir()
+
 
 def file_tree(entry: object, info: ValidationInfo) -> FileTree:
     """A recipe's validator asks, so faults are ValueErrors. A real name wins over a pattern."""
     path = input_path(entry, info)
-    parts = Path(str(entry)).parts
+    if isinstance(path, RemotePath):
+        fixed_folder(path)
+    parts = path.parts if isinstance(path, RemotePath) else Path(str(entry)).parts
     if path.is_dir():
         fixed, pattern = parts, ""
     elif path.exists():
@@ -50,11 +61,16 @@ def file_tree(entry: object, info: ValidationInfo) -> FileTree:
         pattern = "/".join(parts[len(fixed) :])
     else:
         raise ValueError(f"names {path}, which does not exist")
-    tree = FileTree(path)
-    tree.written = Path(*fixed)
-    tree.top = beside_recipe(str(tree.written), info)
+    tree: FileTree
+    if isinstance(path, RemotePath):
+        tree = path.as_a(_ObjectTree)
+        tree.written = tree.top = RemotePath(*fixed)
+    else:
+        tree = FileTree(path)
+        tree.written = Path(*fixed)
+        tree.top = beside_recipe(str(tree.written), info)
     tree.pattern = pattern
-    if pattern and not any(glob.iglob(pattern, root_dir=tree.top, recursive=True)):  # noqa: PTH207
+    if pattern and not any(matching_names(pattern, tree.top)):
         raise ValueError(f"has the pattern {quoted(entry)}, which no file matches in {tree.top}")
     return tree
 

@@ -6,6 +6,7 @@ from pathlib import Path, PosixPath
 from urllib.parse import unquote
 
 from batchmill.errors import InputError, quoted
+from batchmill.storage.remote_path import RemotePath
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -14,6 +15,10 @@ class PartitionedPath(PosixPath):
     """A file's path that remembers the partitions through which the recipe reached it. The path alone cannot tell."""
 
     partitions: Sequence[str] = ()
+
+
+class _PartitionedObject(RemotePath, PartitionedPath):
+    pass
 
 
 def with_partitions(path: Path, spelled: Path, fixed_folders: int) -> Path:
@@ -31,7 +36,7 @@ def with_partitions(path: Path, spelled: Path, fixed_folders: int) -> Path:
 def partitioned(path: Path, partitions: Sequence[str]) -> Path:
     if not partitions:
         return path
-    remembering = PartitionedPath(path)
+    remembering = path.as_a(_PartitionedObject) if isinstance(path, RemotePath) else PartitionedPath(path)
     remembering.partitions = partitions
     return remembering
 

@@ -23,6 +23,7 @@ from batchmill.recipe import Name, Recipe
 from batchmill.sources.boundaries import cut_items
 from batchmill.sources.folders import DIGESTS_ONLY, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.storage.remote_path import path_of
 from batchmill.tabular.attachments import Attachment
 from batchmill.tabular.carry import Carried, Carry, carried_columns, typed_columns
 from batchmill.tabular.cells import Cell
@@ -191,7 +192,7 @@ class _Planner:
 
 
 def _folder_of(place: _Place) -> Path:
-    return Path(place.source.file).parent
+    return path_of(place.source.file).parent
 
 
 def _files_in(inputs: Inputs, folder: Path, names: Sequence[str]) -> dict[str, InputFile | str]:

@@ -19,6 +19,7 @@ from batchmill.pipeline.store import Output
 from batchmill.recipe.file_keys import beside_recipe
 from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.storage.remote_path import RemotePath, path_of
 from batchmill.tokenizing import transformers4
 
 LIBRARIES = ("tokenizers", "transformers")
@@ -48,7 +49,7 @@ def folder_or_hub_name(name: str, info: ValidationInfo) -> str:
         return name
     if name:
         path = beside_recipe(name, info)
-        if path.is_dir():
+        if path.is_dir() or (isinstance(path, RemotePath) and path.is_web):  # listing that says what is wrong
             return str(path)
         if _HUB_NAME.fullmatch(name) and not path.exists():
             return name
@@ -68,8 +69,8 @@ class TokenizerSource:
 
 def source_files(name: str, inputs: Inputs) -> TokenizerSource:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
-    if Path(name).is_absolute():
-        return TokenizerSource(_files_in(Path(name), inputs), hub_name=None)
+    if path_of(name).is_absolute():
+        return TokenizerSource(_files_in(path_of(name), inputs), hub_name=None)
     folder = download("tokenizer", name, FILE_PATTERNS, _IN_OTHER_FOLDERS)
     inputs.hub_commits[name] = folder.name
     repository, _, _ = name.partition("@")

@@ -1,7 +1,7 @@
 """The files of `score_model`, and the shard that scores nodes with it. Importing this loads no torch."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from batchmill.errors import InputError
@@ -11,6 +11,11 @@ from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.storage.files import digest_file, digest_json
+from batchmill.storage.remote_path import (
+    RemotePath,
+    copied_folder,
+    path_of,
+)
 from batchmill.tokenizing import hub_tokenizer
 
 LIBRARIES = (*hub_tokenizer.LIBRARIES, "torch")
@@ -20,8 +25,8 @@ FILE_PATTERNS = [*hub_tokenizer.FILE_PATTERNS, WEIGHTS, "model.safetensors.index
 
 def model_folder(name: str, commit: str | None = None) -> Path:
     """From a folder's absolute path, or a Hub name that may end in `@revision`. A download is named for its commit."""
-    if Path(name).is_absolute():
-        return Path(name)
+    if path_of(name).is_absolute():
+        return path_of(name)
     pinned = f"{name.partition('@')[0]}@{commit}" if commit else name
     return download("score_model", pinned, FILE_PATTERNS, ignored=["*/*"])
 
@@ -36,7 +41,7 @@ def model_paths(folder: Path) -> list[Path]:
 
 def model_files(name: str, inputs: Inputs) -> dict[str, InputFile]:
     folder = model_folder(name)
-    if not Path(name).is_absolute():
+    if not path_of(name).is_absolute():
         inputs.hub_commits[name] = folder.name
     return {path.name: inputs.file(path) for path in model_paths(folder)}
 
@@ -51,7 +56,12 @@ def checked_folder(name: str, commit: str | None, digest: str) -> Path:
     folder = model_folder(name, commit)
     if digest_json({path.name: digest_file(path) for path in model_paths(folder)}) != digest:
         raise InputError(f"`score_model`: {folder} has changed since the cache was built. Restore it, or build again.")
-    return folder
+    return _loadable(model_paths(folder))
+
+
+def _loadable(paths: Sequence[Path]) -> Path:
+    """The folder of these files, or of copies of them, since Transformers reads only local ones."""
+    return copied_folder(paths) if isinstance(paths[0], RemotePath) else paths[0].parent
 
 
 @shard("graph_qa.score_nodes")
@@ -59,7 +69,7 @@ def score_nodes(out: Output, *, nodes: Blob, concepts: Blob, model: Mapping[str,
     from batchmill.kinds.graph_qa import scoring
     from batchmill.ops.devices import find_device
 
-    folder = next(iter(model.values())).path.parent
+    folder = _loadable([file.path for file in model.values()])
     scorer = scoring.load_scorer(folder, model_digest(model), find_device(out.device))
     for file in model.values():
         file.check_untouched()

@@ -29,6 +29,7 @@ from batchmill.pipeline.store import BlobRange, Output
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.folders import Describer, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.storage.remote_path import path_of
 
 IMAGES = "images"  # the blob of a shard
 PART_BYTES = 64 << 20
@@ -167,7 +168,7 @@ class Catalog:
         row_of = {}
         for name in names:
             if name.content:
-                row_of[name] = self._add_file(_ImageFile(Path(name.path), *self._attached[name.content]))
+                row_of[name] = self._add_file(_ImageFile(path_of(name.path), *self._attached[name.content]))
                 continue
             path, scanned = folder / name.path, next(scans)
             if isinstance(scanned, str):

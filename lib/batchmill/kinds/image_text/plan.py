@@ -31,6 +31,7 @@ from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shar
 from batchmill.pipeline.store import Blob
 from batchmill.sources.folders import entries
 from batchmill.sources.inputs import Inputs
+from batchmill.storage.remote_path import path_of
 from batchmill.tabular.carry import Carry
 from batchmill.tabular.cells import listed
 from batchmill.tokenizing import hub_tokenizer
@@ -85,13 +86,13 @@ class _Planner:
             "features",
             processor.read_processor,
             files=handles.later(lambda _: processor.source_files(model, self._inputs)),
-            hub_name=None if Path(model).is_absolute() else model.partition("@")[0],
+            hub_name=None if path_of(model).is_absolute() else model.partition("@")[0],
             libraries=processor.LIBRARIES,
         )
 
     def _text_stages(self, name: str) -> _TextStages:
         if tokenizing.is_model_file(name):
-            file = _hashed(self._inputs, Path(name))
+            file = _hashed(self._inputs, path_of(name))
             tokenizer = handles.each(
                 "tokenizer", "tokenize", tokenizing.save_model, file=file, libraries=["sentencepiece"]
             )

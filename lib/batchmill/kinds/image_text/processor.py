@@ -22,6 +22,7 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs
+from batchmill.storage.remote_path import path_of
 from batchmill.tokenizing import hub_tokenizer
 
 LIBRARIES = ("transformers", "pillow")
@@ -42,7 +43,7 @@ class ProcessorFacts:
 
 def source_files(model: str, inputs: Inputs) -> dict[str, InputFile]:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
-    folder = Path(model)
+    folder = path_of(model)
     if not folder.is_absolute():
         folder = download("model", model, list(FILES))
         inputs.hub_commits[model] = folder.name
@@ -56,7 +57,7 @@ def source_files(model: str, inputs: Inputs) -> dict[str, InputFile]:
 
 
 def tokenizer_files(model: str, inputs: Inputs) -> hub_tokenizer.TokenizerSource:
-    if Path(model).is_absolute() and not any(Path(model).glob("tokenizer*.json")):
+    if path_of(model).is_absolute() and not any(path_of(model).glob("tokenizer*.json")):
         raise _no_tokenizer(model)
     source = hub_tokenizer.source_files(model, inputs)
     if not source.files.keys() - {MODEL_CONFIG}:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from batchmill.errors import InputError, quoted, suggest
 from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 from batchmill.recipe.file_keys import beside_recipe
+from batchmill.storage.remote_path import path_of
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
 from batchmill.tokenizing import piece_tokenizer
@@ -84,7 +85,7 @@ class Split(Reading):
 
     def table(self) -> TableSplit:
         """A folder stands in for the files of a split without a table, so that all splits are checked alike."""
-        files = [Path(self.images)] if self.images and not self.annotations else self.annotations
+        files = [path_of(self.images)] if self.images and not self.annotations else self.annotations
         return TableSplit.model_construct(files=files, **{key: getattr(self, key) for key in _TABLE_KEYS})
 
     def annotation_file(self) -> Path | None:
@@ -135,7 +136,7 @@ class ImageTextRecipe(Reading, Recipe):
         """A held-out split has the folder of the split that it comes from. The default is the tables' folder."""
         split = self.splits[self.splits[name].source or name]
         if split.images:
-            return Path(split.images)
+            return path_of(split.images)
         assert split.annotations
         return split.annotations[0].parent
 

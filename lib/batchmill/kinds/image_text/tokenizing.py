@@ -5,7 +5,6 @@ One shard saves the tokenizer, and the others load it from the store. The batch 
 
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 from batchmill.errors import InputError
@@ -13,6 +12,7 @@ from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import Shard, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
+from batchmill.storage.remote_path import path_of
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.hub_encoding import token_ids
 from batchmill.tokenizing.piece_tokenizer import MODEL_FILE, PieceTokenizer
@@ -33,7 +33,7 @@ class TokenizerFacts:
 
 def is_model_file(tokenizer: str) -> bool:
     """Whether a recipe's `tokenizer` is a sentencepiece model, and neither a folder nor a name on the Hub."""
-    return Path(tokenizer).is_absolute() and not Path(tokenizer).is_dir()
+    return path_of(tokenizer).is_absolute() and not path_of(tokenizer).is_dir()
 
 
 def shard_for(texts: Blob, saved: Finished[TokenizerFacts]) -> Shard:

@@ -26,6 +26,8 @@ from batchmill.sources.inputs import InputFile, Inputs, Span
 from batchmill.sources.lines import decoded, lf_lines
 from batchmill.storage.nesting import PastLimit, parse_yaml
 from batchmill.storage.paths import url_fault
+from batchmill.storage.remote import is_url
+from batchmill.storage.remote_path import RemotePath, named_url, path_of
 from batchmill.tabular.cells import listed
 from batchmill.tabular.printed_lists import looks_printed
 
@@ -65,6 +67,11 @@ class Folder:
 
     @classmethod
     def at(cls, base: Path, written: str) -> Self:
+        if is_url(written):
+            url = named_url(written)
+            return cls(url, str(url))
+        if isinstance(base, RemotePath) and not url_fault(written):
+            return cls((base / written).resolve(), written)
         path = Path(os.path.realpath(base / os.path.expanduser(written)))  # noqa: PTH111 (never raises)
         if fault := url_fault(written) or not_utf8(path):
             raise InputError(f"a corpus YAML names {fault}")
@@ -91,12 +98,14 @@ def read_corpus(split: Split, inputs: Inputs) -> Corpus:
     datasets = {}
     for written_name in yaml.text("corpus").split("_"):
         name = _full_name(written_name.strip())
-        features = Folder.at(Path(split.data_dir or base), yaml.folder(FEATURE_KEY, name))
+        features = Folder.at(path_of(split.data_dir) if split.data_dir else base, yaml.folder(FEATURE_KEY, name))
         labels = Folder.at(base, yaml.folder(LABEL_KEY, name))
         datasets[name] = Dataset(labels, features, _is_chunked(name, features))
 
-    written = Path(yaml.text("corpus_file"))
-    tsv = Folder.at(base, str(written.parent)).path / written.name
+    written = yaml.text("corpus_file")
+    tsv = (
+        named_url(written) if is_url(written) else Folder.at(base, str(Path(written).parent)).path / Path(written).name
+    )
     if not tsv.is_file():
         raise InputError(
             f"{split.yaml}: `corpus_file` names {tsv}, which is no file; its path starts at the YAML's folder"

@@ -31,6 +31,7 @@ from batchmill.pipeline.stage import CacheSpec, Plan, Results, Shard, SplitSpec,
 from batchmill.pipeline.store import Blob
 from batchmill.sources.hdf5 import is_hdf5
 from batchmill.sources.inputs import Inputs
+from batchmill.storage.remote_path import path_of
 from batchmill.tokenizing.words import splitters
 
 
@@ -300,7 +301,7 @@ class _SplitStages:
         self._word_count = reading.vocab.only_fact(lambda facts: facts.words)
         self._images = self._images_stage()
         self._dense = self._dense_stage(self._split.dense) if self._split.dense else None
-        self._photos = self._photo_stages(Path(self._split.images)) if self._split.images else None
+        self._photos = self._photo_stages(path_of(self._split.images)) if self._split.images else None
         self._read_features = self._features_stage() if self._split.features else None
         self._features = self._photos.features if self._photos else self._read_features
         self._links = self._links_stage()

@@ -14,6 +14,7 @@ from batchmill.columns.arrays import Array
 from batchmill.errors import InputError
 from batchmill.sources.hub import download
 from batchmill.sources.inputs import InputFile, Inputs, refuse_lfs_pointer
+from batchmill.storage.remote_path import kept_on_disk, path_of
 from batchmill.tokenizing.hub_tokenizer import MAX_CAUSE_CHARS
 
 LIBRARIES = ("transformers", "pillow")
@@ -34,7 +35,7 @@ class ModelFiles:
 def model_files(name: str, inputs: Inputs) -> ModelFiles:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
     for patterns in _WEIGHTS:
-        folder = Path(name)
+        folder = path_of(name)
         if not folder.is_absolute():
             folder = download("feature_model", name, [_CONFIG, *_PROCESSORS, *patterns])
             inputs.hub_commits[name] = folder.name
@@ -129,7 +130,7 @@ def _linked(source: ModelFiles) -> Iterator[Path]:
     """A folder with only these files, so that Transformers reads nothing unkeyed."""
     with tempfile.TemporaryDirectory() as folder:
         for name, file in source.files.items():
-            Path(folder, name).symlink_to(file.path)
+            Path(folder, name).symlink_to(kept_on_disk(file.path))
         yield Path(folder)
     for file in source.files.values():
         file.check_untouched()

@@ -14,6 +14,7 @@ from batchmill.pipeline.stage import LocatedBlob, Results, Shard, Stage
 from batchmill.sources.boundaries import cut_items
 from batchmill.sources.folders import DIGESTS_ONLY, Scanned, scan_files
 from batchmill.sources.inputs import Inputs
+from batchmill.storage.remote_path import path_of
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.attachments import Attachment
 from batchmill.tabular.cells import plain_path
@@ -117,7 +118,7 @@ class Dedup:
         names_in: dict[Path, set[str]] = {}
         for group in groups:
             for chunk in group.chunks:
-                folder = self._needs.folders.get(group.split.name) or Path(chunk.source.file).parent
+                folder = self._needs.folders.get(group.split.name) or path_of(chunk.source.file).parent
                 names = _file_names(chunk, group.split.wanted, paths)
                 named.append((folder, names))
                 names_in.setdefault(folder, set()).update(names)

@@ -10,9 +10,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from batchmill.errors import quoted
 from batchmill.recipe.file_keys import beside_recipe
+from batchmill.storage.remote import is_url
 
 BOUNDS = {"min", "max"}
 _SCALARS = (str, int, float)
+
+
+def _local(name: str, info: ValidationInfo) -> Path:
+    if is_url(name):
+        raise ValueError(
+            f"is {quoted(name)}; a script and its files are not taken from a URL. Copy them beside the recipe"
+        )
+    return beside_recipe(name, info)
 
 
 def _transform(value: object, info: ValidationInfo) -> str:
@@ -22,14 +31,14 @@ def _transform(value: object, info: ValidationInfo) -> str:
     file, _, function = value.rpartition(":") if isinstance(value, str) else ("", "", "")
     if not file.endswith(".py") or not function.isidentifier():
         raise ValueError(f'should name a file and a function in it, such as "clean.py:tidy", not {quoted(value)}')
-    path = beside_recipe(file, info)
+    path = _local(file, info)
     if info.context and not path.is_file():
         raise ValueError(f"names {path}, which does not exist")
     return f"{path}:{function}"
 
 
 def _transform_file(name: str, info: ValidationInfo) -> str:
-    path = beside_recipe(name, info)
+    path = _local(name, info)
     if info.context and not path.exists():
         raise ValueError(f"names {path}, which does not exist")
     return str(path)

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path
 
 from batchmill.cache.manifest import Source
 from batchmill.cache.origins import WHOLE_FILE
@@ -17,6 +17,7 @@ from batchmill.sources.folders import DIGESTS_ONLY, Scanned, scan_files
 from batchmill.sources.inputs import LFS_POINTER, InputFile
 from batchmill.sources.lines import MAX_LINE_BYTES
 from batchmill.sources.streams import UTF8, compression_of, unpacked
+from batchmill.storage.remote_path import path_of
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.file_trees import WHOLE_FILES, FileTree
@@ -79,10 +80,10 @@ def _weighed(tree: FileTree, name: str, scanned: Scanned | str) -> tuple[TextFil
 def index_files(out: Output, *, files: Sequence[TextFile], written: str, encoding: str, asked: Asked) -> IndexFacts:
     out.part(LISTING, {"name": strings([file.name for file in files])})
     found = Found()
-    return write_rows(out, _rows(files, PurePosixPath(written), encoding, asked, found), asked, found)
+    return write_rows(out, _rows(files, path_of(written), encoding, asked, found), asked, found)
 
 
-def _rows(files: Sequence[TextFile], top: PurePosixPath, encoding: str, asked: Asked, found: Found) -> Iterator[Row]:
+def _rows(files: Sequence[TextFile], top: Path, encoding: str, asked: Asked, found: Found) -> Iterator[Row]:
     for number, entry in enumerate(files, 1):
         try:
             record = {"text": _text_of(entry.file, encoding), "path": str(top / entry.name), "folder": entry.folder}
