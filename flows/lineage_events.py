@@ -87,15 +87,6 @@ class Emitter:
             self._fault = " ".join(str(error).split())[:FAULT_CHARS] or repr(error)
 
 
-def _dataset_id(place: str) -> tuple[str, str]:
-    """The namespace and the name. OpenLineage takes a bucket for the namespace."""
-    if not is_url(place):
-        return "file", place
-    scheme, _, rest = place.partition("://")
-    bucket, _, name = rest.partition("/")
-    return f"{scheme}://{bucket}", name
-
-
 def _run_event(event: _Event) -> Any:
     from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
     from openlineage.client.facet_v2 import dataset_version_dataset, error_message_run, output_statistics_output_dataset
@@ -106,14 +97,17 @@ def _run_event(event: _Event) -> Any:
     inputs, outputs = [], []
     if manifest := event.manifest:
         inputs = [
-            InputDataset(*_dataset_id(file.path), facets=version(file.digest)) for file in manifest.lineage.inputs
+            InputDataset(*_namespace_and_name(file.path), facets=version(file.digest))
+            for file in manifest.lineage.inputs
         ]
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
             rowCount=sum(split.samples for split in manifest.splits.values()),
             size=manifest.size,
         )
         written: dict[str, Any] = {"outputStatistics": statistics}
-        outputs = [OutputDataset(*_dataset_id(str(event.path)), facets=version(manifest.digest), outputFacets=written)]
+        outputs = [
+            OutputDataset(*_namespace_and_name(str(event.path)), facets=version(manifest.digest), outputFacets=written)
+        ]
     facets: dict[str, Any] = {}
     if event.error:
         facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(event.error, "python")
@@ -126,3 +120,12 @@ def _run_event(event: _Event) -> Any:
         inputs=inputs,
         outputs=outputs,
     )
+
+
+def _namespace_and_name(path: str) -> tuple[str, str]:
+    """OpenLineage takes an object's bucket or host as its namespace."""
+    if not is_url(path):
+        return "file", path
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    return f"{scheme}://{bucket}", name or "/"

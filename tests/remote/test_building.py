@@ -270,6 +270,9 @@ def test_two_workers_that_share_no_disk(bucket, tmp_path, prefect_url):
     (recipe.parent / "clean.py").write_text("def tidy(row):\n    return row\n")
     recipe.write_text(f'transform = "clean.py:tidy"\nmax_bad_rows = 0.1\n{recipe.read_text()}{FREEZE}')
     expected = build(recipe, tmp_path / "local")
+    rows = recipe.parent / "train.tsv"
+    recipe.write_text(recipe.read_text().replace("train.tsv", bucket.put("inputs/train.tsv", rows.read_bytes())))
+    rows.unlink()
     folders = [tmp_path / name for name in ("one", "two", "builder")]
     events = tmp_path / "events.jsonl"
     transport = {"TYPE": "file", "LOG_FILE_PATH": str(events), "APPEND": "true"}

@@ -14,6 +14,7 @@ from batchmill.pipeline.store import BLOBS, INPUTS, RECEIPTS, RUNNING, USERS, St
 from batchmill.sources import copies
 from batchmill.storage.files import read_note
 from batchmill.storage.remote import Remote, is_url
+from batchmill.storage.remote_path import path_of
 from batchmill.storage.transfers import Place
 
 PREFIX = "[0-9a-f]{2}"  # the folders among which blobs and receipts are spread
@@ -88,7 +89,7 @@ def _unused_notes(store: Path, lineages: Sequence[Lineage], age: _Age) -> Iterat
     """
     inputs = [file for lineage in lineages for file in lineage.inputs]
     digests = {file.digest for file in inputs}
-    paths = {Path(file.path) for file in inputs}
+    paths = {path_of(file.path) for file in inputs}
     above = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
     used_tables = set()
     for file in files_matching(store, INPUTS, NOTE):
@@ -121,7 +122,7 @@ def shard_keys(lineages: Sequence[Lineage]) -> set[str]:
 
 
 def _path_from_hex(encoded: str) -> Path:
-    return Path(os.fsdecode(bytes.fromhex(encoded)))
+    return path_of(os.fsdecode(bytes.fromhex(encoded)))
 
 
 def may_exist(user: Mapping[str, Any]) -> bool:
