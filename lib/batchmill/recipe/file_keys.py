@@ -1,9 +1,6 @@
 """Recipe keys that name files and folders.
 
 A recipe that is read from its file is validated with a context, which holds that file's folder. One that is read back
-from batchmill.storage.remote_path import RemotePath, kept_on_disk, matching_names, named_url, on_disk, path_of
-from batchmill.storage.remote_view import current_view, reading_in_bulk, start_view, viewing
-from batchmill.storage.remote import is_url
 from a manifest has no context: its paths are absolute, and need not exist any more.
 """
 
@@ -17,6 +14,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationInfo
 
 from batchmill.errors import quoted
 from batchmill.storage.paths import url_fault
+from batchmill.storage.remote import is_url
+from batchmill.storage.remote_path import RemotePath, named_url, path_of
 
 
 def input_path(value: object, info: ValidationInfo) -> Path:

@@ -83,7 +83,7 @@ class Remote:
 
     def status(self) -> Status:
         """Raises FileNotFoundError, as all reads do, if there is no such object."""
-        info = self.request(lambda files, path: files.info(path))
+        info = self.request(lambda files, path: files.info(path, **self._afresh))
         if info["type"] != "file":
             raise FileNotFoundError(errno.ENOENT, "It is a folder", self.url)
         return _status_of(info)
@@ -93,7 +93,7 @@ class Remote:
 
         def find(files: Any, path: str) -> dict[str, Status]:
             start = f"{files._strip_protocol(path)}/"
-            found = files.find(start, detail=True).items()
+            found = files.find(start, detail=True, **self._afresh).items()
             objects = {name.removeprefix(start): info for name, info in found if name.startswith(start)}
             return {name: _status_of(objects[name]) for name in sorted(objects) if objects[name]["type"] == "file"}
 
@@ -160,6 +160,11 @@ class Remote:
                 for spelling in (secret, unquote(secret), quote(secret, safe="")):
                     text = text.replace(spelling, "***")
         return re.sub(r"(https?://)(?:[^\s/]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)  # also of a redirect
+
+    @property
+    def _afresh(self) -> dict[str, bool]:
+        """The Hub's file system remembers listings, whatever it is told at its start."""
+        return {"refresh": True} if self.scheme == "hf" else {}
 
     def _with_secrets(self) -> str:
         url = self.url.replace("://", f"://{self.user}@", 1) if self.user else self.url

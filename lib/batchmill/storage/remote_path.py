@@ -64,8 +64,9 @@ class RemotePath(PosixPath):
             return self
         return type(self)(*self.parts[:2], posixpath.normpath("/".join(["/.", *self.parts[2:]])).lstrip("/"))
 
-    def relative_to(self, other: Any, *_: Any, **__: Any) -> Any:
-        return Path(*self.parts).relative_to(Path(*other.parts))
+    def relative_to(self, *other: Any, **_: Any) -> Any:
+        """A plain path, since it has no scheme."""
+        return Path(*self.parts).relative_to(Path(*other))
 
     def version(self) -> Version:
         if self._pinned:
