@@ -6,7 +6,7 @@ from pathlib import Path
 from rich import filesize
 
 from batchmill.api.export import write_export
-from batchmill.api.opening import open_version
+from batchmill.api.opening import looking_at
 from batchmill.cache import checks
 from batchmill.cache.manifest import InputRecord
 from batchmill.cache.origins import in_words
@@ -18,10 +18,10 @@ REPORT_MARK = b": batchmill report</title>"  # how an earlier report is known, w
 HEAD_BYTES = 4096  # the mark lies within these
 
 
-def trace(path: Path, split: str, position: int, digest: str | None, as_json: bool) -> None:
-    contents = open_version(path, digest)
-    manifest = contents.manifest
-    origins = contents.trace(split, position)
+def trace(path: Path | str, split: str, position: int, digest: str | None, as_json: bool) -> None:
+    with looking_at(path, digest) as contents:
+        manifest = contents.manifest
+        origins = contents.trace(split, position)
     files = {origin["file"] for origin in origins}
     changed = [file.path for file in manifest.lineage.inputs if file.path in files and _has_changed(file)]
     if as_json:
@@ -51,14 +51,16 @@ def verify(path: Path, as_json: bool) -> bool:
     return not faults
 
 
-def report(path: Path, page: Path | None, digest: str | None) -> None:
+def report(path: Path | str, page: Path | None, digest: str | None) -> None:
     from batchmill.report.page import render
 
-    contents = open_version(path, digest)
-    page = page or Path(f"{contents.manifest.name}.html")
-    if page.exists() and not _is_report(page):
-        raise InputError(f"{page} exists, and is no report. Name another file: batchmill report {path} PAGE")
-    write_atomically(page, render(contents).encode())
+    with looking_at(path, digest) as contents:
+        page = page or Path(f"{contents.manifest.name}.html")
+        if page.exists() and not _is_report(page):
+            raise InputError(
+                f"{page} exists, and is no report. Name another file: batchmill report {contents.place} PAGE"
+            )
+        write_atomically(page, render(contents).encode())
     print(printable(f"Wrote {page}"))
 
 

@@ -121,7 +121,7 @@ def init(source: str, target: Path | None = None, /) -> None:
 
 @app.command
 def show(
-    cache: Path,
+    cache: str,
     /,
     *,
     sample: int | None = None,
@@ -135,7 +135,7 @@ def show(
     """Describe a cache, or decode one sample. Example: `batchmill show caches/csqa --sample 17`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         sample: Print the sample at this position, from 0, as a model sees it.
         split: The sample's split; by default the first.
         augment: Augment the sample, as in epoch 0 with seed 0.
@@ -144,34 +144,34 @@ def show(
     """
     from flows import show_command
 
-    show_command.show(local_path(cache, "the cache"), digest, sample, split, augment, json, length, separate_documents)
+    show_command.show(cache, digest, sample, split, augment, json, length, separate_documents)
 
 
 @app.command
-def report(cache: Path, page: Path | None = None, /, *, digest: Digest = None) -> None:
+def report(cache: str, page: Path | None = None, /, *, digest: Digest = None) -> None:
     """Write one HTML page of statistics, plots and samples. Example: `batchmill report caches/csqa`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         page: The file to write; by default the cache's name with .html, in the current folder.
     """
     from flows import cache_commands
 
-    cache_commands.report(local_path(cache, "the cache"), page and local_path(page, "the page"), digest)
+    cache_commands.report(cache, page and local_path(page, "the page"), digest)
 
 
 @app.command
-def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None, json: Json = False) -> None:
+def trace(cache: str, split: str, position: int, /, *, digest: Digest = None, json: Json = False) -> None:
     """Name a sample's files and lines, and the run that built it. Example: `batchmill trace caches/csqa train 17`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         split: The split's name.
         position: The sample's position in the split, from 0.
     """
     from flows import cache_commands
 
-    cache_commands.trace(local_path(cache, "the cache"), split, position, digest, json)
+    cache_commands.trace(cache, split, position, digest, json)
 
 
 @app.command

@@ -7,9 +7,10 @@ from typing import Any
 
 from rich import filesize
 
-from batchmill.api.opening import open_version
+from batchmill.api.opening import looking_at
 from batchmill.cache.manifest import Manifest, version_digest, version_files
 from batchmill.cache.origins import Origin, in_words
+from batchmill.cache.remote_versions import remote_version_digest, remote_version_files
 from batchmill.errors import InputError, printable
 from batchmill.kind import KindContents
 from batchmill.kind.shown import Shown
@@ -22,7 +23,7 @@ NUMBER_COLUMNS = ("samples", "rejects", "bytes", "shards", "seconds")
 
 
 def show(
-    path: Path,
+    path: Path | str,
     digest: str | None,
     sample: int | None,
     split: str | None,
@@ -35,16 +36,16 @@ def show(
         raise InputError("--split and --augment go with --sample, such as --sample 0")
     if sample is None and (length is not None or separate_documents):
         raise InputError("--length and --separate-documents go with --sample, such as --sample 0")
-    contents = open_version(path, digest)
-    if sample is not None:
-        split = split or _first_split(contents.manifest)
-        origins = contents.trace(split, sample, length)
-        shown = show_sample(contents, split, sample, augment, length, separate_documents)
-        _print_sample(split, sample, shown, origins, as_json)
-    elif as_json:
-        print_as_json(_description(contents))
-    else:
-        _print_description(contents)
+    with looking_at(path, digest) as contents:
+        if sample is not None:
+            split = split or _first_split(contents.manifest)
+            origins = contents.trace(split, sample, length)
+            shown = show_sample(contents, split, sample, augment, length, separate_documents)
+            _print_sample(split, sample, shown, origins, as_json)
+        elif as_json:
+            print_as_json(_description(contents))
+        else:
+            _print_description(contents)
 
 
 def _print_sample(split: str, position: int, shown: Shown, origins: Sequence[Origin], as_json: bool) -> None:
@@ -59,7 +60,7 @@ def _print_sample(split: str, position: int, shown: Shown, origins: Sequence[Ori
 def _description(contents: KindContents) -> dict[str, Any]:
     manifest = contents.manifest
     return manifest.model_dump(include={"name", "kind", "digest", "info", "notes", "recipe"}) | {
-        "path": str(contents.folder.absolute()),
+        "path": str(contents.place if contents.remote_files else contents.folder.absolute()),
         "bytes": manifest.size,
         "other_versions": _other_versions(contents),
         "splits": {
@@ -103,8 +104,16 @@ def _first_split(manifest: Manifest) -> str:
 
 
 def _other_versions(contents: KindContents) -> list[str]:
-    digests = dict.fromkeys(map(version_digest, version_files(contents.folder)))
-    return [digest for digest in digests if digest != contents.manifest.digest]
+    return [digest for digest in dict.fromkeys(_digests(contents)) if digest != contents.manifest.digest]
+
+
+def _digests(contents: KindContents) -> list[str]:
+    if not contents.remote_files:
+        return list(map(version_digest, version_files(contents.folder)))
+    try:
+        return list(map(remote_version_digest, remote_version_files(contents.remote_files.remote)))
+    except (InputError, FileNotFoundError):  # reading needs no right to list
+        return []
 
 
 def _print_section(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

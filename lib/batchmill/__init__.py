@@ -40,12 +40,23 @@ def build(
     return open(summary.path, digest=summary.digest)
 
 
-def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -> Cache:
-    """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large."""
+def open(
+    path: str | Path,
+    *,
+    digest: str | None = None,
+    verify: bool = False,
+    local: str | Path | None = None,
+    disk_budget: int | None = None,
+) -> Cache:
+    """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large.
+
+    The parts of a cache at a URL are fetched as they are needed, into a folder within `local` that holds at most
+    `disk_budget` bytes. Those two have no effect on a local cache.
+    """
     with needing_packages("opening a cache"):
         from batchmill.api.reader import open_cache
 
-    return open_cache(path, digest, verify)
+    return open_cache(path, digest, verify, local, disk_budget)
 
 
 def mix(caches: Mapping[str, Cache], weights: Mapping[str, float] | None = None) -> Mix:

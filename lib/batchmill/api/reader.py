@@ -1,4 +1,4 @@
-"""An opened cache. Nothing here writes or locks, and torch is imported with the first batch."""
+"""An opened cache. A local one is never written or locked, and torch is imported with the first batch."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from batchmill.api.opening import fetch_version, open_version
+from batchmill.api.opening import open_version
 from batchmill.cache import origins
 from batchmill.cache.manifest import EMBEDDINGS_TABLE
+from batchmill.cache.remote_opening import RemoteCache
 from batchmill.errors import InputError, needing_packages
 from batchmill.loading.arguments import sample_positions
 from batchmill.loading.state import DEFAULT_WINDOW, Shuffle
 from batchmill.storage.paths import local_path
-from batchmill.storage.remote import Remote, is_url
+from batchmill.storage.remote import is_url
 
 if TYPE_CHECKING:
     import pandas
     import torch
 
     from batchmill.columns.arrays import Array
+    from batchmill.kind import KindContents
     from batchmill.loading.dataset import Dataset
     from batchmill.loading.loader import Loader
     from batchmill.loading.request import Batch, Collator
@@ -30,18 +32,21 @@ if TYPE_CHECKING:
 class Cache:
     """One version of a cache, from `batchmill.open` or `batchmill.build`. Later builds do not change it."""
 
-    def __init__(self, path: Path, digest: str | None, verify: bool) -> None:
-        self._contents = open_version(path.absolute(), digest, verify)
+    def __init__(self, path: Path | KindContents, digest: str | None = None, verify: bool = False) -> None:
+        self._contents = open_version(path.absolute(), digest, verify) if isinstance(path, Path) else path
 
-    def __reduce__(self) -> tuple[type[Cache], tuple[Path, str, bool]]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._contents.remote_files:
+            return Cache, (self._contents,)
         return Cache, (self.path, self.digest, False)
 
     def __repr__(self) -> str:
         return f"<batchmill cache {self.path}, splits {', '.join(self.splits)}, digest {self.digest}>"
 
     @property
-    def path(self) -> Path:
-        return self._contents.folder
+    def path(self) -> Path | str:
+        """The folder, or the URL without its password and query."""
+        return self._contents.place
 
     @property
     def splits(self) -> list[str]:
@@ -74,7 +79,7 @@ class Cache:
 
         if EMBEDDINGS_TABLE not in self._contents.manifest.tables:
             return None
-        return torch.from_numpy(self._contents.table(EMBEDDINGS_TABLE).column("vectors"))
+        return torch.from_numpy(self._contents.column(EMBEDDINGS_TABLE, "vectors"))
 
     @property
     def rejects(self) -> pandas.DataFrame:
@@ -210,7 +215,13 @@ class Cache:
         return Collator(self._contents, split, augment, seed, device, budget, length, separate_documents)
 
 
-def open_cache(path: str | Path, digest: str | None = None, verify: bool = False) -> Cache:
+def open_cache(
+    path: str | Path,
+    digest: str | None = None,
+    verify: bool = False,
+    local: str | Path | None = None,
+    disk_budget: int | None = None,
+) -> Cache:
     if is_url(path):
-        return Cache(fetch_version(Remote.of(str(path)), digest), None, verify)
+        return Cache(open_version(RemoteCache.of(str(path), local, disk_budget), digest, verify))
     return Cache(local_path(path, "the cache").expanduser(), digest, verify)

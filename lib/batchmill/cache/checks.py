@@ -10,6 +10,7 @@ from typing import NamedTuple
 from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, Stored, find_manifest, read_manifest, version_files
 from batchmill.errors import CacheError, bullets
 from batchmill.storage.files import fault_of, write_atomically
+from batchmill.storage.remote import Remote
 
 QUICK_CHECK_BYTES = 256 << 20  # how much is hashed, unless everything is asked for
 FEW_FILES = 2048  # a version with more is neither hashed nor mapped as it is opened
@@ -37,7 +38,7 @@ def check(folder: Path, manifest: Manifest, everything: bool = False) -> set[str
     return hashed
 
 
-def damage_error(folder: Path, faults: Mapping[str, str]) -> CacheError:
+def damage_error(folder: Path | Remote, faults: Mapping[str, str]) -> CacheError:
     """`faults` are by the files' paths within the cache."""
     listed = bullets([f"{path} {fault}" for path, fault in faults.items()])
     return CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")

@@ -1,6 +1,8 @@
 """The tables and files of one version of a cache."""
 
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -22,9 +24,12 @@ from batchmill.cache.manifest import (
     find_manifest,
 )
 from batchmill.cache.origins import Reject, read_rejects
+from batchmill.cache.remote_files import RemoteFiles
+from batchmill.cache.stream_counts import value_counts
 from batchmill.cache.table_parts import CheckedParts, UncheckedParts
 from batchmill.cache.windows import LENGTH, STREAM_COLUMN, Windows
 from batchmill.columns.arrays import Array
+from batchmill.columns.layout import Layout
 from batchmill.columns.table import Table
 from batchmill.errors import InputError, quoted
 
@@ -43,26 +48,52 @@ class Contents:
         manifest: Manifest,
         path_of: Callable[[Stored], Path] | None = None,
         sound: Collection[str] = (),
+        remote_files: RemoteFiles | None = None,
     ) -> None:
-        """`LocalFiles` explains `path_of` and `sound`."""
+        """`LocalFiles` explains `path_of` and `sound`. With `remote_files`, the folder is their local copy."""
         self.folder = folder
         self.manifest = manifest
-        self.files = LocalFiles(folder, manifest, sound, path_of)
+        self.remote_files = remote_files
+        self.place: Path | str = str(remote_files.remote) if remote_files else folder  # as users name the cache
+        self.files = remote_files or LocalFiles(folder, manifest, sound, path_of)
         self._tables: dict[str, Table] = {}
         self._unchecked_tables: dict[str, Table] = {}
         self._unchecked_names: Collection[str] = ()
 
     def split(self, name: str) -> Split:
         if not isinstance(name, str) or name not in self.manifest.splits:
-            raise InputError(f"{self.folder} has no split {quoted(name)}; it has {', '.join(self.manifest.splits)}")
+            raise InputError(f"{self.place} has no split {quoted(name)}; it has {', '.join(self.manifest.splits)}")
         return self.manifest.splits[name]
 
     def table(self, name: str) -> Table:
         if name in self._unchecked_names:
             return self._unchecked_tables[name]
         if name not in self._tables:
-            self._tables.setdefault(name, Table(CheckedParts(self.files, self.manifest.tables[name])))
+            self._tables.setdefault(name, self._new_table(name))
         return self._tables[name]
+
+    def _new_table(self, name: str) -> Table:
+        parts = CheckedParts(self.files, self.manifest.tables[name])
+        if not self.remote_files:
+            return Table(parts)
+        table = Table(parts, Layout.from_first(parts, self.bytes_of(name)))
+        self.remote_files.tables.append(weakref.ref(table))
+        if name in self.manifest.splits and (column := self.manifest.info.get(STREAM_COLUMN)):
+            table.set_value_counts(column, value_counts(self.remote_files, self.manifest, name, column))
+        return table
+
+    def is_at_hand(self, table: str) -> bool:
+        """Whether all of it can be read without waiting for more than one download."""
+        files, parts = self.remote_files, self.manifest.tables[table]
+        return not files or all(files.copy.has(part.path) for part in parts[1:])
+
+    def column(self, table: str, name: str) -> Array:
+        """All of one dense column. Remote parts are fetched side by side."""
+        if not self.remote_files:
+            return self.table(table).column(name)
+        with closing(self.files.expect(self.manifest.tables[table], self.bytes_of(table))) as ahead:
+            ahead.reach(0)
+            return self.table(table).column(name)
 
     def checked(self) -> Self:
         """The contents that `at_random` was called on, or their like."""
@@ -70,6 +101,8 @@ class Contents:
 
     def at_random(self, tables: Collection[str]) -> Self:
         """The same contents, but these tables are read page by page, and hashing them is left to the caller."""
+        if not isinstance(self.files, LocalFiles):  # remote parts are hashed as they arrive
+            return self
         for name in set(tables) - self._unchecked_tables.keys():
             parts = UncheckedParts(self.files, self.manifest.tables[name], self.fit_memory(tables))
             self._unchecked_tables[name] = Table(parts, self.table(name).layout)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from batchmill.cache.local_files import LocalFiles
 from batchmill.cache.manifest import Stored
+from batchmill.cache.remote_files import RemoteFiles
 from batchmill.columns.arrays import Array
 from batchmill.columns.parts import TensorEntry
 
@@ -11,7 +12,7 @@ from batchmill.columns.parts import TensorEntry
 class CheckedParts:
     """Each part is hashed before anything is read from it."""
 
-    def __init__(self, files: LocalFiles, stored: Sequence[Stored]) -> None:
+    def __init__(self, files: LocalFiles | RemoteFiles, stored: Sequence[Stored]) -> None:
         self._files = files
         self._stored = stored
         self.rows = [part.rows for part in stored]
@@ -34,11 +35,12 @@ class UncheckedParts(CheckedParts):
 
     def __init__(self, files: LocalFiles, stored: Sequence[Stored], fit_memory: bool) -> None:
         super().__init__(files, stored)
+        self._local_files = files
         self._fit_memory = fit_memory
 
     def open(self, part: int) -> Array:
-        return self._files.open_unchecked(self._stored[part])
+        return self._local_files.open_unchecked(self._stored[part])
 
     def will_read(self, views: Sequence[Array]) -> None:
         if not self._fit_memory:
-            self._files.will_read(views)
+            self._local_files.will_read(views)

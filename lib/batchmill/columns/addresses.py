@@ -35,15 +35,20 @@ def map_unread(path: Path | str) -> Array:
     """The file's bytes, read-only. Arrow's map would start to read the file, and Python's would keep it open."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        size = os.fstat(descriptor).st_size
-        if not size:
-            return np.empty(0, np.uint8)
-        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
-        if address == -1:
-            code = ctypes.get_errno()
-            raise OSError(code, os.strerror(code), str(path))
+        return map_descriptor(descriptor, path)
     finally:
         os.close(descriptor)
+
+
+def map_descriptor(descriptor: int, path: Path | str) -> Array:
+    """The same for an open file. The path is for an error."""
+    size = os.fstat(descriptor).st_size
+    if not size:
+        return np.empty(0, np.uint8)
+    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+    if address == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), str(path))
     return np.asarray(_Map(address, size))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
@@ -11,6 +11,7 @@ import numpy as np
 from batchmill.columns.arrays import Array
 from batchmill.columns.parts import Form, TensorEntry, column_forms, header_of, map_file
 from batchmill.errors import CacheError
+from batchmill.storage.forks import thread_lock
 
 
 class PartSource(Protocol):
@@ -84,6 +85,19 @@ class TensorLayout:
             sizes=np.array(list(map(math.prod, shapes))),
         )
 
+    def with_part(self, part: int, entry: TensorEntry) -> "TensorLayout":
+        """It shares the arrays with this one, which stays right for the parts that it knew."""
+        types = list(dict.fromkeys([*self.types, entry.dtype]))
+        entry_shapes = {self.entry_shape} if self.lengths.any() or not entry.shape[0] else set()
+        if entry.shape[0]:
+            entry_shapes.add(entry.shape[1:])
+        self.in_parts[part] = entry
+        self.type_numbers[part] = types.index(entry.dtype)
+        self.starts[part], self.lengths[part], self.sizes[part] = entry.start, entry.shape[0], math.prod(entry.shape)
+        is_regular = self.is_regular and len(entry_shapes) == 1
+        dtype = np.result_type(*types)
+        return replace(self, dtype=dtype, types=types, entry_shape=min(entry_shapes), is_regular=is_regular)
+
     @property
     def nbytes(self) -> int:
         itemsizes = np.array([dtype.itemsize for dtype in self.types])
@@ -95,6 +109,37 @@ class Layout:
     tensors: dict[str, TensorLayout]
     forms: dict[str, Form]
     row_starts: Array  # each part's first row, and then the number of rows
+    unread: set[int] = field(default_factory=set)  # parts that count as empty, until `learn` is given their header
+    stored_bytes: int | None = None  # of all parts, where some are unread
+
+    @classmethod
+    def from_first(cls, source: PartSource, stored_bytes: int) -> "Layout":
+        """For parts whose headers are costly to reach. Types then widen as parts are opened."""
+        first = source.header(0)
+        others = range(1, len(source.rows))
+        tensors = {}
+        for name, entry in first.items():
+            empty = entry._replace(shape=(0, *entry.shape[1:]))
+            tensors[name] = TensorLayout.of([entry, *[empty] * len(others)])
+        forms = column_forms(first, source.rows[0])
+        layout = cls(tensors, forms, np.cumsum([0, *source.rows]), set(others), stored_bytes)
+        layout._require_rows(source, 0, first)
+        return layout
+
+    def learn(self, source: PartSource, part: int, header: dict[str, TensorEntry]) -> None:
+        self._require_rows(source, part, header)
+        with thread_lock("layout"):
+            for name, tensor in self.tensors.items():
+                self.tensors[name] = tensor.with_part(part, header[name])
+            self.unread.discard(part)
+
+    def _require_rows(self, source: PartSource, part: int, header: dict[str, TensorEntry]) -> None:
+        if not header.keys() >= self.tensors.keys():
+            refuse(source, part)
+        for name, form in self.forms.items():
+            rows = header[name].shape[0] if form == "dense" else header[f"{name}.offsets"].shape[0] - 1
+            if rows < source.rows[part]:
+                refuse(source, part)
 
     @classmethod
     def read(cls, source: PartSource) -> "Layout":

@@ -9,6 +9,7 @@ import numpy as np
 from batchmill.columns.addresses import address_of
 from batchmill.columns.arrays import Array
 from batchmill.columns.layout import Layout, PartSource
+from batchmill.columns.parts import header_of
 from batchmill.storage.forks import thread_lock
 
 MOST_OPEN = 32_768  # half of the maps that Linux allows a process
@@ -51,8 +52,14 @@ class OpenParts:
             _opened.pop((id(self), part), None)
             self._forget(part)
 
+    def close_all(self) -> None:
+        for part in np.flatnonzero(self._addresses).tolist():
+            self.close(part)
+
     def _open(self, part: int) -> tuple[int, dict[str, Array]]:
         data = self._source.open(part)
+        if part in self._layout.unread:
+            self._layout.learn(self._source, part, header_of(data))
         tensors = {}
         for name, tensor in self._layout.tensors.items():
             dtype, shape, start = tensor.in_parts[part]

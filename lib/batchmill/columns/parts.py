@@ -62,19 +62,34 @@ def serialize_tensors(tensors: Iterable[tuple[str, Array]], metadata: Mapping[st
 
     The safetensors package is not used: it copies all data twice, and digests need bytes that no upgrade changes.
     """
+    ordered = _widest_first(tensors)
+    return [memoryview(_header(ordered, metadata)), *(array.ravel().view(np.uint8).data for _, array in ordered)]
+
+
+def ragged_part_size(name: str, rows: int, values: int, dtype: np.dtype[Any]) -> int:
+    """The bytes of a part that has only this ragged column, of so many single values."""
+    tensors = {
+        f"{name}.values": np.broadcast_to(np.zeros((), dtype), values),
+        f"{name}.offsets": np.broadcast_to(np.int64(0), rows + 1),
+    }
+    return len(_header(_widest_first(tensors.items()), {})) + sum(array.nbytes for array in tensors.values())
+
+
+def _widest_first(tensors: Iterable[tuple[str, Array]]) -> list[tuple[str, Array]]:
+    """That keeps every tensor aligned."""
+    return sorted(tensors, key=lambda tensor: (-tensor[1].itemsize, tensor[0]))
+
+
+def _header(tensors: Iterable[tuple[str, Array]], metadata: Mapping[str, str]) -> bytes:
     header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-    pieces = []
     start = 0
-    # The widest types come first, which keeps every tensor aligned.
-    for name, array in sorted(tensors, key=lambda tensor: (-tensor[1].itemsize, tensor[0])):
+    for name, array in tensors:
         stop = start + array.nbytes
         header[name] = {"dtype": _SAFETENSORS_TYPES[array.dtype], "shape": array.shape, "data_offsets": [start, stop]}
-        pieces.append(array.ravel().view(np.uint8).data)
         start = stop
     header_json = orjson.dumps(header)
     header_json += b" " * (-len(header_json) % _ALIGNMENT)
-    header_length = len(header_json).to_bytes(_LENGTH_BYTES, "little")
-    return [memoryview(header_length + header_json), *pieces]
+    return len(header_json).to_bytes(_LENGTH_BYTES, "little") + header_json
 
 
 def _check_names(columns: Columns) -> None:

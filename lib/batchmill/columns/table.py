@@ -72,7 +72,7 @@ class Table:
         self.ragged = [name for name, form in self._forms.items() if form == "ragged"]
         self.carried = {name: key for name in self._forms if (key := carried_key(name))}  # the batch key of each
         self._numeric = {*self.dense, *(f"{name}.values" for name in self.ragged)}
-        self.nbytes = sum(tensor.nbytes for tensor in self._tensors.values())
+        self.nbytes = self.layout.stored_bytes or sum(tensor.nbytes for tensor in self._tensors.values())
 
     def __len__(self) -> int:
         return int(self._part_starts[-1])
@@ -92,6 +92,9 @@ class Table:
 
     def column(self, name: str) -> Array:
         """All of one dense column, in a single copy."""
+        if self.layout.unread:
+            parts = [part.copy() for part in self.mapped(name)]
+            return joined(self._tensors[name], filter(len, parts))
         tensor = self._tensors[name]
         whole = np.empty((tensor.lengths.sum(), *tensor.entry_shape), tensor.dtype)
         for stop, part in zip(tensor.lengths.cumsum().tolist(), self.mapped(name), strict=True):
@@ -109,6 +112,14 @@ class Table:
         self._source.will_read(views)
         return views
 
+    def lengths(self, name: str, rows: Array) -> Array:
+        """Of these rows of a ragged column. Unlike `extents`, it needs to know no other part."""
+        if chunks := self._chunks(rows):
+            return np.concatenate([self.lengths(name, chunk) for chunk in chunks])
+        starts, stops = self._pick(rows).bounds(name, f"{name}.values")
+        lengths: Array = stops - starts
+        return lengths
+
     def extents(self, name: str, rows: Array) -> Extents:
         if chunks := self._chunks(rows):
             return Extents(*map(np.concatenate, zip(*(self.extents(name, chunk) for chunk in chunks), strict=True)))
@@ -119,8 +130,13 @@ class Table:
     def value_starts(self, name: str) -> Array:
         """Where each part's values of a ragged column start among those of all parts, and then their number."""
         if name not in self._value_starts:
-            self._value_starts[name] = np.append(0, self._tensors[f"{name}.values"].lengths.cumsum())
+            self._read_headers()
+            self.set_value_counts(name, self._tensors[f"{name}.values"].lengths)
         return self._value_starts[name]
+
+    def set_value_counts(self, name: str, counts: Array) -> None:
+        """For each part. It spares `value_starts` the opening of unread parts."""
+        self._value_starts[name] = np.append(0, counts.cumsum())
 
     def stretches(self, name: str, starts: Array, width: int) -> Stretches:
         """Where the `width` values from each start lie, in order. A run is cut wherever a part ends."""
@@ -163,14 +179,22 @@ class Table:
         """Let go of a part until it is needed again. Views of it stay valid."""
         self._open.close(part)
 
+    def close_all(self) -> None:
+        self._open.close_all()
+
     def numeric(self) -> dict[str, np.dtype[Any]]:
         """The tensors of dense columns and the values of ragged ones, each with a type that holds all its parts."""
+        self._read_headers()
         return {name: tensor.dtype for name, tensor in self._tensors.items() if name in self._numeric}
 
     @property
     def joined_bytes(self) -> int:
         """The size of the `numeric` tensors once their parts are joined, as they are on a device."""
         return sum(dtype.itemsize * int(self._tensors[name].sizes.sum()) for name, dtype in self.numeric().items())
+
+    def _read_headers(self) -> None:
+        for part in sorted(self.layout.unread):
+            self._open.tensors_of(part)
 
     def _take(self, names: list[str], rows: Array, padded: bool) -> dict[str, Any]:
         if chunks := self._chunks(rows):

@@ -13,6 +13,8 @@ from batchmill.cache.checks import check
 from batchmill.cache.contents import Contents
 from batchmill.cache.manifest import Manifest, NewerFormat, Stored, find_manifest
 from batchmill.cache.origins import Origin, trace
+from batchmill.cache.remote_files import RemoteFiles
+from batchmill.cache.remote_opening import RemoteCache, open_remote
 from batchmill.columns.arrays import Array
 from batchmill.errors import CacheError, InputError, bullets, needing_packages, quoted
 from batchmill.kind.measures import Measures, measure_any
@@ -157,8 +159,10 @@ class KindContents(ServedContents):
         find_kind: FindKind,
         path_of: Callable[[Stored], Path] | None = None,
         sound: Collection[str] = (),
+        remote_files: RemoteFiles | None = None,
     ) -> None:
-        super().__init__(folder, manifest, path_of, sound)
+        super().__init__(folder, manifest, path_of, sound, remote_files)
+        self._source: RemoteCache | None = None
         self._find_kind = find_kind
 
     @classmethod
@@ -166,8 +170,19 @@ class KindContents(ServedContents):
         manifest = find_manifest(folder, digest)
         return cls(folder, manifest, find_kind, sound=check(folder, manifest, everything=verify))
 
+    @classmethod
+    def open_remote(
+        cls, source: RemoteCache, digest: str | None, find_kind: FindKind, verify: bool = False, reopens: bool = False
+    ) -> KindContents:
+        manifest, files = open_remote(source, digest, verify, reopens)
+        contents = cls(source.folder, manifest, find_kind, remote_files=files)
+        contents._source = source
+        return contents
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens this version anew, and is not sent its data."""
+        if self._source:
+            return KindContents.open_remote, (self._source, self.manifest.digest, self._find_kind, False, True)
         return KindContents.open, (self.folder, self.manifest.digest, self._find_kind)
 
     @cached_property
@@ -177,7 +192,7 @@ class KindContents(ServedContents):
                 return self._find_kind(self.manifest.kind)
         except InputError:
             raise CacheError(
-                f"{self.folder} is of kind {quoted(self.manifest.kind)}, which is not installed. "
+                f"{self.place} is of kind {quoted(self.manifest.kind)}, which is not installed. "
                 "Upgrade batchmill, or install the package that adds that kind."
             ) from None
 
@@ -188,11 +203,11 @@ class KindContents(ServedContents):
         except ValidationError as error:
             if unknown := unknown_settings(error):  # the checksum was right, so they were written like this
                 raise NewerFormat(
-                    f"{self.folder} was built by a newer batchmill. Its recipe has what this one does not know:"
+                    f"{self.place} was built by a newer batchmill. Its recipe has what this one does not know:"
                     f"{bullets(unknown)}\nUpgrade batchmill, and the package of its kind if it has one."
                 ) from None
             faults = bullets(explain(error, self.kind.recipe))
-            raise CacheError(f"{self.folder} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
+            raise CacheError(f"{self.place} has a damaged recipe in its manifest:{faults}\nBuild it again.") from None
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -207,9 +222,9 @@ class KindContents(ServedContents):
         if hub_tokenizer.CONFIG_FILE not in files:
             return None
         config = self.folder / files[hub_tokenizer.CONFIG_FILE].path
-        if config.exists():
+        if not self.remote_files and config.exists():
             return hub_tokenizer.load_saved_folder(config.parent)
-        # This version was cleaned away while it was open, but its files are still mapped.
+        # This version is remote. Or it was cleaned away while it was open, but its files are still mapped.
         return hub_tokenizer.load_saved({name: self.read(name) for name in hub_tokenizer.saved_files(files)})
 
     def tokenizer_backend(self) -> Any:

@@ -49,7 +49,7 @@ def blocks_of(contents: ServedContents, split: str, windows: Windows | None) -> 
         parts = np.flatnonzero(np.diff(row_starts))
         return Blocks(table, parts, sizes[parts], np.append(row_starts[parts], row_starts[-1]))
 
-    rows = contents.table(link.holder).column(link.column)
+    rows = contents.column(link.holder, link.column)
     part_of_sample = row_starts.searchsorted(rows.reshape(len(rows), -1)[:, 0], side="right") - 1
     counts = np.bincount(part_of_sample)
     parts = np.flatnonzero(counts)

@@ -15,6 +15,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import whole_number
+from batchmill.loading.disk_fit import require_whole
 from batchmill.loading.request import Batch, Collator
 
 _LARGEST_EPOCH = 2**63 - 1  # it is kept as an int64
@@ -92,7 +93,10 @@ class Dataset(torch.utils.data.Dataset[Sample]):
 
 def skip_hashing_beyond_memory(collator: Collator) -> None:
     """Otherwise each of the first samples would wait for a whole part, whose pages then go unused."""
-    if not collator.contents.fit_memory(collator.large_tables):
+    if files := collator.contents.remote_files:
+        if files.tight_room is not None:
+            require_whole(collator, files.tight_room)
+    elif not collator.contents.fit_memory(collator.large_tables):
         collator.read_at_random()
         collator.say_once(
             f"split `{collator.split}` is larger than memory, so `cache.dataset` waits for the disk at every "

@@ -91,6 +91,8 @@ class DeviceTables:
         return large_rows.widened(matrix.take(rows, axis=0)[..., :width], self.device)
 
     def _move_if_it_fits(self, name: str) -> Resident | None:
+        if not self.contents.is_at_hand(name):  # the first batch would wait for all of it
+            return None
         table = self.contents.table(name)
         size = table.joined_bytes
         if size > self._room:

@@ -204,7 +204,8 @@ class Loader:
         """This rank's positions, in blocks of whole batches."""
         samples = self._collator.samples
         to_serve = self._samples_to_serve(cursor)
-        block_size = divide_up(ORDER_BLOCK, self._batch_size) * self._batch_size
+        wanted = self._collator.limit_ahead(ORDER_BLOCK) if order.state.bucket else ORDER_BLOCK  # bucketing reads rows
+        block_size = divide_up(wanted, self._batch_size) * self._batch_size
         for first in range(0, to_serve, block_size):
             turns = np.arange(first, min(first + block_size, to_serve))
             places = cursor + turns * self._world_size + self._rank

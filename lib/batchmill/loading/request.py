@@ -30,6 +30,7 @@ from batchmill.recipe import Settings
 __all__ = ["Batch", "Collator", "Request"]
 
 READ_AHEAD_BYTES = 1 << 19  # small rows are gathered for several batches at once, which spreads the cost of a gather
+AHEAD_SHARE = 64  # under a tight `disk_budget`, a rank looks ahead by no more than the budget divided by this
 GPU_BUDGET = 1 << 30  # the default `device_budget` on a GPU
 
 
@@ -130,6 +131,17 @@ class Collator:
         link = largest_link(self.contents, self.split)
         return [self.split, link.table] if link else [self.split]
 
+    @cached_property
+    def most_ahead(self) -> int | None:
+        """How many samples may be read at once, if parts must be evicted to make room for theirs."""
+        files = self.contents.remote_files
+        if not files or files.tight_room is None:
+            return None
+        return max(files.tight_room * self.samples // (AHEAD_SHARE * self.contents.bytes_of(self.split)), 1)
+
+    def limit_ahead(self, samples: int) -> int:
+        return min(samples, self.most_ahead or samples)
+
     def read_at_random(self) -> None:
         """From now on, serve the `large_tables` without waiting for their parts to be hashed."""
         self.tables.contents = self.contents.at_random(self.large_tables)
@@ -171,7 +183,7 @@ class Collator:
                 yield partial(self._batch, seed, epoch, positions[start : start + size], None)
             return
         table = self.contents.table(self.split)
-        batches_in_block = max(READ_AHEAD_BYTES * self.samples // (table.nbytes * size), 1)
+        batches_in_block = max(self.limit_ahead(READ_AHEAD_BYTES * self.samples // table.nbytes) // size, 1)
         block_size = size * batches_in_block
         for start in range(0, len(positions), block_size):
             block = positions[start : start + block_size]

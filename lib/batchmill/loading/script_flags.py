@@ -6,7 +6,7 @@ from pathlib import Path
 from batchmill.errors import InputError, bullets, quoted
 
 
-def check_flags(given: Mapping[str, object], built_with: Mapping[str, object], cache: Path) -> None:
+def check_flags(given: Mapping[str, object], built_with: Mapping[str, object], cache: Path | str) -> None:
     """Both are by the flag's name. A flag that disagrees is refused, since it would silently have no effect."""
     faults = [
         f"--{flag} is {quoted(given[flag])}, and the cache has {quoted(value)}"

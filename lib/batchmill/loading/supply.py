@@ -1,16 +1,20 @@
 """Telling a cache's files what an iteration will need, so that parts are read and checked in time, and then let go."""
 
-from dataclasses import dataclass
 from operator import attrgetter
 
 from batchmill.cache.contents import Contents
+from batchmill.cache.read_ahead import ReadAhead
 from batchmill.errors import CacheError
-from batchmill.loading.lanes import Visits, blocks_in_window
+from batchmill.loading.disk_fit import require_fit, side_tables
+from batchmill.loading.lanes import blocks_in_window
 from batchmill.loading.order import Order
 from batchmill.loading.request import Collator
 from batchmill.loading.state import DEFAULT_WINDOW
+from batchmill.loading.stays import Stay, stays_of
 
 LEAD_SHARE = 4  # parts are read ahead by the window divided by this
+LEAST_FETCH_LEAD = 64 << 20  # remote parts are fetched a window ahead, and at least this far
+NODE_RANKS = 8  # so many are taken to share a disk, where a job has more
 FEW_BLOCKS = 8  # a window that holds fewer mixes sorted data poorly
 
 
@@ -34,12 +38,23 @@ class Supply:
         """
         self._sweep: _Sweep | None = None
         self._schedule: _Schedule | None = None
+        self._sides: ReadAhead | None = None
         window = order.state.shuffle_window or window
         contents, tables = collator.contents, collator.large_tables
         stored = [part for table in tables for part in contents.manifest.tables[table]]
         all_sound = all(map(contents.files.is_sound, stored))
 
-        if order.state.shuffle is True:
+        remote = contents.remote_files
+        room = remote.tight_room if remote else None
+        peak = 0 if room is None else require_fit(collator, order.state, room)
+
+        if order.state.shuffle is True and remote:
+            if sum(part.size for part in stored) > window and not contents.is_at_hand(tables[-1]):
+                collator.say_once(
+                    f"with `shuffle=True`, the first batches wait for most of split `{collator.split}` to be fetched. "
+                    '`shuffle="blocks"` starts at once.'
+                )
+        elif order.state.shuffle is True:
             fit_memory = contents.fit_memory(tables)
             if not fit_memory:
                 collator.say_once(
@@ -52,7 +67,7 @@ class Supply:
             return
 
         collator.read_checked()
-        if all_sound and sum(part.size for part in stored) <= window:
+        if all_sound and room is None and sum(part.size for part in stored) <= window:
             return
         blocks = collator.blocks
         if order.lanes and (held := blocks_in_window(blocks, window)) < FEW_BLOCKS:
@@ -63,8 +78,16 @@ class Supply:
         visits = order.visits(blocks, cursor + rank, world_size) if in_turn else order.visits(blocks, cursor, 1)
         total = int(blocks.sizes.sum())
         lead = window // LEAD_SHARE
-        stays = _stays(visits, order.count, gap=order.count * lead // total + world_size)
-        self._schedule = _Schedule(contents, blocks.table, stays, lead, releases=total > window)
+        kept_between = lead if room is None else min(lead, room // LEAD_SHARE)
+        stays = stays_of(visits, order.count, gap=order.count * kept_between // total + world_size)
+        if remote:
+            lead = max(window, LEAST_FETCH_LEAD)
+            sides = [part for table in side_tables(collator) for part in contents.manifest.tables[table]]
+            self._sides = remote.expect(sides, lead=0)
+            self._sides.reach(len(sides))
+        if room is not None:  # at the peak, half of what is needed has just been fetched ahead
+            lead = min(lead, (room - peak // 2) // (2 * min(world_size, NODE_RANKS)))
+        self._schedule = _Schedule(contents, blocks.table, stays, lead, releases=total > window or room is not None)
         self._schedule.advance(cursor + rank)
 
     def advance(self, cursor: int) -> None:
@@ -88,6 +111,8 @@ class Supply:
         """Stop reading ahead."""
         if work := self._schedule or self._sweep:
             work.ahead.close()
+        if self._sides:
+            self._sides.close()
 
 
 class _Sweep:
@@ -117,35 +142,13 @@ class _Sweep:
             error.add_note(f"A damaged part can cause this. `batchmill verify {self._contents.folder}` would find it.")
 
 
-@dataclass
-class _Stay:
-    """A part is needed from the first place up to the stop."""
-
-    part: int
-    first: int
-    stop: int
-
-
-def _stays(visits: Visits, count: int, gap: int) -> list[_Stay]:
-    """In the order of need. Visits to one part that are at most `gap` places apart become one stay."""
-    stays = []
-    latest: dict[int, _Stay] = {}
-    by_need = visits.firsts.argsort(kind="stable")
-    for part, first, stop in zip(*(field[by_need].tolist() for field in visits), strict=True):
-        if part not in latest or first > latest[part].stop + gap:
-            latest[part] = _Stay(part, first, stop)
-            stays.append(latest[part])
-        latest[part].stop = min(max(latest[part].stop, stop), count)
-    return stays
-
-
 class _Schedule:
     """Reads parts ahead, and releases those that are done with.
 
     It raises nothing itself: a part that fails its check fails it again when a batch opens it.
     """
 
-    def __init__(self, contents: Contents, table: str, stays: list[_Stay], lead: int, releases: bool) -> None:
+    def __init__(self, contents: Contents, table: str, stays: list[Stay], lead: int, releases: bool) -> None:
         self._contents = contents
         self._table = table
         stored = contents.manifest.tables[table]
@@ -161,7 +164,9 @@ class _Schedule:
 
     def advance(self, cursor: int) -> None:
         while self._to_end and self._to_end[-1].stop <= cursor:
-            self._contents.release(self._table, self._to_end.pop().part)
+            part = self._to_end.pop().part
+            self._contents.release(self._table, part)
+            self.ahead.leave(self._contents.manifest.tables[self._table][part])
         if self._to_begin and self._to_begin[-1].first <= cursor:
             while self._to_begin and self._to_begin[-1].first <= cursor:
                 self._to_begin.pop()

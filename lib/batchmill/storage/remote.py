@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import re
 import time
@@ -209,6 +210,7 @@ def _file_system(scheme: str) -> Any:
     try:
         import fsspec
 
+        logging.getLogger("fsspec.http").setLevel(logging.INFO)  # below that, it logs each URL with its secrets
         return fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError:
         raise InputError(f"URLs that start with {scheme}:// need `pip install 'batchmill[{EXTRAS[scheme]}]'`") from None

@@ -53,7 +53,7 @@ class Chat(Kind):
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
         table = contents.table(split)
         names = [f"{prefix}ids" for prefix in PREFIXES[contents.manifest.info["task"]]]
-        total: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
+        total: Array = np.sum([table.lengths(name, positions) for name in names], axis=0)
         return total
 
     def guess(self, look: Look) -> Guess | None:

@@ -140,7 +140,7 @@ def _all_but_features(request: Request, info: Info) -> tuple[Batch, Array]:
         ids, _ = hide(ids, chosen, info.mask_token_id, info.vocab_size, draws)
 
     pictures = links["features"].astype(np.int64)
-    _, box_counts = request.contents.table(FEATURE_TABLE).extents("boxes", pictures)
+    box_counts = request.contents.table(FEATURE_TABLE).lengths("boxes", pictures)
     is_real_box = before(send(box_counts, request.device), info.max_img_seq_length)
     batch = {
         "input_ids": ids,

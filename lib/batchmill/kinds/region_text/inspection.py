@@ -15,7 +15,7 @@ def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     links = contents.table(links_table(split)).take(positions)
     a = contents.table(split).take(positions, only="tokens")["tokens"]
     b = contents.table(LABEL_TABLE).take(links["b"].astype(np.int64))["tokens"]
-    _, box_counts = contents.table(FEATURE_TABLE).extents("boxes", links["features"].astype(np.int64))
+    box_counts = contents.table(FEATURE_TABLE).lengths("boxes", links["features"].astype(np.int64))
     special_tokens = np.where(b.lengths > 0, 3, 2)  # [CLS], and a [SEP] after each text
     lengths = np.minimum(a.lengths + b.lengths + special_tokens, info.max_length)
     sizes = {

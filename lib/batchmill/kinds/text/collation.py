@@ -39,7 +39,7 @@ def lengths(contents: Contents, split: str, positions: Array) -> Array | None:
     if contents.manifest.info.get("fixed_length"):
         return None
     names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
-    total: Array = np.sum([table.extents(name, positions)[1] for name in names], axis=0)
+    total: Array = np.sum([table.lengths(name, positions) for name in names], axis=0)
     return total
 
 

@@ -34,5 +34,5 @@ def _aligned(values: Tensor, lengths: Tensor, info: Info) -> Tensor:
 def lengths(contents: Contents, split: str, positions: Array) -> Array:
     """What to bucket by: the tokens of all a sample's texts."""
     table = contents.table(split)
-    total: Array = np.sum([table.extents(name, positions).lengths for name in table.ragged], axis=0)
+    total: Array = np.sum([table.lengths(name, positions) for name in table.ragged], axis=0)
     return total

@@ -104,7 +104,8 @@ class MixedCollator:
         """A gather from each source has its own cost, so the block grows with their number."""
         sample_bytes = max(own.contents.table(own.split).nbytes / own.samples for own in self.collators)
         block_bytes = min(READ_AHEAD_BYTES * len(self.collators), MOST_READ_AHEAD_BYTES)
-        return max(int(block_bytes / (sample_bytes * size)), 1)
+        samples = min(own.limit_ahead(int(block_bytes / sample_bytes)) for own in self.collators)
+        return max(samples // size, 1)
 
     def _by_source(self, picks: Picks, seed: int) -> Batch:
         pieces, targets = [], []

@@ -198,6 +198,8 @@ class MixedLoader:
         to_serve = self._samples_to_serve(places - start.cursor)
         # Each source's order has its own cost per call.
         wanted = ORDER_BLOCK * min(len(start.sources), MOST_BLOCKS)
+        if start.bucket:  # which reads rows
+            wanted = min(own.limit_ahead(wanted) for own in self._split.collator.collators)
         block_size = divide_up(wanted, self._batch_size) * self._batch_size
         for first in range(0, to_serve, block_size):
             turns = np.arange(first, min(first + block_size, to_serve))
