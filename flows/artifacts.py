@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from rich import filesize
 
+from batchmill.api.opening import looking_at
 from batchmill.cache.contents import Contents
 from batchmill.cache.lineage_graph import Node, lineage_graph
 from batchmill.cache.manifest import Manifest
 from batchmill.errors import cause_of, log
 from batchmill.pipeline.build import Summary
 from batchmill.pipeline.targets.bucket_cache import find_version
+from batchmill.storage.transfers import Place
 from flows.outcomes import Failure, Outcome
 
 SHOWN_REJECTS = 200
@@ -40,30 +42,38 @@ def post_dataset(summary: Summary) -> None:
         _post_cleaning(summary.path, manifest, prefix)
 
 
-def _post_cleaning(cache: Path, manifest: Manifest, prefix: str) -> None:
+def _post_cleaning(cache: Place, manifest: Manifest, prefix: str) -> None:
     counts = [{"split": name, **dict(count)} for name, split in manifest.splits.items() for count in split.counts]
     if not counts:
         return
     create_table_artifact(counts, f"{prefix}-cleaning", "The rows that are left after each step")
     if total := sum(count["dropped"] for count in counts):
-        dropped = [
-            {"split": split, "line": row.number, "cause": row.cause, "file": row.file}
-            for split, row in islice(Contents(cache, manifest).dropped(), SHOWN_REJECTS)
-        ]
+        with _contents_of(cache, manifest) as contents:
+            dropped = [
+                {"split": split, "line": row.number, "cause": row.cause, "file": row.file}
+                for split, row in islice(contents.dropped(), SHOWN_REJECTS)
+            ]
         create_table_artifact(
             dropped, f"{prefix}-dropped", f"{len(dropped):,} of the {total:,} rows dropped on purpose"
         )
 
 
-def _post_rejects(cache: Path, manifest: Manifest, key: str) -> None:
+def _post_rejects(cache: Place, manifest: Manifest, key: str) -> None:
     total = sum(split.rejected for split in manifest.splits.values())
     if not total:
         return
-    rejects = [
-        {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
-        for split, reject in islice(Contents(cache, manifest).rejects(), SHOWN_REJECTS)
-    ]
+    with _contents_of(cache, manifest) as contents:
+        rejects = [
+            {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
+            for split, reject in islice(contents.rejects(), SHOWN_REJECTS)
+        ]
     create_table_artifact(rejects, key, f"{len(rejects):,} of the {total:,} rows left out")
+
+
+def _contents_of(cache: Place, manifest: Manifest) -> AbstractContextManager[Contents]:
+    if isinstance(cache, Path):
+        return nullcontext(Contents(cache, manifest))
+    return looking_at(str(cache), manifest.digest)
 
 
 def _summary_row(outcome: Outcome) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""A URL is refused wherever a path is taken, and never becomes a local folder named `s3:`."""
+"""A URL that cannot be used is refused wherever a path is taken, and never becomes a local folder."""
 
 import re
 import shutil
@@ -12,8 +12,8 @@ from batchmill.registry import find_kind
 from tests.engine.test_format import RELEASED
 from tests.processes import run
 
-URL = "s3://bucket/x"
-REFUSED = "the scheme `s3` is not supported"
+URL = "ftp://bucket/x"
+REFUSED = "the scheme `ftp` is not supported"
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_every_command(cli, tmp_path, line):
 
 
 @pytest.mark.parametrize("form", [str, Path])
-@pytest.mark.parametrize("scheme", ["s3", "GS", "hf", "file", "git+ssh", "simplecache::s3"])
+@pytest.mark.parametrize("scheme", ["ftp", "GS", "file", "git+ssh", "simplecache::s3"])
 def test_build_and_open(tmp_path, monkeypatch, form, scheme):
     monkeypatch.chdir(tmp_path)
     url, example = form(f"{scheme}://bucket/x"), find_kind("text").example
