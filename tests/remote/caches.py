@@ -1,5 +1,7 @@
 """What the tests of building into a bucket share."""
 
+import re
+
 import pytest
 
 from batchmill.pipeline.targets.bucket_cache import find_version
@@ -10,7 +12,11 @@ from tests.text import subject
 
 
 def words(folder):
-    return subject.write_words(folder / "data")
+    """Without the ignored column's bulk, each stage has one shard."""
+    recipe = subject.write_words(folder / "data")
+    rows = recipe.parent / "train.tsv"
+    rows.write_text(re.sub(r"\t[^\t\n]{10,}\n", "\t\n", rows.read_text()))
+    return recipe
 
 
 def names_in(place):

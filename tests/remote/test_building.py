@@ -69,7 +69,7 @@ def test_a_bucket_and_a_disk_mix(bucket, tmp_path, out, store):
 
 def test_an_unchanged_build_reads_no_receipt_and_no_input(bucket, tmp_path, monkeypatch):
     monkeypatch.setattr("batchmill.sources.inputs.SETTLE_SECONDS", -1)
-    recipe = words(tmp_path)
+    recipe = subject.write_words(tmp_path / "data")
     first = build(recipe, bucket.url)
     bucket.proxy.reset()
     with monkeypatch.context() as patch:
@@ -265,7 +265,7 @@ def test_a_killed_build_leaves_the_last_version_and_blocks_nothing(bucket, tmp_p
 def test_two_workers_that_share_no_disk(bucket, tmp_path, prefect_url):
     from tests.operations.test_clusters import scheduler_in, worker_of
 
-    recipe = words(tmp_path)
+    recipe = subject.write_words(tmp_path / "data")
     subject.spoil(recipe.parent)
     (recipe.parent / "clean.py").write_text("def tidy(row):\n    return row\n")
     recipe.write_text(f'transform = "clean.py:tidy"\nmax_bad_rows = 0.1\n{recipe.read_text()}{FREEZE}')
