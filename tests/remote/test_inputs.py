@@ -40,6 +40,12 @@ def site(monkeypatch):
 
 
 @pytest.fixture
+def secure_site(tmp_path):
+    with web_site(tmp_path / "certificate.pem") as site:
+        yield site
+
+
+@pytest.fixture
 def build(tmp_path, monkeypatch):
     """Each build starts as in a new process, which holds no bytes of an earlier one."""
 
@@ -274,7 +280,7 @@ def test_web_servers(site, build, tmp_path, lacks):
     if lacks in ("", "Range"):
         assert reads(site) == []
     site.files["a.csv"] = CSV.replace(b"fine", b"poor")
-    site.faults = [503, None, "cut", 429]
+    site.faults = [503, None, 429 if "Content-Length" in lacks else "cut", 429]  # without a length, no cut shows
     assert build(url).digest != first
 
 
@@ -309,6 +315,35 @@ def test_no_error_shows_a_secret(site, build, secret_in):
         assert SECRET[:10] not in "".join(traceback.format_exception(caught.value))
 
 
+def test_an_unknown_certificate_is_refused(secure_site, build):
+    with pytest.raises(batchmill.InputError, match="certificate verify failed"):
+        build(secure_site.url("a.csv"))
+
+
+def test_another_query_may_be_another_file(site, build):
+    site.etag, site.files["a.csv"] = '"1"', CSV
+    first = build(site.url("a.csv") + "?id=1").digest
+    site.files["a.csv"] = CSV.replace(b"fine", b"poor")
+    assert build(site.url("a.csv") + "?id=2").digest != first
+
+
+@pytest.mark.parametrize("secret_in", ["password", "query"])
+def test_init_from_the_web(site, cli, tmp_path, secret_in):
+    site.files["a.csv"] = CSV
+    said = cli(f"init {site.url('a.csv', secret_in)}") + (tmp_path / "a.toml").read_text()
+    assert f'files = "http://{site.host}/a.csv"' in said
+    assert SECRET not in said
+
+
+@pytest.mark.skipif(not s3.HAS_SEAWEED, reason="moto takes any key")
+def test_a_refused_key(bucket, tmp_path):
+    code = f"import batchmill; batchmill.build({text_recipe(bucket.put('a.csv', CSV))!r}, {str(tmp_path)!r})"
+    said = run([sys.executable, "-c", code], AWS_SECRET_ACCESS_KEY=SECRET).stderr
+    assert f"{bucket.url}/a.csv: access was refused" in said
+    assert SECRET not in said
+    assert len(bucket.proxy.seen) <= 2
+
+
 def test_each_recipe_keeps_its_own_query(site, tmp_path):
     site.files["a.csv"] = CSV
     with start_build(text_recipe(site.url("a.csv", "query")), Destination.of(tmp_path, None), "cpu") as started:
@@ -317,9 +352,10 @@ def test_each_recipe_keeps_its_own_query(site, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_flow_with_workers_shows_no_secret(bucket, site, build, tmp_path, prefect_url):
+def test_a_flow_with_workers_shows_no_secret(bucket, secure_site, build, tmp_path, prefect_url):
     import httpx
 
+    site = secure_site
     site.files = {"a.csv": CSV + b"no label,\n", "b.jsonl": JSONL}
     for number, row in enumerate(ROWS):
         bucket.put(f"{number:02}.jsonl", json.dumps(row).encode())
@@ -333,20 +369,27 @@ def test_a_flow_with_workers_shows_no_secret(bucket, site, build, tmp_path, pref
     result = run(
         flow_command(recipe, "--out", out, "--workers", 2, "--device", "cpu"),
         PREFECT_API_URL=prefect_url,
+        SSL_CERT_FILE=str(tmp_path / "certificate.pem"),
         OPENLINEAGE__TRANSPORT__TYPE="file",
         OPENLINEAGE__TRANSPORT__LOG_FILE_PATH=str(out / "events.jsonl"),
         OPENLINEAGE__TRANSPORT__APPEND="true",
     )
     assert result.returncode == 0, result.stderr
     assert len([seen for seen in bucket.proxy.seen if seen.method == "HEAD"]) == 0
-    assert batchmill.open(out / "rows").digest == build(recipe).digest
+    assert (
+        batchmill.open(out / "rows").digest
+        == build(
+            [bucket.put(f"copies/{name}", content) for name, content in site.files.items()] + files[2:],
+            max_bad_rows=0.1,
+        ).digest
+    )
     assert '"namespace": "s3://data"' in (out / "events.jsonl").read_text()
     said = [result.stdout, result.stderr]
     said += [
         httpx.post(f"{prefect_url}/{sort}/filter").text for sort in ("logs", "artifacts", "flow_runs", "task_runs")
     ]
     said += [file.read_text("latin-1") for file in out.rglob("*") if file.is_file()]
-    assert f"http://{site.host}/a.csv" in "".join(said)
+    assert f"https://{site.host}/a.csv" in "".join(said)
     assert not any(secret in text for text in said for secret in (SECRET, s3.SECRET, s3.KEY))
 
 

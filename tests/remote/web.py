@@ -3,9 +3,12 @@
 import base64
 import hashlib
 import re
+import ssl
 import threading
 from contextlib import contextmanager
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from urllib.parse import unquote
 
 from tests.s3 import Seen
@@ -22,6 +25,7 @@ class Site(ThreadingHTTPServer):
         self.scheme = "http"
         self.files = {}
         self.seen = []
+        self.etag = None  # for every file, in place of its hash
         self.lacks = set()  # of "HEAD", "ETag", "Range" and "Content-Length"
         self.faults = []  # for the next requests: a status, "cut" or None
 
@@ -48,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(403)
         if content is None:
             return self.send_error(404)
-        headers = {"ETag": f'"{hashlib.sha1(content).hexdigest()}"'}
+        headers = {"ETag": site.etag or f'"{hashlib.sha1(content).hexdigest()}"'}
         wanted = "Range" not in site.lacks and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         if wanted:
             headers["Content-Range"] = f"bytes {wanted[1]}-{wanted[2]}/{len(content)}"
@@ -68,9 +72,28 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def _self_signed():
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=tests")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2100, 1, 1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    certificate = builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
+    return certificate + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
 @contextmanager
-def web_site():
+def web_site(certificate=None):
+    """With a path, it writes a certificate there, and speaks HTTPS."""
     with Site() as site:
+        if certificate:
+            certificate.write_bytes(_self_signed())
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            site.socket, site.scheme = context.wrap_socket(site.socket, server_side=True), "https"
         threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
         yield site
         site.shutdown()

@@ -15,6 +15,7 @@ from batchmill.pipeline.store import Output, Store
 from batchmill.recipe.explaining import explain
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import suffix_of
+from batchmill.storage.remote_path import as_written
 from batchmill.storage.remote_view import reading_in_bulk
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.attachments import is_file_struct
@@ -74,7 +75,7 @@ def _refuse_bare_photo_names(table: Path, columns: Sequence[Column], photos: Seq
 
 
 def _split(entries: Sequence[Path], reading: Sequence[Setting]) -> TableSplit:
-    keys = {setting.key: setting.value for setting in reading} | {"files": list(map(str, entries))}
+    keys = {setting.key: setting.value for setting in reading} | {"files": list(map(as_written, entries))}
     try:
         return TableSplit.model_validate(keys, context={"folder": Path()})
     except ValidationError as error:

@@ -142,7 +142,7 @@ class Remote:
         files = _file_system(self.scheme)
         for delay in [*RETRY_DELAYS, None]:
             try:
-                return call(files, self._with_secrets())
+                return call(files, self.with_secrets())
             except Exception as error:
                 fault = self._lasting_fault(error)
                 if fault is None and delay is None:
@@ -166,7 +166,7 @@ class Remote:
         """The Hub's file system remembers listings, whatever it is told at its start."""
         return {"refresh": True} if self.scheme == "hf" else {}
 
-    def _with_secrets(self) -> str:
+    def with_secrets(self) -> str:
         url = self.url.replace("://", f"://{self.user}@", 1) if self.user else self.url
         return f"{url}?{self.query}" if self.query else url
 

@@ -79,13 +79,13 @@ class RemotePath(PosixPath):
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
         """A hash of the version stands for the time of the last change."""
         try:
-            size, version = self.version().status
-            mode = stat.S_IFREG
+            version = self.version()
+            size, tag, mode = version.status.size, version.tag, stat.S_IFREG
         except FileNotFoundError:
             if self.is_web or not current_view().children(self._url):
                 raise
-            size, version, mode = 0, "", stat.S_IFDIR
-        times = {"st_mtime_ns": xxh3_64_intdigest(version.encode()) >> 1, "st_ctime_ns": 0}
+            size, tag, mode = 0, "", stat.S_IFDIR
+        times = {"st_mtime_ns": xxh3_64_intdigest(tag.encode()) >> 1, "st_ctime_ns": 0}
         return os.stat_result((mode, 0, 0, 1, 0, 0, size, 0, 0, 0), times)
 
     def exists(self, *, follow_symlinks: bool = True) -> bool:
@@ -200,6 +200,11 @@ class _Reader(io.RawIOBase):
 def path_of(place: str) -> Path:
     """The path whose text this is."""
     return RemotePath(place) if is_url(place) else Path(place)
+
+
+def as_written(path: Path) -> str:
+    """With any secrets, so it is only for naming the path again."""
+    return current_view().remote(str(path)).with_secrets() if isinstance(path, RemotePath) else str(path)
 
 
 def normalized(path: Path) -> str:

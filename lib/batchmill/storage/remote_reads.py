@@ -9,13 +9,14 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from batchmill.errors import InputError
 from batchmill.storage import web
-from batchmill.storage.files import digest_file
+from batchmill.storage.files import digest_file, digest_json
 from batchmill.storage.forks import thread_lock
 from batchmill.storage.remote import Remote, Status
 
@@ -26,9 +27,14 @@ HELD_BYTES = 64 << 20  # of the latest blocks, in each process
 Result = TypeVar("Result")
 
 
-class Version(NamedTuple):
+@dataclass(frozen=True)
+class Version:
     remote: Remote
     status: Status
+    tag: str = field(init=False)  # it covers the query too, since that may choose the file, and hides it
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tag", digest_json([self.status.version, self.remote.query]))
 
 
 def changed(place: object) -> InputError:
@@ -121,7 +127,7 @@ def _new_file() -> Path:
 
 
 def _fetch(version: Version, start: int, stop: int) -> bytes:
-    remote, status = version
+    remote, status = version.remote, version.status
     try:
         with _as_io_error(remote):
             if remote.is_web:
@@ -154,7 +160,7 @@ async def _from_s3(files: Any, path: str, etag: str, start: int, stop: int) -> b
 
 def _from_web(version: Version, start: int, stop: int) -> bytes | None:
     """A server that sends all in place of a range is asked only once."""
-    remote, status = version
+    remote, status = version.remote, version.status
     copy = _new_file()
     try:
         answer = _run(remote, partial(web.get, target=copy, wanted=range(start, stop), status=status))

@@ -116,7 +116,7 @@ class Peeks:
 
     def __init__(self, memory: Path, version: Version) -> None:
         self._place = os.fsencode(version.remote.url).hex()
-        self._note = memory / f"{digest_json(['peeks', self._place, *version.status])}.json"
+        self._note = memory / f"{digest_json(['peeks', self._place, version.status.size, version.tag])}.json"
         self._packed: dict[str, str] = (read_note(self._note) or {}).get("ranges", {})
         self._is_saved = True
 
