@@ -25,6 +25,7 @@ SECTIONS = (
     "corpus",
     "mix",
     "scale",
+    "bucket",
     "subgraphs",
     "workers",
     "cached",

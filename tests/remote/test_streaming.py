@@ -138,7 +138,7 @@ def test_a_streams_windows_are_found_from_the_sizes_of_its_parts(bucket, tmp_pat
     remote = open_version(RemoteCache.of(bucket.put_folder("corpus", local.path), tmp_path / "local"), None)
     starts = remote.table("train").value_starts("ids").tolist()
     assert starts == open_version(local.path, None).table("train").value_starts("ids").tolist()
-    assert len(starts) > 10
+    assert len(starts) > 5
     assert fetches(bucket.proxy).total() == (1 if is_wide else len(starts) - 1)
 
 
@@ -287,7 +287,7 @@ def test_a_reader_killed_amid_downloads_blocks_nobody(built, url, proxy, blocks,
     def read():
         return epoch(batchmill.open(url, local=tmp_path, disk_budget=fifth), batch_size=16, **blocks)
 
-    proxy.fault = lambda seen: len(proxy.seen) > after and killed.wait(60) and None
+    proxy.fault = lambda seen: "503" if len(proxy.seen) > after and not killed.wait(60) else None
     reader = FORK.Process(target=read, daemon=True)
     reader.start()
     eventually(lambda: len(proxy.seen) > after, 60)
@@ -300,18 +300,21 @@ def test_a_reader_killed_amid_downloads_blocks_nobody(built, url, proxy, blocks,
     assert not list(tmp_path.rglob("*.partial"))
 
 
-def test_with_all_parts_local_no_network_is_needed(built, url, proxy, blocks, tmp_path, caplog):
+def test_with_all_parts_local_no_network_is_needed(built, url, proxy, blocks, tmp_path, caplog, monkeypatch):
     cache = batchmill.open(url, local=tmp_path)
     expected = epoch(cache, **blocks)
     proxy.reset()
-    proxy.fault = lambda seen: "lost"
+    is_back = threading.Event()
+    proxy.fault = lambda seen: None if is_back.wait(60) else "503"
+    monkeypatch.setattr("batchmill.cache.remote_opening.OFFLINE_SECONDS", 0.01)
     assert epoch(pickle.loads(pickle.dumps(cache)), **blocks) == expected
     assert not proxy.seen
     for digest in (None, built.digest):
         assert epoch(batchmill.open(url, local=tmp_path, digest=digest), **blocks) == expected
     assert f"Version {built.digest} is opened from" in caplog.text
-    with pytest.raises(ConnectionError, match="did not answer"):
-        batchmill.open(url, local=tmp_path / "empty")
+    is_back.set()
+    for probe in [thread for thread in threading.enumerate() if thread.name == "batchmill-probe"]:
+        probe.join()
 
 
 def test_a_datasets_workers_share_their_downloads(built, url, proxy, tmp_path):

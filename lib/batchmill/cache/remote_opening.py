@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.context import get_spawning_popen
@@ -9,15 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchmill.cache.local_copy import LocalCopy
-from batchmill.cache.manifest import Manifest
+from batchmill.cache.manifest import CURRENT, Manifest
 from batchmill.cache.remote_files import RemoteFiles
 from batchmill.cache.remote_versions import FetchedManifest, find_remote_manifest
-from batchmill.errors import CacheError, InputError, log, quoted
+from batchmill.errors import BatchmillError, CacheError, InputError, log, quoted
 from batchmill.storage.files import digest_bytes
 from batchmill.storage.paths import local_path
 from batchmill.storage.remote import Remote
 
 LAST_CURRENT = "current"  # in the local folder: the digest that was current when the bucket last answered
+OFFLINE_SECONDS = 15  # without an answer in this time, a version that is on the disk is opened
 BOOKKEEPING_BYTES = 64  # that file and the locks
 NAME_LETTERS, URL_DIGITS = 40, 16  # in the local folder's name
 
@@ -93,14 +95,29 @@ def open_remote(cache: RemoteCache, digest: str | None, verify: bool, reopens: b
 
 
 def _newest_manifest(cache: RemoteCache, digest: str | None) -> FetchedManifest:
-    try:
-        return find_remote_manifest(cache.remote, digest)
-    except ConnectionError as error:
-        kept = _kept_manifest(cache, digest)
-        if not kept:
-            raise
-        log.warning("%s. Version %s is opened from %s.", error, kept.manifest.digest, cache.folder)
+    has_kept = (cache.folder / (_manifest_name(digest) if digest else LAST_CURRENT)).exists()
+    if has_kept and not _answers(cache.remote / CURRENT) and (kept := _kept_manifest(cache, digest)):
+        log.warning(
+            "%s does not answer. Version %s is opened from %s.", cache.remote, kept.manifest.digest, cache.folder
+        )
         return kept
+    return find_remote_manifest(cache.remote, digest)
+
+
+def _answers(file: Remote) -> bool:
+    """Without a network, all the retries of a request take minutes. So this does not wait for them."""
+    answered = threading.Event()
+
+    def ask() -> None:
+        with suppress(ConnectionError):
+            with suppress(BatchmillError, FileNotFoundError):  # these are answers too
+                file.status()
+            answered.set()
+
+    asking = threading.Thread(target=ask, name="batchmill-probe", daemon=True)
+    asking.start()
+    asking.join(OFFLINE_SECONDS)
+    return answered.is_set()
 
 
 def _kept_manifest(cache: RemoteCache, digest: str | None) -> FetchedManifest | None:
