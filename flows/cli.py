@@ -9,8 +9,9 @@ from types import FrameType
 from typing import Annotated, NoReturn
 
 from batchmill.errors import BatchmillError, cause_of, needing_packages, printable
-from batchmill.pipeline.destination import KEEP_DAYS, Destination
+from batchmill.pipeline.destination import KEEP_DAYS, Destination, folder_or_bucket
 from batchmill.storage.paths import local_path
+from batchmill.storage.remote import is_url
 
 with needing_packages("the `batchmill` command"):  # the light install lacks them
     from cyclopts import App, Parameter
@@ -25,9 +26,10 @@ app = App(
 )
 Digest = Annotated[str | None, Parameter(help="The version to look at; by default the current one.")]
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
-Out = Annotated[str, Parameter(help="The folder that holds the caches.")]
+Out = Annotated[str, Parameter(help="The folder or bucket URL that holds the caches.")]
 Store = Annotated[
-    str | None, Parameter(help="The folder that holds the results of shards; by default `.store` in `--out`.")
+    str | None,
+    Parameter(help="The folder or bucket URL that holds the results of shards; by default `.store` in `--out`."),
 ]
 DEFAULTS = BuildOptions()
 SIGNAL_STATUS = 128  # a process that a signal ends exits with this plus the signal's number
@@ -121,7 +123,7 @@ def init(source: str, target: Path | None = None, /) -> None:
 
 @app.command
 def show(
-    cache: Path,
+    cache: str,
     /,
     *,
     sample: int | None = None,
@@ -135,7 +137,7 @@ def show(
     """Describe a cache, or decode one sample. Example: `batchmill show caches/csqa --sample 17`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         sample: Print the sample at this position, from 0, as a model sees it.
         split: The sample's split; by default the first.
         augment: Augment the sample, as in epoch 0 with seed 0.
@@ -144,46 +146,73 @@ def show(
     """
     from flows import show_command
 
-    show_command.show(local_path(cache, "the cache"), digest, sample, split, augment, json, length, separate_documents)
+    show_command.show(cache, digest, sample, split, augment, json, length, separate_documents)
 
 
 @app.command
-def report(cache: Path, page: Path | None = None, /, *, digest: Digest = None) -> None:
+def report(cache: str, page: Path | None = None, /, *, digest: Digest = None) -> None:
     """Write one HTML page of statistics, plots and samples. Example: `batchmill report caches/csqa`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         page: The file to write; by default the cache's name with .html, in the current folder.
     """
     from flows import cache_commands
 
-    cache_commands.report(local_path(cache, "the cache"), page and local_path(page, "the page"), digest)
+    cache_commands.report(cache, page and local_path(page, "the page"), digest)
 
 
 @app.command
-def trace(cache: Path, split: str, position: int, /, *, digest: Digest = None, json: Json = False) -> None:
+def trace(cache: str, split: str, position: int, /, *, digest: Digest = None, json: Json = False) -> None:
     """Name a sample's files and lines, and the run that built it. Example: `batchmill trace caches/csqa train 17`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder or URL.
         split: The split's name.
         position: The sample's position in the split, from 0.
     """
     from flows import cache_commands
 
-    cache_commands.trace(local_path(cache, "the cache"), split, position, digest, json)
+    cache_commands.trace(cache, split, position, digest, json)
 
 
 @app.command
-def verify(cache: Path, /, *, json: Json = False) -> bool:
+def verify(cache: str, /, *, json: Json = False) -> bool:
     """Hash all of a cache, and mark what is damaged for the next build. Example: `batchmill verify caches/csqa`
 
     Args:
-        cache: The cache's folder.
+        cache: The cache's folder, or its URL in a bucket.
     """
     from flows import cache_commands
 
-    return cache_commands.verify(local_path(cache, "the cache"), json)
+    place = folder_or_bucket(cache, "the cache") if is_url(cache) else local_path(cache, "the cache")
+    return cache_commands.verify(place, json)
+
+
+@app.command
+def push(cache: str, url: str, /, *, digest: Digest = None) -> None:
+    """Send what a bucket lacks of a cache. Example: `batchmill push caches/csqa s3://bucket/caches/csqa`
+
+    Args:
+        cache: The cache's folder, or its URL.
+        url: The cache's own folder in the bucket.
+    """
+    from flows import copy_commands
+
+    copy_commands.push(cache, url, digest)
+
+
+@app.command
+def pull(url: str, cache: str, /, *, digest: Digest = None) -> None:
+    """Fetch what a folder lacks of a cache. Example: `batchmill pull s3://bucket/caches/csqa caches/csqa`
+
+    Args:
+        url: The cache's URL.
+        cache: The cache's own folder here; it is made if need be.
+    """
+    from flows import copy_commands
+
+    copy_commands.pull(url, cache, digest)
 
 
 @app.command

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 from batchmill.errors import BatchmillError, InputError, bullets, log
 from batchmill.pipeline import worker
+from batchmill.storage import scratch
+from batchmill.storage.remote_path import RemotePath
 
 from .cluster_choice import ClusterChoice, connect
 from .stopping import POLL_SECONDS, Stop, Stopped
@@ -76,7 +78,7 @@ class Cluster:
         """Refuse a cluster in which some worker lacks this setup, or does not see these files."""
         if self.choice.is_local:
             return
-        sizes = [(file, file.stat().st_size) for file in files if file.exists()]
+        sizes = [(file, file.stat().st_size) for file in files if not isinstance(file, RemotePath) and file.exists()]
         answers = self.client().run(worker.differences, setup, sizes, on_error="return", callback_timeout=CHECK_SECONDS)
         faults = []
         for address, answer in answers.items():
@@ -97,6 +99,8 @@ class Cluster:
         self._failure = Stopped("the run has ended")
         is_held = self._lock.acquire(timeout=CLOSE_SCHEDULER_SECONDS if self.choice.scheduler else CLOSE_SECONDS)
         self._closing.close()
+        if self._client:
+            scratch.remove_abandoned()  # busy workers were killed
         if is_held:
             self._lock.release()
 

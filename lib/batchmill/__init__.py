@@ -30,6 +30,7 @@ def build(
     """Build a recipe into `<out>/<name>` in this process, reusing all that is unchanged, and open the cache.
 
     The recipe is a file, a folder with a `recipe.toml`, or a dict of the same keys with a `name`.
+    `out` and `store` are folders, or URLs of folders in a bucket.
     """
     source = recipe if isinstance(recipe, Mapping) else local_path(recipe, "the recipe").expanduser()
     with needing_packages("building this cache"):
@@ -37,15 +38,26 @@ def build(
         from batchmill.pipeline.destination import Destination
 
         summary = build_in_process(source, Destination.of(out, store), str(device))
-    return open(summary.path, digest=summary.digest)
+    return open(str(summary.path), digest=summary.digest)
 
 
-def open(path: str | Path, *, digest: str | None = None, verify: bool = False) -> Cache:
-    """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large."""
+def open(
+    path: str | Path,
+    *,
+    digest: str | None = None,
+    verify: bool = False,
+    local: str | Path | None = None,
+    disk_budget: int | None = None,
+) -> Cache:
+    """Open a cache, read-only. `digest` picks an earlier version; `verify` hashes every part, however large.
+
+    The parts of a cache at a URL are fetched as they are needed, into a folder within `local` that holds at most
+    `disk_budget` bytes. Those two have no effect on a local cache.
+    """
     with needing_packages("opening a cache"):
         from batchmill.api.reader import open_cache
 
-    return open_cache(path, digest, verify)
+    return open_cache(path, digest, verify, local, disk_budget)
 
 
 def mix(caches: Mapping[str, Cache], weights: Mapping[str, float] | None = None) -> Mix:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, Stored, find_manifest, read_manifest, version_files
 from batchmill.errors import CacheError, bullets
 from batchmill.storage.files import fault_of, write_atomically
+from batchmill.storage.remote import Remote
 
 QUICK_CHECK_BYTES = 256 << 20  # how much is hashed, unless everything is asked for
 FEW_FILES = 2048  # a version with more is neither hashed nor mapped as it is opened
@@ -37,7 +38,7 @@ def check(folder: Path, manifest: Manifest, everything: bool = False) -> set[str
     return hashed
 
 
-def damage_error(folder: Path, faults: Mapping[str, str]) -> CacheError:
+def damage_error(folder: Path | Remote, faults: Mapping[str, str]) -> CacheError:
     """`faults` are by the files' paths within the cache."""
     listed = bullets([f"{path} {fault}" for path, fault in faults.items()])
     return CacheError(f"{folder} is damaged:{listed}\nRun `batchmill verify {folder}`, then build it again.")
@@ -85,13 +86,13 @@ def audit(folder: Path) -> Audit:
     damage = find_damage(((path, file.size, file.digest) for path, file in files.items()), everything=True)
     for path, fault in damage.items():
         file = files[path]
-        faults.append(f"{file.path} {fault}. {_cure(file, current_files, files_of_version)}")
+        faults.append(f"{file.path} {fault}. {cure_for(file, current_files, files_of_version)}")
         with suppress(OSError):  # a read-only cache can still be checked
             write_atomically(folder / DAMAGED / file.digest, b"")
     return Audit(sum(file.size for file in files.values()), faults)
 
 
-def _cure(damaged: Stored, current_files: set[Stored], files_of_version: Mapping[str, set[Stored]]) -> str:
+def cure_for(damaged: Stored, current_files: set[Stored], files_of_version: Mapping[str, set[Stored]]) -> str:
     if damaged in current_files:
         return "Build the cache again; only what is damaged is redone."
     users = ", ".join(version for version, files in files_of_version.items() if damaged in files)

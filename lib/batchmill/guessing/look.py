@@ -11,10 +11,12 @@ from batchmill.errors import InputError, bullets, quoted
 from batchmill.guessing.formats import reading_of
 from batchmill.guessing.guess import Column, Look, Setting
 from batchmill.guessing.layout import TRAIN, layout_of
-from batchmill.pipeline.store import Output, Store
+from batchmill.pipeline.store import INPUTS, Output, Store
 from batchmill.recipe.explaining import explain
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import suffix_of
+from batchmill.storage.remote_path import as_written
+from batchmill.storage.remote_view import reading_in_bulk
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.attachments import is_file_struct
 from batchmill.tabular.file_trees import WHOLE_FILES
@@ -31,6 +33,7 @@ SHARD_CHUNKS = 8
 LONGEST_NAME = 40
 
 
+@reading_in_bulk()
 def look_at(path: Path) -> Look:
     top = path if path.is_dir() else path.parent
     layout = layout_of(path)
@@ -72,7 +75,7 @@ def _refuse_bare_photo_names(table: Path, columns: Sequence[Column], photos: Seq
 
 
 def _split(entries: Sequence[Path], reading: Sequence[Setting]) -> TableSplit:
-    keys = {setting.key: setting.value for setting in reading} | {"files": list(map(str, entries))}
+    keys = {setting.key: setting.value for setting in reading} | {"files": list(map(as_written, entries))}
     try:
         return TableSplit.model_validate(keys, context={"folder": Path()})
     except ValidationError as error:
@@ -89,7 +92,7 @@ def _sampled_rows(split: TableSplit) -> Iterator[Row]:
         for path in _spread(split.files or []):
             needs = Needs(["text"], optional=(), identity=(), txt_lines=_is_plain_text(path, split))
             asked = Asked((), whole=True, most_chunks=SHARD_CHUNKS)
-            table = TableFile(path, split, needs, needs.columns, asked, Inputs(store.input_memory))
+            table = TableFile(path, split, needs, needs.columns, asked, Inputs(Path(folder, INPUTS)))
             for planned in _spread(list(chosen_reader(path, split).shards(table))):
                 out = Output(store, "cpu")
                 for number in range(len(planned.shard(out).chunks)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import re
 import time
@@ -55,6 +56,10 @@ class Remote:
         # Only a web address has a query. In a bucket, `?` is a wildcard.
         rest, _, query = match["rest"].partition("?") if EXTRAS[scheme] == "http" else (match["rest"], "", "")
         remote = cls(f"{scheme}://{rest.rstrip('/')}", user, query)
+        if (
+            ":" in rest.partition("/")[0] and EXTRAS[scheme] != "http"
+        ):  # a secret with a slash in it, so it is not shown
+            raise InputError(f"A {scheme}:// URL has credentials in it. Put them where the provider's tools find them.")
         if user and EXTRAS[scheme] != "http":
             raise InputError(f"{remote} has credentials in its URL. Put them where the provider's own tools find them.")
         return remote
@@ -70,6 +75,10 @@ class Remote:
         return self.url.partition(":")[0]
 
     @property
+    def is_web(self) -> bool:
+        return EXTRAS.get(self.scheme) == "http"
+
+    @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
@@ -79,7 +88,7 @@ class Remote:
 
     def status(self) -> Status:
         """Raises FileNotFoundError, as all reads do, if there is no such object."""
-        info = self.request(lambda files, path: files.info(path))
+        info = self.request(lambda files, path: files.info(path, **self._afresh))
         if info["type"] != "file":
             raise FileNotFoundError(errno.ENOENT, "It is a folder", self.url)
         return _status_of(info)
@@ -89,7 +98,7 @@ class Remote:
 
         def find(files: Any, path: str) -> dict[str, Status]:
             start = f"{files._strip_protocol(path)}/"
-            found = files.find(start, detail=True).items()
+            found = files.find(start, detail=True, **self._afresh).items()
             objects = {name.removeprefix(start): info for name, info in found if name.startswith(start)}
             return {name: _status_of(objects[name]) for name in sorted(objects) if objects[name]["type"] == "file"}
 
@@ -138,7 +147,7 @@ class Remote:
         files = _file_system(self.scheme)
         for delay in [*RETRY_DELAYS, None]:
             try:
-                return call(files, self._with_secrets())
+                return call(files, self.with_secrets())
             except Exception as error:
                 fault = self._lasting_fault(error)
                 if fault is None and delay is None:
@@ -157,7 +166,12 @@ class Remote:
                     text = text.replace(spelling, "***")
         return re.sub(r"(https?://)(?:[^\s/]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)  # also of a redirect
 
-    def _with_secrets(self) -> str:
+    @property
+    def _afresh(self) -> dict[str, bool]:
+        """The Hub's file system remembers listings, whatever it is told at its start."""
+        return {"refresh": True} if self.scheme == "hf" else {}
+
+    def with_secrets(self) -> str:
         url = self.url.replace("://", f"://{self.user}@", 1) if self.user else self.url
         return f"{url}?{self.query}" if self.query else url
 
@@ -209,6 +223,7 @@ def _file_system(scheme: str) -> Any:
     try:
         import fsspec
 
+        logging.getLogger("fsspec.http").setLevel(logging.INFO)  # below that, it logs each URL with its secrets
         return fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError:
         raise InputError(f"URLs that start with {scheme}:// need `pip install 'batchmill[{EXTRAS[scheme]}]'`") from None
