@@ -42,7 +42,7 @@ def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [
         name
-        for extra in ("datasets", "fasttext", "hf", "jieba", "openlineage")
+        for extra in ("datasets", "fasttext", "hf", "http", "jieba", "openlineage")
         for name in project["optional-dependencies"][extra]
     ]
     declared, providers = set(map(plain, project["dependencies"] + extras)), packages_distributions()
