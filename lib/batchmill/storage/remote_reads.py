@@ -123,7 +123,8 @@ def _scratch(_process: int) -> tempfile.TemporaryDirectory[str]:
 
 
 def _new_file() -> Path:
-    return Path(_scratch(os.getpid()).name, uuid.uuid4().hex)
+    with thread_lock("folder of copies"):  # of two made at once, one would be dropped, and removed while in use
+        return Path(_scratch(os.getpid()).name, uuid.uuid4().hex)
 
 
 def _fetch(version: Version, start: int, stop: int) -> bytes:
