@@ -99,7 +99,9 @@ def stacked(rows: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
 
 def litdata_batches(url: str, local: Path) -> Iterator[np.ndarray]:
     from litdata import StreamingDataset, TokensLoader
+    from litdata.streaming import downloader
 
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no option for a server without TLS
     dataset = StreamingDataset(url, str(local), TokensLoader(LENGTH), shuffle=True, max_pre_download=8)
     return stacked(row for row in dataset)
 
@@ -114,7 +116,7 @@ def mosaic_batches(url: str, local: Path) -> Iterator[np.ndarray]:
 def prepare(environment: dict[str, str], modules: list[str]) -> None:
     for name in [name for name in os.environ if name.startswith(("AWS_", "LIGHTNING_"))]:
         del os.environ[name]
-    os.environ.update(environment, S3_ENDPOINT_URL=environment["AWS_ENDPOINT_URL"], AWS_ALLOW_HTTP="true")
+    os.environ.update(environment, S3_ENDPOINT_URL=environment["AWS_ENDPOINT_URL"])
     for module in modules:
         importlib.import_module(module)
 
@@ -190,7 +192,7 @@ def epoch_result(setup: Setup, peers: dict[str, tuple[Batches, str]]) -> Result:
 
 def budget_result(setup: Setup) -> Result:
     budget = setup.size // 5
-    batches = partial(our_batches, budget=budget, shuffle_window=setup.window)
+    batches = partial(our_batches, budget=budget, shuffle_window=budget // 4)
     local, peak, start = setup.new_local(), 0, time.perf_counter()
     remote_digest = setup.side.pool.submit(batches_digest, batches, setup.url, local)
     while not remote_digest.done():

@@ -249,7 +249,6 @@ def test_a_fault_at_every_files_first_request_changes_no_batch(built, url, proxy
     proxy.fault = once
     assert epoch(batchmill.open(url, local=tmp_path), **blocks) == epoch(built, **blocks)
     assert list(fetches(proxy).values()) == [2] * len(parts)
-    print(len(spoiled), "faults", fault)
 
 
 def test_a_changed_byte_in_the_local_copy_is_fetched_again(built, url, proxy, parts, blocks, tmp_path):
