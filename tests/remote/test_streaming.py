@@ -17,7 +17,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
-from re import search
+from re import search, sub
 
 import pytest
 import torch
@@ -341,7 +341,8 @@ def test_earlier_versions_and_the_commands(bucket, cli, tmp_path):
     assert json.loads(cli(f"show {url} --json"))["path"] == url
     cli(f"report {url} remote.html")
     cli(f"report {new.path} local.html")
-    assert Path("remote.html").read_text() == Path("local.html").read_text()
+    pages = [sub('data:image/svg[^"]*', "", Path(name).read_text()) for name in ("remote.html", "local.html")]
+    assert pages[0] == pages[1]  # without the plots, which hold the time
     assert f"It has: {new.digest}, {old.digest}" in cli(f"show {url} --digest abc", 1)
     assert "is not a cache" in cli(f"show {bucket.url}/none", 1)
 
