@@ -17,7 +17,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
-from re import search
+from re import search, sub
 
 import pytest
 import torch
@@ -249,7 +249,6 @@ def test_a_fault_at_every_files_first_request_changes_no_batch(built, url, proxy
     proxy.fault = once
     assert epoch(batchmill.open(url, local=tmp_path), **blocks) == epoch(built, **blocks)
     assert list(fetches(proxy).values()) == [2] * len(parts)
-    print(len(spoiled), "faults", fault)
 
 
 def test_a_changed_byte_in_the_local_copy_is_fetched_again(built, url, proxy, parts, blocks, tmp_path):
@@ -342,7 +341,8 @@ def test_earlier_versions_and_the_commands(bucket, cli, tmp_path):
     assert json.loads(cli(f"show {url} --json"))["path"] == url
     cli(f"report {url} remote.html")
     cli(f"report {new.path} local.html")
-    assert Path("remote.html").read_text() == Path("local.html").read_text()
+    pages = [sub('data:image/svg[^"]*', "", Path(name).read_text()) for name in ("remote.html", "local.html")]
+    assert pages[0] == pages[1]  # without the plots, which hold the time
     assert f"It has: {new.digest}, {old.digest}" in cli(f"show {url} --digest abc", 1)
     assert "is not a cache" in cli(f"show {bucket.url}/none", 1)
 
