@@ -63,14 +63,6 @@ def _has_size(path: str, size: int) -> bool:
         return False
 
 
-def verify(folder: Path) -> int:
-    """Refuse a cache in which `audit` finds a fault. Gives the number of bytes checked."""
-    bytes_checked, faults = audit(folder)
-    if faults:
-        raise CacheError(f"{folder} is damaged:{bullets(faults)}")
-    return bytes_checked
-
-
 def audit(folder: Path) -> Audit:
     """Hash every file of every version, and mark the damaged ones."""
     current_files = set(find_manifest(folder).stored())
