@@ -66,6 +66,7 @@ def others(row):
 
 
 @pytest.mark.parametrize(("share", "classes"), [(0.25, [2, 1, 1]), (0.1, [5, 4, 1]), (0, [1, 1]), (0.5, [1, 1])])
+@pytest.mark.slow
 def test_the_shares_of_the_outcomes(tmp_path, corpus, share, classes):
     cache = data.build(tmp_path, corpus, augment={"texta_false_prob": share})
     assert cache.info["num_contrast_classes"] == len(classes)
@@ -79,6 +80,7 @@ def test_the_shares_of_the_outcomes(tmp_path, corpus, share, classes):
 
 
 @pytest.mark.parametrize("mode", [0, 1, 2])
+@pytest.mark.slow
 def test_donors_are_uniform_over_the_rows_that_may_give(cache, mode):
     samples = drawn(cache, textb_sample_mode=mode)
     for row in (0, 1, 7, 11):

@@ -48,6 +48,7 @@ def no_scratch_but_what_is_in_use(monkeypatch):
 
 
 @pytest.mark.parametrize("name", SUBJECTS)
+@pytest.mark.slow
 def test_every_kind_gives_the_files_of_a_local_build(bucket, tmp_path, name):
     recipe = SUBJECTS[name].write(tmp_path / "data")
     recipe.write_text(recipe.read_text() + FREEZE)
@@ -95,6 +96,7 @@ def test_large_parts_are_copied_by_the_provider_and_read_in_ranges(bucket, tmp_p
 
 
 @pytest.mark.parametrize("fault", ["503", "cut", "lost", "flip"])
+@pytest.mark.slow
 def test_passing_faults_change_nothing(bucket, tmp_path, fault):
     recipe, draws, failed, made = words(tmp_path), random.Random(0), Counter(), []
 
@@ -161,6 +163,7 @@ def ready_to_publish(stack, recipe, url):
 @pytest.mark.parametrize("is_first", [True, False], ids=["first", "later"])
 @pytest.mark.parametrize("is_same", [True, False], ids=["same", "other"])
 @pytest.mark.parametrize("is_close", [True, False], ids=["at the last request", "earlier"])
+@pytest.mark.slow
 def test_of_two_builds_at_once_one_wins_whole(bucket, tmp_path, caplog, is_first, is_same, is_close):
     one = words(tmp_path)
     if not is_first:

@@ -78,6 +78,7 @@ def example_at(url, kind, folder):
 
 
 @pytest.mark.parametrize("kind", kind_names())
+@pytest.mark.slow
 def test_each_example(bucket, build, tmp_path, kind):
     example = find_kind(kind).example
     recipe = example_at(bucket.put_folder("in", example), kind, tmp_path)

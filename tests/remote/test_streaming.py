@@ -280,6 +280,7 @@ def test_a_changed_or_lost_object_is_named_and_never_served(built, bucket, parts
 
 
 @pytest.mark.parametrize("after", [1, 12, 40])
+@pytest.mark.slow
 def test_a_reader_killed_amid_downloads_blocks_nobody(built, url, proxy, blocks, fifth, peak, tmp_path, after):
     killed = threading.Event()
 

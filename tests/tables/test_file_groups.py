@@ -109,6 +109,7 @@ CLEANING = ['transform = "clean.py:tidy"', 'dedup = "exact"']
 
 
 @pytest.mark.parametrize(("keys", "more"), [([], ""), ([], HELD_OUT), (CLEANING, ""), (CLEANING, HELD_OUT)])
+@pytest.mark.slow
 def test_files_of_every_form_give_what_they_give_alone(tmp_path, monkeypatch, keys, more):
     write_mixed(tmp_path)
     summary = compare_with_a_shard_each(write_recipe(tmp_path, *keys, more=more), monkeypatch)

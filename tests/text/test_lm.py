@@ -221,6 +221,7 @@ def test_a_masked_batch_goes_straight_into_a_model(masked):
 
 @pytest.mark.parametrize("mark", ["[SEP]", "</s>"])
 @pytest.mark.parametrize("tokenizer", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
+@pytest.mark.slow
 def test_masking_in_bulk_equals_masking_each_batch(tmp_path, monkeypatch, torch_only, tokenizer, mark):
     """RoBERTa pads with 1, and has no token types. Each mark is a special token of one of the two."""
     lines = "".join(f"{'word ' * (number % 23)}{mark} end{number}\n" for number in range(300)) + mark
