@@ -23,9 +23,10 @@ def refusal(action: Callable[[], object]) -> str:
 def main(folder: Path) -> None:
     assert not list(filter(find_spec, ABSENT))
     caches = {kind: batchmill.open(folder / kind, verify=True) for kind in BUNDLED}
-    for cache in caches.values():
+    for kind, cache in caches.items():
+        can_bucket = kind != "corpus"  # its windows all have one length
         for augment in (False, True):
-            assert list(cache.loader("train", 2, shuffle=True, bucket=True, augment=augment))
+            assert list(cache.loader("train", 2, shuffle=True, bucket=can_bucket, augment=augment))
         dataset = cache.dataset("train")
         assert dataset.collate([dataset[0]])
         assert cache.trace("train", 0)
