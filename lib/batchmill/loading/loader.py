@@ -14,11 +14,11 @@ import numpy as np
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import flag, shuffle_mode, whole_number
+from batchmill.loading.dealing import DealingLoader
 from batchmill.loading.order import Order, divide_up
 from batchmill.loading.prefetch import run_ahead
-from batchmill.loading.ranks import group_size, place_in_job
+from batchmill.loading.ranks import group_size
 from batchmill.loading.request import Batch, Collator
-from batchmill.loading.sampler import SamplerStandIn
 from batchmill.loading.state import (
     BLOCKS,
     DEFAULT_WINDOW,
@@ -32,12 +32,9 @@ from batchmill.loading.state import (
 from batchmill.loading.supply import Supply
 
 ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
-LARGEST_BATCH_SIZE = 2**31 - 1
-GPU_THREADS = 2  # the default on a GPU; on a CPU it is none
-MAX_THREADS = 256
 
 
-class Loader:
+class Loader(DealingLoader):
     """Iterating gives one epoch from its start. After `load_state_dict`, the next loop starts where the state says."""
 
     # Released pickles hold the instance attributes, so those keep their names. They lack these, hence the defaults.
@@ -62,15 +59,7 @@ class Loader:
         threads: int | None = None,
     ) -> None:
         self._collator = collator
-        self._batch_size = whole_number("batch_size", batch_size, 1, LARGEST_BATCH_SIZE)
-        self._drop_last = flag("drop_last", drop_last)
-        self._pad = flag("pad", pad)
-        self._rank, self._world_size = place_in_job(rank, world_size)
-        self._assumes_no_group = world_size is None and self._world_size == 1
-        if threads is None:
-            threads = GPU_THREADS if collator.tables.device.type == "cuda" else 0
-        self._threads = whole_number("threads", threads, 0, MAX_THREADS)
-        self._step = self._batch_size * self._world_size  # how far one batch of every rank moves the cursor
+        super().__init__(batch_size, drop_last, pad, rank, world_size, threads, collator.tables.device)
 
         shuffle = shuffle_mode(shuffle)
         self._window = whole_number("shuffle_window", shuffle_window, 1, LARGEST_WINDOW)
@@ -94,7 +83,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
-        return divide_up(self._samples_to_serve(0), self._batch_size)
+        return divide_up(self._samples_to_serve(self._collator.samples), self._batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._resumes:
@@ -107,16 +96,6 @@ class Loader:
         """The positions in the split of the samples in the batch that was last handed out."""
         positions: list[int] = self._run.positions.tolist()
         return positions
-
-    @property
-    def sampler(self) -> SamplerStandIn:
-        """Lightning sets the epoch through it."""
-        return SamplerStandIn(self.set_epoch, self._batch_size)
-
-    @property
-    def batch_sampler(self) -> SamplerStandIn:
-        """Lightning expects it of whatever has a `sampler`."""
-        return self.sampler
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order and the draws, before an iteration's first batch.
@@ -176,7 +155,7 @@ class Loader:
         samples = self._collator.samples
         process = os.getpid()
         cursor = start.cursor
-        left = self._samples_to_serve(cursor)
+        left = self._samples_to_serve(samples - cursor)
 
         # The jobs run ahead of the caller, so each of the two reads the positions at its own pace.
         for_jobs, for_caller = tee(self._position_blocks(order, cursor))
@@ -203,7 +182,7 @@ class Loader:
     def _position_blocks(self, order: Order, cursor: int) -> Iterator[Array]:
         """This rank's positions, in blocks of whole batches."""
         samples = self._collator.samples
-        to_serve = self._samples_to_serve(cursor)
+        to_serve = self._samples_to_serve(samples - cursor)
         wanted = self._collator.limit_ahead(ORDER_BLOCK) if order.state.bucket else ORDER_BLOCK  # bucketing reads rows
         block_size = divide_up(wanted, self._batch_size) * self._batch_size
         for first in range(0, to_serve, block_size):
@@ -211,25 +190,8 @@ class Loader:
             places = cursor + turns * self._world_size + self._rank
             yield order.at(places % samples)  # to even out the ranks, the order starts over
 
-    def _samples_to_serve(self, cursor: int) -> int:
-        """How many samples this rank hands out from the cursor on."""
-        if not self._drop_last:
-            return self._share_of(self._rank, cursor)
-        fewest = self._smallest_share(cursor)
-        return fewest - fewest % self._batch_size
-
-    def _share_of(self, rank: int, cursor: int) -> int:
-        """How many samples are dealt to a rank from the cursor on. With `pad`, all ranks get as many as the first."""
-        remaining = self._collator.samples - cursor
-        if not self._pad:
-            remaining -= rank
-        return max(divide_up(remaining, self._world_size), 0)
-
-    def _smallest_share(self, cursor: int) -> int:
-        return self._share_of(self._world_size - 1, cursor)
-
     def _require_a_full_batch(self) -> None:
-        fewest = self._smallest_share(0)  # and not this rank's share, so that all ranks fail alike
+        fewest = self._smallest_share(self._collator.samples)  # and not this rank's share, so that all ranks fail alike
         if fewest < self._batch_size:
             advice = f"Use a `batch_size` from 1 to {fewest}." if fewest else "Use fewer ranks, or `pad=True`."
             split = self._collator.split

@@ -9,7 +9,8 @@ import numpy as np
 
 from batchmill.errors import InputError, log
 from batchmill.loading.arguments import flag, whole_number
-from batchmill.loading.loader import GPU_THREADS, LARGEST_BATCH_SIZE, MAX_THREADS, ORDER_BLOCK
+from batchmill.loading.dealing import DealingLoader
+from batchmill.loading.loader import ORDER_BLOCK
 from batchmill.loading.mixing import course
 from batchmill.loading.mixing.collation import Picks
 from batchmill.loading.mixing.order import MixedOrder
@@ -18,8 +19,7 @@ from batchmill.loading.mixing.state import MixState, checked_state
 from batchmill.loading.mixing.supplies import Supplies
 from batchmill.loading.order import divide_up
 from batchmill.loading.prefetch import run_ahead
-from batchmill.loading.ranks import PlaceInJob, group_size, place_in_job
-from batchmill.loading.sampler import SamplerStandIn
+from batchmill.loading.ranks import PlaceInJob, group_size
 from batchmill.loading.served import Batch
 from batchmill.loading.state import LARGEST_SEED
 
@@ -27,7 +27,7 @@ STEPS_AT_ONCE = 2048
 MOST_BLOCKS = 8  # of `ORDER_BLOCK` places, that are worked out at once
 
 
-class MixedLoader:
+class MixedLoader(DealingLoader):
     """Iterating gives one epoch from its start. After `load_state_dict`, the next loop starts where the state says."""
 
     def __init__(
@@ -44,15 +44,7 @@ class MixedLoader:
     ) -> None:
         first = split.collator.first
         self._split = split
-        self._batch_size = whole_number("batch_size", batch_size, 1, LARGEST_BATCH_SIZE)
-        self._drop_last = flag("drop_last", drop_last)
-        self._pad = flag("pad", pad)
-        self._rank, self._world_size = place_in_job(rank, world_size)
-        self._assumes_no_group = world_size is None and self._world_size == 1
-        if threads is None:
-            threads = GPU_THREADS if first.tables.device.type == "cuda" else 0
-        self._threads = whole_number("threads", threads, 0, MAX_THREADS)
-        self._step = self._batch_size * self._world_size
+        super().__init__(batch_size, drop_last, pad, rank, world_size, threads, first.tables.device)
 
         if flag("bucket", bucket) and first.windows:
             raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
@@ -64,7 +56,7 @@ class MixedLoader:
         self._finished_epochs: set[int] = set()
         self._warned_of_repeat = False
         if self._drop_last and not len(self):
-            fewest = self._share_of(self._world_size - 1, course.places_of(split.first_state))
+            fewest = self._smallest_share(course.places_of(split.first_state))
             raise InputError(
                 f"`drop_last` leaves no batch: the mix has {fewest} samples for a rank. "
                 "Use a smaller `batch_size`, or more `samples`."
@@ -103,15 +95,6 @@ class MixedLoader:
         whole = self._run.start.whole_epoch
         counts = course.leg_counts(whole, whole.places)
         return {name: counts[name] / size for name, size in self._split.sizes.items()}
-
-    @property
-    def sampler(self) -> SamplerStandIn:
-        """Lightning sets the epoch through it."""
-        return SamplerStandIn(self.set_epoch, self._batch_size)
-
-    @property
-    def batch_sampler(self) -> SamplerStandIn:
-        return self.sampler
 
     def set_epoch(self, epoch: int) -> None:
         """Each source goes on from where the epoch before leaves it. A loaded state's own epoch keeps its place."""
@@ -204,16 +187,6 @@ class MixedLoader:
         for first in range(0, to_serve, block_size):
             turns = np.arange(first, min(first + block_size, to_serve))
             yield order.at((start.cursor + turns * self._world_size + self._rank) % places)
-
-    def _samples_to_serve(self, remaining: int) -> int:
-        """How many of an epoch's remaining places this rank hands out."""
-        if not self._drop_last:
-            return self._share_of(self._rank, remaining)
-        fewest = self._share_of(self._world_size - 1, remaining)
-        return fewest - fewest % self._batch_size
-
-    def _share_of(self, rank: int, remaining: int) -> int:
-        return max(divide_up(remaining if self._pad else remaining - rank, self._world_size), 0)
 
     def _finish_epoch(self, start: MixState) -> None:
         if start.epoch in self._finished_epochs and self._split.varies(start) and not self._warned_of_repeat:
