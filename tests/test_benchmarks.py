@@ -1,8 +1,11 @@
-"""The benchmarks' arithmetic. Nothing is timed."""
+"""The benchmarks' arithmetic and text. Nothing is timed."""
 
 import pytest
+from tokenizers import Tokenizer
 
+from benchmarks.prose import Lexicon, sentences
 from benchmarks.results import AHEAD, DisagreementError, Figure, Ratio, Target, Turn, ratio, require_same
+from benchmarks.tweets import TOKENIZER
 
 
 def figure(*values):
@@ -37,3 +40,12 @@ def test_sides_that_disagree_are_an_error():
     require_same("ids", {"ours": 1, "theirs": 1})
     with pytest.raises(DisagreementError, match="ids differ"):
         require_same("ids", {"ours": 1, "theirs": 2})
+
+
+def test_the_generated_vocabulary_grows_like_that_of_real_text():
+    lexicon = Lexicon(Tokenizer.from_pretrained(TOKENIZER).get_vocab())
+    words = " ".join(sentences(lexicon, 60_000)).split()
+    # The bounds are the counts of WordNet's glosses and of the GCIDE dictionary, each in a shuffled order.
+    assert 22_000 < len(set(words[:100_000])) < 28_500
+    assert 91_000 < len(set(words[:1_000_000])) < 150_000
+    assert list(sentences(lexicon, 50)) == list(sentences(lexicon, 50))
