@@ -53,14 +53,13 @@ class Remote:
         match = _URL.fullmatch(url)
         assert match, "not a URL"
         scheme, user = match["scheme"], match["user"] or ""
+        is_web = EXTRAS[scheme] == "http"
         # Only a web address has a query. In a bucket, `?` is a wildcard.
-        rest, _, query = match["rest"].partition("?") if EXTRAS[scheme] == "http" else (match["rest"], "", "")
+        rest, _, query = match["rest"].partition("?") if is_web else (match["rest"], "", "")
         remote = cls(f"{scheme}://{rest.rstrip('/')}", user, query)
-        if (
-            ":" in rest.partition("/")[0] and EXTRAS[scheme] != "http"
-        ):  # a secret with a slash in it, so it is not shown
+        if not is_web and ":" in rest.partition("/")[0]:  # a secret with a slash in it, so it is not shown
             raise InputError(f"A {scheme}:// URL has credentials in it. Put them where the provider's tools find them.")
-        if user and EXTRAS[scheme] != "http":
+        if not is_web and user:
             raise InputError(f"{remote} has credentials in its URL. Put them where the provider's own tools find them.")
         return remote
 
