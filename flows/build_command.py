@@ -1,6 +1,5 @@
 """`batchmill build`: the flow under a server, or the same stages in this process."""
 
-import gc
 import os
 from contextlib import closing, nullcontext
 from functools import partial
@@ -10,10 +9,14 @@ from batchmill.api.in_process import build_in_process
 from batchmill.errors import BatchmillError, InputError
 from batchmill.pipeline.build import Summary, check_device_name
 from batchmill.pipeline.destination import Destination
+from batchmill.pipeline.garbage import importing
+from batchmill.storage.paths import local_path
 from flows.build_options import BuildOptions
 from flows.console import ConsoleWatcher, print_outcomes, print_outcomes_as_json
+from flows.idle_run import finish_if_idle
 from flows.lineage_events import Emitter
 from flows.outcomes import build_each
+from flows.server_choice import has_configured_server
 from flows.server_launch import launched
 from flows.tasks import cluster_choice
 from flows.watching import WATCHER
@@ -54,16 +57,19 @@ def _run_here(recipes: list[str], options: BuildOptions, watcher: ConsoleWatcher
 def _run_flow(recipes: list[str], options: BuildOptions, watcher: ConsoleWatcher) -> None:
     # Prefect's log still goes to the server; the console shows the watcher's.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    with importing():
+        has_server = has_configured_server()
+    if not has_server:
+        paths = [local_path(recipe, "the recipe").expanduser() for recipe in recipes]
+        if finish_if_idle(paths, Destination.of(options.out, options.store), options.device, watcher):
+            return
+        watcher.start_over()
     WATCHER.set(watcher)
-    # Importing Prefect is slow, so a temporary server starts loading meanwhile. Only after the import is it known
-    # whether a profile names another server, and then `any_server` ends this one.
-    with nullcontext() if os.environ.get("PREFECT_API_URL") else launched() as early_server:
-        gc.disable()  # the import makes half a million objects, and none of them is garbage
-        from flows.build_flow import build_all
-        from flows.server import any_server
-
-        gc.freeze()
-        gc.enable()
+    # Importing Prefect is slow, so a temporary server starts loading meanwhile.
+    with nullcontext() if has_server else launched() as early_server:
+        with importing():
+            from flows.build_flow import build_all
+            from flows.server import any_server
         with any_server(early_server):
             state = build_all(**options.flow_parameters(recipes), return_state=True)
     if not state.is_completed() and not watcher.saw_failure:

@@ -58,6 +58,8 @@ class ConsoleWatcher(Watcher, logging.Handler):
         )
         self._bar_of: dict[str, TaskID] = {}
         self._bar_lock = threading.Lock()
+        self._said: set[str] = set()
+        self._said_before: set[str] = set()
 
     @property
     def saw_failure(self) -> bool:
@@ -74,11 +76,15 @@ class ConsoleWatcher(Watcher, logging.Handler):
             log.removeHandler(self)
             log.propagate = True
 
+    def start_over(self) -> None:
+        """The same recipes are gone through again, and what was said so far is not to be repeated."""
+        self._said_before = set(self._said)
+
     def progress(self, title: str, done: int, total: int) -> None:
         with self._bar_lock:
             if title not in self._bar_of:
                 self._bar_of[title] = self._bars.add_task(printable(title), total=total)
-        self._bars.update(self._bar_of[title], completed=done)
+        self._bars.update(self._bar_of[title], completed=done, total=total)
         if done == total and not self._console.is_terminal:
             self._say(f"{title}: {done}/{total}")
 
@@ -91,7 +97,9 @@ class ConsoleWatcher(Watcher, logging.Handler):
         self._say(record.getMessage(), "yellow")
 
     def _say(self, text: str, style: str | None = None) -> None:
-        self._console.print(printable(text), style=style, soft_wrap=True)
+        if text not in self._said_before:
+            self._said.add(text)
+            self._console.print(printable(text), style=style, soft_wrap=True)
 
 
 def print_outcomes(outcomes: Sequence[Outcome]) -> None:

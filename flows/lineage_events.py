@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +60,20 @@ class Emitter:
             state = "FAIL" if isinstance(error, Exception) else "ABORT"
             self._events.put(_Event(state, name, run_id, error=str(error) or repr(error)))
             raise
+        self._complete(summary, name, run_id)
+        return summary
+
+    def after(self, summary: Summary) -> None:
+        """Send both events of a build that is over."""
+        if self._is_on:
+            run_id = str(uuid.uuid4())
+            started = datetime.now(UTC) - timedelta(seconds=summary.seconds)
+            self._events.put(_Event("START", summary.name, run_id, time=started))
+            self._complete(summary, summary.name, run_id)
+
+    def _complete(self, summary: Summary, name: str, run_id: str) -> None:
         manifest = find_version(summary.path, summary.digest)
         self._events.put(_Event("COMPLETE", name, run_id, manifest, summary.path))
-        return summary
 
     def close(self) -> None:
         if self._is_on:

@@ -26,11 +26,9 @@ SHOWN_LOG_CHARS = 1500
 def any_server(early: Launched | None = None, ui_port: int | None = None) -> Iterator[None]:
     """Flows that run inside this report to the configured server, or else to a temporary one.
 
-    `early` is a temporary server that was launched before it was known whether one is needed.
+    `early` is a temporary server that was launched before Prefect was imported.
     """
     if url := get_current_settings().api.url:
-        if early:
-            early.process.kill()
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise _no_answer(url, error)

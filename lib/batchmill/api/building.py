@@ -10,7 +10,7 @@ from batchmill.api.freezing import with_frozen_epochs
 from batchmill.api.recipe_file import load_recipe, recipe_of
 from batchmill.errors import BatchmillError, InputError, log
 from batchmill.pipeline.bucket_catalog import BucketCatalog
-from batchmill.pipeline.build import Build, check_device_name
+from batchmill.pipeline.build import Build, MakePlan, check_device_name
 from batchmill.pipeline.catalog import Catalog
 from batchmill.pipeline.destination import Destination, cache_lock, store_lock
 from batchmill.pipeline.stage import Plan
@@ -30,7 +30,9 @@ def plan_for(recipe: Recipe, inputs: Inputs, store: Store) -> Plan:
 
 
 @contextmanager
-def start_build(source: Path | Mapping[str, Any], destination: Destination, device: str) -> Iterator[Build]:
+def start_build(
+    source: Path | Mapping[str, Any], destination: Destination, device: str, make_plan: MakePlan = plan_for
+) -> Iterator[Build]:
     """While this is open, no other build writes a cache on a disk, and `clean` leaves a store on a disk alone."""
     check_device_name(device)
     recipe = recipe_of(source) if isinstance(source, Mapping) else load_recipe(source)
@@ -38,7 +40,7 @@ def start_build(source: Path | Mapping[str, Any], destination: Destination, devi
         _take_locks(recipe.name, destination, locks)
         cache = destination.out / recipe.name
         with catalog_of(destination.store, cache) as catalog:
-            yield Build(recipe, plan_for, cache, catalog, device)
+            yield Build(recipe, make_plan, cache, catalog, device)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from batchmill.cache.manifest import InputRecord, Lineage, StageRecord
+from batchmill.cache.manifest import InputRecord, Lineage, Manifest, StageRecord
 from batchmill.errors import InputError, log, quoted
 from batchmill.pipeline import provenance
 from batchmill.pipeline.catalog import Catalog
@@ -21,6 +21,7 @@ from batchmill.pipeline.keys import Read, key_and_reads, library_version
 from batchmill.pipeline.publish import describe, target_at
 from batchmill.pipeline.stage import Plan, Shard, Stage
 from batchmill.pipeline.store import Receipt, Store
+from batchmill.pipeline.targets.versions import substance
 from batchmill.recipe import Recipe
 from batchmill.sources.inputs import Inputs
 from batchmill.storage.scratch import own_scratch
@@ -147,12 +148,14 @@ class Build:
         )
         return self._records[stage.name]
 
-    def publish(self, prefect_run: str | None = None) -> Summary:
+    def publish(self, prefect_run: str | None = None, before_new_version: Callable[[], None] | None = None) -> Summary:
         with own_scratch().holding():
             spec = self.plan.draft(self._results)
             self.inputs.check_unchanged()
             lineage = self._lineage(prefect_run)
             described = describe(self.recipe, spec, lineage)
+        if before_new_version and not self._is_current(described.manifest):
+            before_new_version()
         self.catalog.note_user(lineage, self._receipts_by_key())
         manifest = self.target.publish(described.manifest, described.blobs)
         for note in manifest.notes:
@@ -206,6 +209,10 @@ class Build:
     def places_behind(self, key: str) -> list[str]:
         """The files and lines that a shard works on, itself or through earlier results."""
         return provenance.places(self._reads_by_key[key], self._reads_by_blob)
+
+    def _is_current(self, manifest: Manifest) -> bool:
+        current = self.target.current()
+        return current is not None and substance(current) == substance(manifest)
 
     def _receipts_by_key(self) -> dict[str, Receipt]:
         receipts: dict[str, Receipt] = {}

@@ -1,13 +1,11 @@
 """Running one shard, and recording its receipt in the store."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from batchmill.pipeline.cpu_fallback import on_gpu_or_cpu
 from batchmill.pipeline.facts import facts_to_json
+from batchmill.pipeline.garbage import without_collection
 from batchmill.pipeline.stage import Shard
 from batchmill.pipeline.store import Output, Receipt, Store
 from batchmill.storage.remote_view import reading_in_bulk
@@ -26,7 +24,8 @@ class Job:
 
 def run_job(job: Job) -> Receipt:
     """Run a shard and record its receipt. It is safe to do so twice, or in two places at once."""
-    with _without_garbage_collection(), own_scratch().holding(), reading_in_bulk():
+    # Shards make up to millions of containers and hardly any cycles; collecting meanwhile can double their time.
+    with without_collection(), own_scratch().holding(), reading_in_bulk():
         receipt = on_gpu_or_cpu(partial(_compute, job), job.device)
     job.store.record(job.key, receipt)
     return receipt
@@ -36,15 +35,3 @@ def _compute(job: Job, device: str) -> Receipt:
     output = Output(job.store, device)
     facts = job.shard(output)
     return Receipt(output.blobs, facts_to_json(facts))
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    # Shards make up to millions of containers and hardly any cycles; collecting meanwhile can double their time.
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -96,6 +96,7 @@ class Inputs:
         self.hub_commits: dict[str, str] = {}  # by the name that a recipe gives a Hub repository
         self.share: Callable[[Path], Path | Remote] = Path  # where workers find a file that lies in `memory`
         self.scanners = Scanners()  # a runner may put its own here
+        self.before_unremembered_read: Callable[[], None] = lambda: None  # of a large file, too fresh for a note
         self._scans: dict[tuple[Path, str], Scan] = {}  # by file and sort of scan
         self._locks: dict[Path, threading.Lock] = {}
         self._scanning_here = threading.RLock()  # some scans hold a whole file in memory
@@ -194,13 +195,16 @@ class Inputs:
             return remembered | {"times": stamp.times}
 
         refuse_lfs_pointer(path)
-        if (size := path.stat().st_size) > ANNOUNCED_BYTES:
-            log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(size), path)
+        is_settled = started - path.stat().st_ctime > SETTLE_SECONDS
+        if stamp.size >= SENT_BYTES and not is_settled:
+            self.before_unremembered_read()
+        if stamp.size > ANNOUNCED_BYTES:
+            log.warning("reading all %s of %s, as it is new or has changed", filesize.decimal(stamp.size), path)
         with reading_in_bulk():
             scan = read(stamp)
         if _stamp(path) != stamp:
             raise changed(path)
-        if started - path.stat().st_ctime > SETTLE_SECONDS:
+        if is_settled:
             # Every scan learns the digest, so `file` need not read the file again.
             write_note(self._note_path(WHOLE, stamp), {"digest": scan["digest"], "size": scan["size"]})
             write_note(self._note_path(how, stamp), scan)
