@@ -85,6 +85,7 @@ def torch_only(monkeypatch):
     def switch():
         monkeypatch.setattr("batchmill.ops.numpy_paths.numpy_serves", lambda device: False)
         torch.set_default_device("meta")
+        monkeypatch.setattr("batchmill.ops.either.device_named", lambda name: torch.device("cpu"))
 
     yield switch
     torch.set_default_device(None)

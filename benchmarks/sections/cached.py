@@ -1,4 +1,4 @@
-"""A run with nothing to do, against the least that Prefect takes."""
+"""A run with nothing to do, against the same checks without Prefect."""
 
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,7 @@ from benchmarks.results import Result, Target, ratio, require
 from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 
-EMPTY_FLOW = "from prefect import flow\n\n\n@flow\ndef empty():\n    pass\n\n\nempty()\n"
+BUILD = ["-m", "flows.build_all"]
 
 
 def times_of_parts(folder: Path) -> dict[Path, int]:
@@ -17,15 +17,14 @@ def times_of_parts(folder: Path) -> dict[Path, int]:
 
 def run(settings: Settings) -> list[Result]:
     folder = settings.folder
-    (folder / "empty.py").write_text(EMPTY_FLOW)
     sides = {
-        "cached run": partial(time_python, ["-m", "flows.build_all"], folder),
-        "empty flow": partial(time_python, ["empty.py"], folder),
+        "cached run": partial(time_python, BUILD, folder),
+        "with --in-process": partial(time_python, [*BUILD, "--in-process"], folder),
     }
-    take_turns(sides, "wall s", 1)  # makes the caches and Prefect's database
+    sides["with --in-process"]()  # makes the caches
     parts = times_of_parts(folder)
     figures = take_turns(sides, "wall s", settings.turns)
     unchanged = parts == times_of_parts(folder)
     require(bool(parts) and unchanged, "the cached runs did not leave the first run's parts as they were")
-    work = "`python -m flows.build_all` on the bundled examples. Each side starts its own temporary server."
-    return [Result(work, figures, [ratio("cached run: time against an empty flow", *figures, Target("at most", 1.2))])]
+    work = "`python -m flows.build_all` on the bundled examples, with no Prefect server configured."
+    return [Result(work, figures, [ratio("cached run: time against --in-process", *figures, Target("at most", 2))])]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from batchmill.errors import BatchmillError, InputError, bullets, cause_of
+from batchmill.ops.gpu_drivers import may_have_gpu
 from batchmill.pipeline.jobs import Job, run_job
 from batchmill.pipeline.keys import library_version
 from batchmill.pipeline.marks import can_mark, marking
@@ -91,6 +92,8 @@ def attempt_scan(scan: Callable[[], Result], code: str) -> Result | None:
 
 def has_gpu(device: str) -> bool:
     """For `auto` the GPU must work. One that was asked for by name need only exist, and fails with its own error."""
+    if not may_have_gpu():
+        return False
     import torch
 
     from batchmill.ops.gpus import own_gpu

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from batchmill.kinds.graph_qa.framing import frame_graphs, frame_text, mark_words
 from batchmill.kinds.graph_qa.tokenizing import Layout
+from batchmill.ops import either
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output, table_of
 
@@ -30,23 +32,20 @@ def batch_shard(
     node_slots: int,
     forward_types: int,
 ) -> BatchFacts:
-    # Imported here, as planning a build must not load torch.
-    from batchmill.kinds.graph_qa.framing import frame_graphs, frame_text, mark_words
-    from batchmill.ops.devices import find_device, to_device, to_host
-
-    device = find_device(out.device)
+    device = either.device_named(out.device)
     selected = selection.read()
-    questions = to_device(selected, device)
+    questions = either.placed(selected, device)
 
     token_rows = table_of(tokens).take(selected["text_row"])
-    text = frame_text(to_device(token_rows, device), choices, layout, max_length)
-    flags_by_id = to_device(word_flags.read(), device)["flags"]
+    text = frame_text(either.placed(token_rows, device), choices, layout, max_length)
+    flags_by_id = either.placed(word_flags.read(), device)["flags"]
     text["token_flags"] = mark_words(text["input_ids"], text["token_flags"], flags_by_id)
 
-    pruned = to_device(table_of(graphs).take(selected["graph_rows"].values), device)
+    pruned = either.placed(table_of(graphs).take(selected["graph_rows"].values), device)
     framed = frame_graphs(pruned, questions["graph_rows.lengths"], choices, node_slots, forward_types)
 
-    out.part(SAMPLES, to_host({"qids": questions["id"], "labels": questions["label"], **text, **framed}))
-    odd_scores = (~framed["node_scores"].isfinite()).sum()
+    out.part(SAMPLES, either.fetched({"qids": questions["id"], "labels": questions["label"], **text, **framed}))
+    scores = framed["node_scores"]
+    odd_scores = (~either.library_of(scores).isfinite(scores)).sum()
     with_bos = 0 if layout.bos_id is None else token_rows["context"].starts_with(layout.bos_id).sum()
     return BatchFacts(int(odd_scores), int(with_bos))

@@ -6,9 +6,6 @@ It takes only integer operations, so the result is the same on any device.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
 from batchmill.kinds.graph_qa.adjacency import CONTEXT_NODE, OTHER_NODE
 from batchmill.kinds.graph_qa.tokenizing import (
     CHOICE,
@@ -20,35 +17,35 @@ from batchmill.kinds.graph_qa.tokenizing import (
     TEXT,
     Layout,
 )
-from batchmill.ops.numpy_paths import interleave, spread
+from batchmill.ops.either import Values, as_type, count_up, filled, library_of, long, offsets_of, padded, repeated, runs
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
-from batchmill.ops.ragged import offsets_of, runs
 
-Tensors = Mapping[str, Tensor]  # columns on a device; a ragged column `x` comes with `x.lengths`
+Placed = Mapping[str, Values]  # columns on a device; a ragged column `x` comes with `x.lengths`
 CONTEXT_ID, UNUSED_ID = 0, 1  # in `concept_ids`
 
 
 class _Text(NamedTuple):
     """One of the two texts of each row: row i has `lengths[i]` of the ids, from `starts[i]` on."""
 
-    ids: Tensor
-    starts: Tensor
-    lengths: Tensor
+    ids: Values
+    starts: Values
+    lengths: Values
 
 
 # Texts
 
 
-def frame_text(tokens: Tensors, choices: int, layout: Layout, max_length: int) -> dict[str, Tensor]:
+def frame_text(tokens: Placed, choices: int, layout: Layout, max_length: int) -> dict[str, Values]:
     """`input_ids` and `token_flags`, both [questions, choices, max_length], from what `tokenize` gives."""
     room = max_length - layout.special_token_count
     texts = _cut_texts(tokens, choices, layout, room)
-    rows, device = len(texts[CHOICE].lengths), texts[CHOICE].lengths.device
-    ids = torch.full((rows * max_length,), layout.special_ids["pad"], device=device)
-    flags = torch.zeros_like(ids, dtype=torch.uint8)
+    rows = len(texts[CHOICE].lengths)
+    ids = filled((rows * max_length,), layout.special_ids["pad"], like=texts[CHOICE].lengths)
+    library = library_of(ids)
+    flags = library.zeros_like(ids, dtype=library.uint8)
 
     # Each piece of the frame is written into all rows at once. The cursor holds every row's next free place.
-    cursor = torch.arange(rows, device=device) * max_length
+    cursor = count_up(rows, beside=ids) * max_length
     if layout.pad_left:
         cursor += room - texts[CONTEXT].lengths - texts[CHOICE].lengths
     for piece in FRAMES[layout.family]:
@@ -56,21 +53,21 @@ def frame_text(tokens: Tensors, choices: int, layout: Layout, max_length: int) -
             text = texts[piece.name]
             total = int(text.lengths.sum())
             places = runs(cursor, text.lengths, total)
-            ids[places] = text.ids[runs(text.starts, text.lengths, total)].long()
+            ids[places] = long(text.ids[runs(text.starts, text.lengths, total)])
             flags[places] = piece.segment | REAL | TEXT
             cursor = cursor + text.lengths
         else:
             ids[cursor] = layout.special_ids[piece.name]
             flags[cursor] = piece.segment | REAL
             cursor = cursor + 1
-    return {"input_ids": ids.view(-1, choices, max_length), "token_flags": flags.view(-1, choices, max_length)}
+    return {"input_ids": ids.reshape(-1, choices, max_length), "token_flags": flags.reshape(-1, choices, max_length)}
 
 
-def _cut_texts(tokens: Tensors, choices: int, layout: Layout, room: int) -> dict[str, _Text]:
+def _cut_texts(tokens: Placed, choices: int, layout: Layout, room: int) -> dict[str, _Text]:
     """A row for each choice, with its question's context, cut so that the two texts together fit the room."""
-    context_lengths = tokens["context.lengths"].repeat_interleave(choices)
-    context_starts = offsets_of(tokens["context.lengths"])[:-1].repeat_interleave(choices)
-    choice_lengths = tokens["choice_lengths"].long()
+    choice_lengths = long(tokens["choice_lengths"])
+    context_lengths = repeated(tokens["context.lengths"], choices, len(choice_lengths))
+    context_starts = repeated(offsets_of(tokens["context.lengths"])[:-1], choices, len(choice_lengths))
     choice_starts = offsets_of(choice_lengths)[:-1]
 
     cut = cut_by_popping if layout.family == "gpt" else cut_longest_first
@@ -84,30 +81,32 @@ def _cut_texts(tokens: Tensors, choices: int, layout: Layout, room: int) -> dict
     }
 
 
-def mark_words(ids: Tensor, flags: Tensor, flags_by_id: Tensor) -> Tensor:
+def mark_words(ids: Values, flags: Values, flags_by_id: Values) -> Values:
     """The flags with IN_WORD and STARTS_WORD added. A word also starts after any token that is in none."""
     word_flags = flags_by_id[ids] * ((flags & TEXT) != 0)  # the mask clears them outside the two texts
     in_word = (word_flags & IN_WORD) != 0
-    previous_in_word = torch.nn.functional.pad(in_word, (1, 0))[..., :-1]
+    previous_in_word = padded(in_word, 1, 0)[..., :-1]
     follows_gap = in_word & ~previous_in_word
-    return flags | word_flags | (follows_gap.to(torch.uint8) * STARTS_WORD)
+    return flags | word_flags | (as_type(follows_gap, "uint8") * STARTS_WORD)
 
 
 # Graphs
 
 
 def frame_graphs(
-    graphs: Tensors, real_choices: Tensor, choices: int, node_slots: int, forward_types: int
-) -> dict[str, Tensor]:
+    graphs: Placed, real_choices: Values, choices: int, node_slots: int, forward_types: int
+) -> dict[str, Values]:
     """A row for each question, from what `prune` gives.
 
     A question has `real_choices` of the graphs. The choices that pad it get the context node alone.
     """
-    is_real = torch.arange(choices, device=real_choices.device) < real_choices[:, None]
+    is_real = count_up(choices, beside=real_choices) < real_choices[:, None]
 
-    def by_choice(name: str) -> Tensor:
+    def by_choice(name: str) -> Values:
         """A column with one value for each graph, as [questions, choices] with 0 for padding."""
-        return graphs[name].new_zeros(is_real.shape).masked_scatter_(is_real, graphs[name])
+        values = filled(is_real.shape, 0, like=graphs[name])
+        values[is_real] = graphs[name]
+        return values
 
     edges = _both_ways(graphs, forward_types)
     edge_counts = 2 * by_choice("types.lengths")
@@ -122,34 +121,44 @@ def frame_graphs(
     }
 
 
-def _padded_nodes(graphs: Tensors, counts: Tensor, context_scores: Tensor, node_slots: int) -> dict[str, Tensor]:
+def _padded_nodes(graphs: Placed, counts: Values, context_scores: Values, node_slots: int) -> dict[str, Values]:
     """Nodes are stored padded. That costs little beside the edges, and saves a sixth of a plain batch's time."""
-    after_context = torch.arange(counts.numel(), device=counts.device) * node_slots + 1
+    after_context = count_up(len(counts.flatten()), beside=counts) * node_slots + 1
     places = runs(after_context, counts.flatten(), len(graphs["concept_ids"]))
 
-    def padded(values: Tensor, context: Tensor | int, unused: int) -> Tensor:
-        nodes = values.new_full((*counts.shape, node_slots), unused)
-        nodes.view(-1).index_copy_(0, places, values)
+    def in_slots(values: Values, context: Values | int, unused: int) -> Values:
+        nodes = filled((*counts.shape, node_slots), unused, like=values)
+        nodes.reshape(-1)[places] = values
         nodes[..., 0] = context
         return nodes
 
     return {
-        "concept_ids": padded(graphs["concept_ids"].long(), context=CONTEXT_ID, unused=UNUSED_ID),
-        "node_type_ids": padded(graphs["node_types"], context=CONTEXT_NODE, unused=OTHER_NODE),
-        "node_scores": padded(graphs["node_scores"], context=context_scores, unused=0),
+        "concept_ids": in_slots(long(graphs["concept_ids"]), context=CONTEXT_ID, unused=UNUSED_ID),
+        "node_type_ids": in_slots(graphs["node_types"], context=CONTEXT_NODE, unused=OTHER_NODE),
+        "node_scores": in_slots(graphs["node_scores"], context=context_scores, unused=0),
         "adj_lengths": counts + 1,
     }
 
 
-def _both_ways(graphs: Tensors, forward_types: int) -> dict[str, Tensor]:
+def _both_ways(graphs: Placed, forward_types: int) -> dict[str, Values]:
     """Each graph's forward edges, and then their inverses."""
     types, counts = graphs["types"], graphs["types.lengths"]
     fits_int16 = 2 * forward_types < 2**15
-    inverse_types = types.to(torch.int16 if fits_int16 else torch.int64) + forward_types
-    half_is_forward = torch.tensor([True, False], device=counts.device).repeat(len(counts))
-    is_forward = spread(half_is_forward, counts.repeat_interleave(2), 2 * len(types))
+    inverse_types = as_type(types, "int16" if fits_int16 else "int64") + forward_types
+    half_is_forward = count_up(2 * len(counts), beside=counts) % 2 == 0
+    is_forward = repeated(half_is_forward, repeated(counts, 2, len(half_is_forward)), 2 * len(types))
+    is_inverse = ~is_forward
+
+    def interleaved(forward: Values, inverse: Values) -> Values:
+        library = library_of(forward)
+        dtype = library.promote_types(forward.dtype, inverse.dtype)
+        merged = library.empty(len(is_forward), dtype=dtype, device=forward.device)
+        merged[is_forward] = library.asarray(forward, dtype=dtype, device=forward.device)
+        merged[is_inverse] = library.asarray(inverse, dtype=dtype, device=forward.device)
+        return merged
+
     return {
-        "heads": interleave(is_forward, graphs["heads"], graphs["tails"]),
-        "tails": interleave(is_forward, graphs["tails"], graphs["heads"]),
-        "edge_types": interleave(is_forward, types, inverse_types),
+        "heads": interleaved(graphs["heads"], graphs["tails"]),
+        "tails": interleaved(graphs["tails"], graphs["heads"]),
+        "edge_types": interleaved(types, inverse_types),
     }

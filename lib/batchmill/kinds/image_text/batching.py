@@ -10,6 +10,7 @@ from batchmill.columns.padding import windows_at
 from batchmill.kinds.image_text.attached import CONTENT
 from batchmill.kinds.image_text.indexing import MAX_NAME_LENGTH
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, NUMBER_KEYS
+from batchmill.ops import either
 from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -143,21 +144,16 @@ def _origins(part: Columns, folder_source: int, has_records: bool) -> Columns:
 
 
 def _framed(tokens: Ragged, frame: Frame, device: str) -> Columns:
-    # Imported here, as planning a build must not load torch.
-    import torch
-
-    from batchmill.ops.devices import find_device, to_device, to_host
-
     before = 0 if frame.bos is None else 1
     after = 0 if frame.eos is None else 1
     room = frame.length - before - after
     windows = windows_at(tokens.values.astype(np.int32), tokens.offsets[:-1], room)
-    moved = to_device({"ids": windows, "counts": tokens.lengths}, find_device(device))
-    ids = torch.nn.functional.pad(moved["ids"], (before, after), value=frame.bos)
-    ends = moved["counts"].clamp(max=room) + before
+    moved = either.placed({"ids": windows, "counts": tokens.lengths}, either.device_named(device))
+    ids = either.padded(moved["ids"], before, after, frame.bos or 0)
+    ends = moved["counts"].clip(max=room) + before
     # A short text's window runs on into the next text, so all that follows its last token is overwritten.
-    places = torch.arange(frame.length, device=ids.device)
-    ids.masked_fill_(places >= ends[:, None], frame.pad)
+    places = either.count_up(frame.length, beside=ids)
+    ids[places >= ends[:, None]] = frame.pad
     if frame.eos is not None:
-        ids.masked_fill_(places == ends[:, None], frame.eos)
-    return to_host({"tokens": ids, "length": ends + after})
+        ids[places == ends[:, None]] = frame.eos
+    return either.fetched({"tokens": ids, "length": ends + after})

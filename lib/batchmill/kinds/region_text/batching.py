@@ -12,6 +12,7 @@ import numpy as np
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.kinds.region_text.decoding import Fault
 from batchmill.kinds.region_text.indexing import ANSWER, LABEL, NONE, PICTURE, Role, describe_id
+from batchmill.ops import either
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, Ledger, several_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output, table_of
@@ -249,12 +250,8 @@ def _origins(join: _Join, items: Array, lines_by_piece: Sequence[Array]) -> Colu
 
 
 def _truncated(tokens: Ragged, most_tokens: int, device: str) -> Columns:
-    # Imported here, as planning a build must not load torch.
-    from batchmill.ops.devices import find_device, to_device, to_host
-    from batchmill.ops.ragged import offsets_of, runs
-
-    rows = to_device({"tokens": tokens}, find_device(device))
-    starts = offsets_of(rows["tokens.lengths"])[:-1]
-    lengths = rows["tokens.lengths"].clamp(max=most_tokens)
-    kept = runs(starts, lengths, int(lengths.sum()))
-    return to_host({"tokens": rows["tokens"][kept], "tokens.lengths": lengths})
+    rows = either.placed({"tokens": tokens}, either.device_named(device))
+    starts = either.offsets_of(rows["tokens.lengths"])[:-1]
+    lengths = rows["tokens.lengths"].clip(max=most_tokens)
+    kept = either.runs(starts, lengths, int(lengths.sum()))
+    return either.fetched({"tokens": rows["tokens"][kept], "tokens.lengths": lengths})

@@ -9,9 +9,11 @@ import pyarrow
 
 from batchmill.columns.arrays import Columns, Ragged
 from batchmill.columns.carried import carried_column
+from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
 from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, vocabulary_of
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.windows import Windowing, cut_windows
+from batchmill.ops import either
 from batchmill.pipeline.ledger import ORIGINS, several_origins
 from batchmill.pipeline.part_cuts import SAMPLE_BYTES
 from batchmill.pipeline.stage import shard
@@ -68,10 +70,6 @@ def batch_shard(
     windowing: Windowing | None,
     carried: Sequence[Carried],
 ) -> BatchFacts:
-    # Imported here, as planning a build must not load torch.
-    from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
-    from batchmill.ops.devices import find_device, to_host
-
     samples = Tokenized.join([Tokenized.read(piece.samples).between(piece.start, piece.stop) for piece in pieces])
     origins = _origins(pieces)
     carried_cells = _carried_cells(pieces, carried)
@@ -83,7 +81,7 @@ def batch_shard(
         carried_cells = {name: column.take(windows.samples) for name, column in carried_cells.items()}
     vocabularies = vocab.json() if vocab else {}
     try:
-        framed = frame_samples(samples, framing, vocabularies, find_device(out.device))
+        framed = frame_samples(samples, framing, vocabularies, either.device_named(out.device))
     except LabelNotListed as error:
         piece = int(origins["source"][error.sample])
         line = int(origins["number"][error.sample])
@@ -97,7 +95,7 @@ def batch_shard(
         rows, held = pack(rows, framing.frame.max_length)
         origins = several_origins(origins["source"][held.values], origins["number"][held.values], held.lengths)
         counts["tokens"] = len(rows["ids"])
-    stored = to_host(rows)
+    stored = either.fetched(rows)
     out.part(SAMPLES, {**stored, **typed_columns(carried_cells, carried)})
     out.part(ORIGINS, origins)
     return BatchFacts(counts, _classes(stored))

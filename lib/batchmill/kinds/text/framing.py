@@ -1,22 +1,23 @@
-"""The torch half of the batch step: tokenized samples get their final ids, and are cut, padded, wrapped and packed.
+"""The arithmetic of the batch step: tokenized samples get their final ids, and are cut, padded, wrapped and packed.
 
-The result is the same on any device. `tables` lists the columns. Here they have the form that `to_device` gives them:
+The result is the same on any device. `tables` lists the columns. Here they have the form that `placed` gives them:
 a ragged column `x` is its flat values and `x.lengths`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add, or_
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow
-import torch
-from torch import Tensor
 
 from batchmill.columns.arrays import Array, Ragged, run_indices, strings
 from batchmill.columns.packing import best_fit
 from batchmill.kinds.text.tables import (
     EOS,
+    IGNORED,
     IN_WORD,
     LABELS,
     NO_TOKEN,
@@ -32,11 +33,21 @@ from batchmill.kinds.text.tables import (
 )
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.vocab import NOT_LISTED, label_ids
-from batchmill.ops.devices import to_device
-from batchmill.ops.masking import IGNORED
-from batchmill.ops.numpy_paths import spread
+from batchmill.ops.either import (
+    Device,
+    Values,
+    filled,
+    library_of,
+    long,
+    offsets_of,
+    on_host,
+    padded,
+    placed,
+    repeated,
+    row_sums,
+    runs,
+)
 from batchmill.ops.pairs import cut_longest_first
-from batchmill.ops.ragged import offsets_of, row_sums, runs
 from batchmill.tokenizing import vocabulary
 from batchmill.tokenizing.words.tokens import Tokens
 
@@ -64,23 +75,23 @@ class LabelNotListed(Exception):
 class _Placement:
     """Where the tokens of one input go in the framed rows. Each field has a number for each row."""
 
-    given: Tensor  # tokens before cutting
-    skipped: Tensor  # those cut from the start
-    kept: Tensor
-    before: Tensor  # framed tokens before the kept ones
-    lengths: Tensor  # of the framed rows
+    given: Values  # tokens before cutting
+    skipped: Values  # those cut from the start
+    kept: Values
+    before: Values  # framed tokens before the kept ones
+    lengths: Values  # of the framed rows
 
-    def put(self, values: Tensor, into: Tensor) -> None:
+    def put(self, values: Values, into: Values) -> None:
         """Copy the kept values to their places in the flat framed rows."""
         total = int(self.kept.sum())
         source = runs(offsets_of(self.given)[:-1] + self.skipped, self.kept, total)
         destination = runs(offsets_of(self.lengths)[:-1] + self.before, self.kept, total)
-        into[destination] = values[source].long()
+        into[destination] = long(values[source])
 
-    def framed(self, values: Tensor, fill: int = 0, ends: tuple[int, int] | None = None) -> Tensor:
+    def framed(self, values: Values, fill: int = 0, ends: tuple[int, int] | None = None) -> Values:
         """Flat rows that hold the kept values, with `ends` first and last in each, and `fill` elsewhere."""
         offsets = offsets_of(self.lengths)
-        rows = offsets.new_full((int(offsets[-1]),), fill)
+        rows = filled((int(offsets[-1]),), fill, like=offsets)
         if ends:
             rows[offsets[:-1]] = ends[0]
             rows[offsets[1:] - 1] = ends[1]
@@ -88,7 +99,7 @@ class _Placement:
         return rows
 
 
-def frame_samples(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.device) -> Framed:
+def frame_samples(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: Device) -> Framed:
     """Raises `LabelNotListed` for the first label that the vocabulary lacks."""
     given = _with_final_ids(tokenized, framing, vocab, device)
     if isinstance(framing.frame, WordFrame):
@@ -103,18 +114,18 @@ def frame_samples(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: 
     if framing.passage is not None:
         rows |= _passage(given, placements[framing.passage])
 
-    is_cut = torch.stack([placement.kept < placement.given for placement in placements]).any(0)
+    is_cut = reduce(or_, (placement.kept < placement.given for placement in placements))
     lost_answers = int((rows["first"] == IGNORED).sum()) if "first" in rows else 0
     return Framed(rows, int(is_cut.sum()), lost_answers)
 
 
-def _with_final_ids(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: torch.device) -> Rows:
+def _with_final_ids(tokenized: Tokenized, framing: Framing, vocab: Vocab, device: Device) -> Rows:
     """The columns on the device. A column `x` that had local ids keeps them as `local x`."""
     with_lists = {
         name: column.to_pylist() if isinstance(column, pyarrow.Array) else column
         for name, column in tokenized.columns.items()
     }
-    given = to_device(with_lists, device)
+    given = placed(with_lists, device)
     final_ids = {}  # for each vocabulary, by local id
     for name, spellings in tokenized.spellings.items():
         if name == LABELS:
@@ -123,9 +134,9 @@ def _with_final_ids(tokenized: Tokenized, framing: Framing, vocab: Vocab, device
         else:
             final_ids[name] = vocabulary.ids_in(strings(vocab[framing.names[name]]), spellings, UNK)
     for name in filter(tokenized.uses_spellings, tokenized.columns):
-        local_ids = given[name].long()
+        local_ids = long(given[name])
         given[f"local {name}"] = local_ids
-        given[name] = torch.from_numpy(final_ids[vocabulary_of(name)]).to(device)[local_ids]
+        given[name] = placed({"ids": final_ids[vocabulary_of(name)]}, device)["ids"][local_ids]
     return given
 
 
@@ -144,7 +155,7 @@ def _check_labels(tokenized: Tokenized, final_ids: Array) -> None:
         raise min(unlisted, key=lambda error: (error.sample, error.target))
 
 
-def _ragged(name: str, values: Tensor, lengths: Tensor) -> Rows:
+def _ragged(name: str, values: Values, lengths: Values) -> Rows:
     return {name: values, f"{name}.lengths": lengths}
 
 
@@ -156,13 +167,13 @@ def _word_placements(given: Rows, frame: WordFrame) -> list[_Placement]:
     placements = []
     for index, (longest, shortest) in enumerate(zip(frame.longest, frame.shortest, strict=True)):
         sizes = given[f"word {index}.lengths"]
-        kept = sizes.clamp(max=longest) if longest else sizes
+        kept = sizes.clip(max=longest) if longest else sizes
         placement = _Placement(
             given=sizes,
-            skipped=torch.zeros_like(sizes),
+            skipped=filled(sizes.shape, 0, like=sizes),
             kept=kept,
-            before=torch.full_like(sizes, at_each_end),
-            lengths=kept.clamp(min=shortest) + 2 * at_each_end,
+            before=filled(sizes.shape, at_each_end, like=sizes),
+            lengths=kept.clip(min=shortest) + 2 * at_each_end,
         )
         placements.append(placement)
     return placements
@@ -179,7 +190,7 @@ def _word_rows(
             placement = placements[position_of(name)]
             rows |= _ragged(name, placement.framed(given[name], PAD, ends), placement.lengths)
     if frame.char_inputs:
-        table = to_device({"chars": _char_table(tokenized, frame, vocab)}, placements[0].lengths.device)
+        table = placed({"chars": _char_table(tokenized, frame, vocab)}, placements[0].lengths.device)
         for index in frame.char_inputs:
             placement = placements[index]
             table_rows = placement.framed(given[f"local word {index}"] + UNK, PAD, ends)
@@ -204,12 +215,13 @@ def _char_table(tokenized: Tokenized, frame: WordFrame, vocab: Vocab) -> Ragged:
 def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, list[_Placement]]:
     sizes = [given[f"piece {slot.input}.lengths"] for slot in frame.template if slot.input is not None]
     kept = _kept_by_hub(sizes, frame, passage)
-    lengths = torch.stack(kept).sum(0) + frame.specials
+    lengths = reduce(add, kept) + frame.specials
     offsets = offsets_of(lengths)
-    ids, types = offsets.new_zeros(2, int(offsets[-1]))
+    ids, types = filled((2, int(offsets[-1])), 0, like=offsets)
     stores_types = frame.gives_types and any(slot.type_id for slot in frame.template)
     placements = []
-    before = torch.zeros_like(lengths)  # the tokens that each row has so far
+    zeros = filled(lengths.shape, 0, like=lengths)
+    before = zeros  # the tokens that each row has so far
     for index, special_id, type_id in frame.template:
         if index is None:
             places = offsets[:-1] + before
@@ -217,12 +229,12 @@ def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, 
             types[places] = type_id
             before = before + 1
         else:
-            skipped = sizes[index] - kept[index] if frame.cut_left else torch.zeros_like(lengths)
+            skipped = sizes[index] - kept[index] if frame.cut_left else zeros
             placement = _Placement(sizes[index], skipped, kept[index], before, lengths)
             pieces = given[f"piece {index}"]
             placement.put(pieces, ids)
             if stores_types:
-                placement.put(torch.full_like(pieces, type_id, dtype=torch.int64), types)
+                placement.put(filled(pieces.shape, type_id, like=types), types)
             placements.append(placement)
             before = before + kept[index]
 
@@ -230,22 +242,22 @@ def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, 
     if stores_types:
         rows |= _ragged("types", types, lengths)
     if "word_number" in given:
-        flags = IN_WORD + (given["word_number"] >= 0).long()  # one more makes STARTS_WORD
+        flags = IN_WORD + long(given["word_number"] >= 0)  # one more makes STARTS_WORD
         rows |= _ragged("word_flags", placements[0].framed(flags), lengths)
     return rows, placements
 
 
-def _kept_by_hub(sizes: list[Tensor], frame: HubFrame, passage: int | None) -> list[Tensor]:
+def _kept_by_hub(sizes: list[Values], frame: HubFrame, passage: int | None) -> list[Values]:
     """How many tokens each input keeps. Packing splits long documents itself, and mrc cuts only the passage."""
     if frame.pack:
         return sizes
     if len(sizes) == 1:
-        return [sizes[0].clamp(max=frame.room)]
+        return [sizes[0].clip(max=frame.room)]
     if passage is None:
         return list(cut_longest_first(sizes[0], sizes[1], frame.room))
     question = 1 - passage
     kept = list(sizes)
-    kept[passage] = torch.minimum(sizes[passage], frame.room - sizes[question])
+    kept[passage] = sizes[passage].clip(max=frame.room - sizes[question])
     return kept
 
 
@@ -268,12 +280,12 @@ def _labels(given: Rows, name: str, placement: _Placement, framing: Framing, voc
     return _ragged(name, tags, placement.lengths)
 
 
-def _tags_of_pieces(given: Rows, name: str, pieces_in_row: Tensor) -> Tensor:
+def _tags_of_pieces(given: Rows, name: str, pieces_in_row: Values) -> Values:
     """A word's first piece carries its tag, and its other pieces are ignored."""
-    words = given["word_number"].long()
-    first_tag_of_row = spread(offsets_of(given[f"{name}.lengths"])[:-1], pieces_in_row, len(words))
-    tags_then_none = torch.nn.functional.pad(given[name], (0, 1), value=IGNORED)  # a window may start no word at all
-    return tags_then_none[torch.where(words >= 0, first_tag_of_row + words, len(given[name]))]
+    words = long(given["word_number"])
+    first_tag_of_row = repeated(offsets_of(given[f"{name}.lengths"])[:-1], pieces_in_row, len(words))
+    tags_then_none = padded(long(given[name]), 0, 1, IGNORED)  # a window may start no word at all
+    return tags_then_none[library_of(words).where(words >= 0, first_tag_of_row + words, len(given[name]))]
 
 
 def _passage(given: Rows, placement: _Placement) -> Rows:
@@ -282,12 +294,13 @@ def _passage(given: Rows, placement: _Placement) -> Rows:
     for name in ("begins", "ends"):
         rows |= _ragged(name, placement.framed(given[name]), placement.lengths)
     if "first" in given:
-        first = given["first"].long() - placement.skipped
-        last = given["last"].long() - placement.skipped
+        where = library_of(placement.kept).where
+        first = long(given["first"]) - placement.skipped
+        last = long(given["last"]) - placement.skipped
         is_whole = (first >= 0) & (last < placement.kept)
-        otherwise = torch.where(given["first"].long() == NO_TOKEN, 0, IGNORED)
-        rows["first"] = torch.where(is_whole, first + placement.before, otherwise)
-        rows["last"] = torch.where(is_whole, last + placement.before, otherwise)
+        otherwise = where(long(given["first"]) == NO_TOKEN, 0, IGNORED)
+        rows["first"] = where(is_whole, first + placement.before, otherwise)
+        rows["last"] = where(is_whole, last + placement.before, otherwise)
     return rows
 
 
@@ -301,14 +314,14 @@ class Packed(NamedTuple):
 
 def pack(rows: Rows, max_length: int) -> Packed:
     """Fill rows with whole documents. Only one that is longer than a row is split, into several documents."""
-    lengths = rows["ids.lengths"].cpu().numpy()
+    lengths = on_host(rows["ids.lengths"])
     documents_in_sample = -(-lengths // max_length)  # rounded up
     sample_of_document = np.arange(len(lengths)).repeat(documents_in_sample)
     starts_in_sample = run_indices(np.zeros_like(documents_in_sample), documents_in_sample) * max_length
     sizes = np.minimum(lengths[sample_of_document] - starts_in_sample, max_length)
     order = Ragged.from_rows(best_fit(sizes.tolist(), max_length), np.int64)
 
-    on_device = to_device({"sizes": sizes, "order": order}, rows["ids"].device)
+    on_device = placed({"sizes": sizes, "order": order}, rows["ids"].device)
     documents_in_row = on_device["order.lengths"]
     ordered_sizes = on_device["sizes"][on_device["order"]]
     ordered_starts = offsets_of(on_device["sizes"])[on_device["order"]]

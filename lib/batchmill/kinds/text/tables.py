@@ -47,6 +47,7 @@ PAD, START, EOS, UNK = range(4)
 OUTSIDE_TAG = "O"  # the tag of <start> and <eos>
 IN_WORD, STARTS_WORD = 1, 2
 NO_TOKEN = -1  # `first` and `last` where there is no answer, until the batch step points them at the row's first token
+IGNORED = -100  # is stored for a tag or an answer's position that the loss should skip
 
 Vocab = Mapping[str, Sequence[str]]  # each vocabulary's items, by id
 Info = Mapping[str, Any]

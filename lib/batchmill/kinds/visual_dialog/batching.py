@@ -15,6 +15,7 @@ from batchmill.errors import counted
 from batchmill.kinds.visual_dialog.features import FeatureFile
 from batchmill.kinds.visual_dialog.indexing import image_label
 from batchmill.kinds.visual_dialog.tables import ROUNDS, TEXTS, end_id, start_id
+from batchmill.ops import either
 from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -174,18 +175,16 @@ def frame_pool(out: Output, *, pool: Blob, words: int) -> PoolFacts:
 
 def _framed(name: str, rows: Columns, word_count: int, device: str) -> Columns:
     """As in visdial-rl, the new length counts START but not END, and an empty text gets no END."""
-    # Imported here, as planning a build must not load torch.
-    import torch
-
-    from batchmill.ops.devices import find_device, to_device, to_host
-
-    texts = to_device({"tokens": rows[name].astype(np.int32), "lengths": rows[f"{name}_len"]}, find_device(device))
-    framed = torch.nn.functional.pad(texts["tokens"], (1, 1))
-    lengths = texts["lengths"].long() + 1
+    texts = either.placed(
+        {"tokens": rows[name].astype(np.int32), "lengths": rows[f"{name}_len"]}, either.device_named(device)
+    )
+    framed = either.padded(texts["tokens"], 1, 1)
+    lengths = either.long(texts["lengths"]) + 1
     framed[..., 0] = start_id(word_count)
-    endings = torch.where(lengths > 1, end_id(word_count), 0)
-    framed.scatter_(-1, lengths[..., None], endings[..., None].int())
-    return to_host({name: framed, f"{name}_len": lengths})
+    is_after_text = either.count_up(framed.shape[-1], beside=framed) == lengths[..., None]
+    framed[is_after_text] = end_id(word_count)
+    framed[..., 1][lengths == 1] = 0
+    return either.fetched({name: framed, f"{name}_len": lengths})
 
 
 # Oddities
