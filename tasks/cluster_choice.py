@@ -25,6 +25,15 @@ CONNECT_SECONDS = 15  # for a scheduler to answer
 KILL_SECONDS = 0.3  # for a local worker to end by itself
 # Dask sets these for its workers in the parent's environment, where they would slow whatever runs next.
 SET_BY_DASK = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")
+# By default each of Dask's processes wakes over a hundred times a second to watch itself, on the cores that shards
+# need. A local cluster has no dashboard to show that on, and no limit on memory.
+WITHOUT_WATCHING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,7 @@ def _start_local(choice: ClusterChoice, closing: ExitStack) -> LocalCluster:
     from distributed import LocalCluster
 
     closing.callback(_restore_environment, dict(os.environ))
+    closing.enter_context(config.set(WITHOUT_WATCHING))
     # Workers inherit this thread's signal mask. So Ctrl-C reaches only the flow, which stops them in good order.
     resource_tracker.ensure_running()  # if it started later, it would undo the mask
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from distributed import Future
 
 QUEUED_PER_THREAD = 4  # enough to keep workers busy; more would only load the scheduler
+TAIL_PER_THREAD = 16  # a stage's last shards go largest first, so that its workers finish together
 CHECKED_FILES = 1_000  # at most so many inputs are looked for on each worker
 LOOK_SECONDS = 2  # between two looks at which workers there are
 DEADLY = 3  # after so many workers have died under one shard, it is taken for the cause
@@ -38,7 +39,7 @@ MOST_SUBMISSIONS = 4  # of one shard
 def fan_out(
     build: Build, stage: Stage, cluster: Cluster, placement: Placement, jobs: Sequence[Job]
 ) -> Iterator[FinishedJob]:
-    """Gives each job as it finishes. After a failure no more are started, and the earliest job's error is raised."""
+    """Gives each job as it finishes. After a failure no later one is started, and the earliest error is raised."""
     cluster.client()  # connect before anything is written
     versions = {name: library_version(name) for name in stage.libraries}
     with new_marks(build.store) as marks:
@@ -78,12 +79,12 @@ class _Dispatcher:
 
     def results(self) -> Iterator[FinishedJob]:
         try:
-            while self._running or self._has_more_to_submit():
+            while self._running or self._waiting:
                 self._cluster.stop.raise_if_set()
                 if time.monotonic() - self._last_look > LOOK_SECONDS:
                     self._look_at_workers()
-                while self._has_more_to_submit() and len(self._running) < QUEUED_PER_THREAD * self._threads:
-                    self._submit(self._waiting.popleft())
+                while self._waiting and len(self._running) < QUEUED_PER_THREAD * self._threads:
+                    self._submit(self._take_next())
                 try:
                     future = self._finished.get(timeout=POLL_SECONDS)
                 except queue.Empty:
@@ -96,8 +97,12 @@ class _Dispatcher:
         if self._errors:
             raise self._errors[min(self._errors)]
 
-    def _has_more_to_submit(self) -> bool:
-        return bool(self._waiting) and not self._errors
+    def _take_next(self) -> int:
+        if self._threads == 1 or len(self._waiting) > TAIL_PER_THREAD * self._threads:
+            return self._waiting.popleft()
+        largest = max(self._waiting, key=lambda number: self._build.bytes_read(self._jobs[number].key))
+        self._waiting.remove(largest)
+        return largest
 
     def _submit(self, number: int) -> None:
         future = self._client.submit(
@@ -107,6 +112,7 @@ class _Dispatcher:
             key=f"{self._stage.step}-{uuid.uuid4().hex}",
             workers=self._placement.workers,
             resources=self._placement.resources,
+            fifo_timeout="0ms",  # else Dask would reorder those that are submitted together
         )
         self._submissions[number] += 1
         self._running[future] = number
@@ -132,6 +138,9 @@ class _Dispatcher:
             self._waiting.appendleft(number)  # Dask also blames the shards that were only queued on a worker
         else:
             self._errors[number] = BatchmillError(f"workers keep dying in `{self._stage.name}`. See their logs.")
+        if self._errors:
+            first_failed = min(self._errors)
+            self._waiting = deque(waiting for waiting in self._waiting if waiting < first_failed)
         return None
 
     def _look_at_workers(self) -> None:

@@ -20,10 +20,10 @@ from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.keys import Read, key_and_reads, library_version
 from batchmill.pipeline.publish import describe, target_at
 from batchmill.pipeline.stage import Plan, Shard, Stage
-from batchmill.pipeline.store import Receipt, Store
+from batchmill.pipeline.store import Blob, Receipt, Store
 from batchmill.pipeline.targets.versions import substance
 from batchmill.recipe import Recipe
-from batchmill.sources.inputs import Inputs
+from batchmill.sources.inputs import InputFile, Inputs, Span
 from batchmill.storage.scratch import own_scratch
 from batchmill.storage.transfers import Place
 
@@ -201,6 +201,10 @@ class Build:
     def files_read(self, keys: Iterable[str]) -> list[Path]:
         """The input files that these shards read themselves."""
         return provenance.files_read(read for key in keys for read in self._reads_by_key[key])
+
+    def bytes_read(self, key: str) -> int:
+        """The size of a shard's files and earlier results, as a hint of how long it takes."""
+        return sum(read.size for read in self._reads_by_key[key] if isinstance(read, Blob | InputFile | Span))
 
     def inputs_read(self, keys: Iterable[str]) -> list[str]:
         """Like `files_read`, but as the lineage names them: a folder of images stands for the files in it."""
