@@ -80,7 +80,7 @@ def write_region_text(folder: Path, pictures: int, least_boxes: int = 10) -> Non
     (folder / "recipe.toml").write_text('kind = "region_text"\n[splits.train]\nyaml = "corpus.yaml"\n')
 
 
-def write_image_text(folder: Path, photos: int, side: int = 384) -> None:
+def write_image_text(folder: Path, photos: int, side: int = 384, store: str = "pixels") -> None:
     """JPEG files of 640 by 480 pixels in ten classes, with about as many bytes as COCO's."""
     rng = np.random.default_rng(0)
     grain = rng.integers(-9, 10, (480, 640, 3), np.int16)
@@ -89,7 +89,7 @@ def write_image_text(folder: Path, photos: int, side: int = 384) -> None:
         path = folder / f"train/{number % 10}/{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray((np.asarray(smooth) + grain).astype(np.uint8)).save(path, quality=92, subsampling=0)
-    keys = f'kind = "image_text"\ntask = "imagenet"\ninput_size = {side}\nimage_store = "pixels"\n'
+    keys = f'kind = "image_text"\ntask = "imagenet"\ninput_size = {side}\nimage_store = "{store}"\n'
     (folder / "recipe.toml").write_text(f'{keys}[splits.train]\nimages = "train"\n')
 
 

@@ -1,9 +1,13 @@
-"""Cropped and flipped photos."""
+"""Cropped and flipped photos, from the `pixels` store and from the `jpeg` store."""
 
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import xxhash
 
 import batchmill
 from benchmarks.generated import write_image_text
@@ -14,6 +18,7 @@ from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders
 
 PHOTOS = 512
+JPEG_PHOTOS = 128
 SIDE = 224
 BATCH_SIZE = 32
 CROP_SCALE = (0.08, 1.0)
@@ -79,7 +84,7 @@ def summarise(batches: Iterable[Batch]) -> Summary:
     return Summary(frozenset(forms), hash(tuple(sorted(labels))))
 
 
-def run(settings: Settings) -> list[Result]:
+def against_image_folder(settings: Settings) -> Result:
     photos = settings.sized(PHOTOS, COMPARED)
     path, difference = call_apart(prepare, settings.folder, photos)
     require(difference < TOLERANCE, f"evaluation images differ by {difference:.2f} levels")
@@ -93,4 +98,46 @@ def run(settings: Settings) -> list[Result]:
         f"{photos:,} JPEG photos of 640 x 480, to {SIDE} pixels (bicubic), in batches of {BATCH_SIZE}. "
         f"Evaluation images differ by {difference:.2f} of a level on average; {TOLERANCE} is allowed."
     )
-    return [Result(work, figures, [ratio("photos: speed against ImageFolder", *figures, Target("at least", 3))])]
+    return Result(work, figures, [ratio("photos: speed against ImageFolder", *figures, Target("at least", 3))])
+
+
+def prepare_jpeg_store(folder: Path, photos: int) -> Path:
+    write_image_text(folder, photos, SIDE, store="jpeg")
+    return build_cache(folder)
+
+
+def plain_pillow_epochs(path: Path) -> Epochs:
+    """The same loader, but each file is decoded whole before it is cropped. The side has a process of its own."""
+    from batchmill.kind.images import stored_image
+    from batchmill.kinds.image_text import collation
+
+    def plain_crop(data: np.ndarray, exif: bool, top: int, left: int, height: int, width: int) -> np.ndarray:
+        return np.asarray(stored_image(data, exif).crop((left, top, left + width, top + height)))
+
+    patch.object(collation, "stored_crop", plain_crop).start()
+    return batchmill_epochs(path, BATCH_SIZE, AUGMENT)
+
+
+def pixels_digest(batches: Iterable[Batch]) -> int:
+    digest = xxhash.xxh3_64()
+    for batch in batches:
+        digest.update(batch["image"].numpy())
+    return digest.intdigest()
+
+
+def against_plain_pillow(settings: Settings) -> Result:
+    photos = settings.sized(JPEG_PHOTOS, BATCH_SIZE)
+    path = call_apart(prepare_jpeg_store, settings.folder / "jpeg", photos)
+    openers = {
+        "batchmill": partial(batchmill_epochs, path, BATCH_SIZE, AUGMENT),
+        "plain Pillow": partial(plain_pillow_epochs, path),
+    }
+    figures, digests = race_loaders(openers, pixels_digest, photos, "photos/s", settings)
+    require_same("pixels", digests)
+    work = f"{photos:,} such photos from the `jpeg` store. Both sides give the same batches, bit for bit."
+    title = "photos: the jpeg store against plain Pillow"
+    return Result(work, figures, [ratio(title, *figures, Target("at least", 1.5))])
+
+
+def run(settings: Settings) -> list[Result]:
+    return [against_image_folder(settings), against_plain_pillow(settings)]

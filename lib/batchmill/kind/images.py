@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageEr
 
 from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow
+from batchmill.kind.jpeg_rows import shortened
 from batchmill.sources.inputs import LFS_POINTER
 from batchmill.storage.forks import thread_lock
 
@@ -77,7 +78,15 @@ def decode_image(content: bytes, exif: bool, allow_truncated: bool, as_viewed: b
 
 def stored_image(data: Array, exif: bool) -> Image.Image:
     """From bytes that a build has checked."""
-    return _rgb(Image.open(io.BytesIO(data.data), formats=("JPEG", "PNG")), exif)
+    return _rgb(_open_stored(data.data), exif)
+
+
+def stored_crop(data: Array, exif: bool, top: int, left: int, height: int, width: int) -> Array:
+    """[height, width, 3] uint8: that box of `stored_image`. The rows below it are left out where the file allows."""
+    image = _open_stored(shortened(data.data, top + height))
+    if exif and _upright_turn(image) is not None:  # the box counts other rows than the file does
+        image = _open_stored(data.data)
+    return np.asarray(_rgb(image, exif).crop((left, top, left + width, top + height)))
 
 
 @functools.cache
@@ -93,6 +102,10 @@ def _formats() -> list[str]:
     Image.preinit()  # puts the common ones first
     Image.init()
     return [name for name in Image.ID if name not in _RUN_A_PROGRAM]
+
+
+def _open_stored(content: bytes | memoryview) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=("JPEG", "PNG"))
 
 
 def _decode(content: bytes, exif: bool, as_viewed: bool, as_truncated: bool) -> Decoded:

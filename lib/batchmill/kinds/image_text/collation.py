@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.kind.images import stored_image
+from batchmill.kind.images import stored_crop, stored_image
 from batchmill.kinds.image_text.pixels import evaluation_view
 from batchmill.kinds.image_text.recipe import WITH_CLASSES, Augment
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
@@ -130,7 +130,7 @@ def _crops(request: Request, rows: Array, sizes: Array, boxes: Array) -> Iterato
         if is_pixels:
             yield data.reshape(*size, 3)[top : top + height, left : left + width]
         else:
-            yield np.asarray(stored_image(data, exif).crop((left, top, left + width, top + height)))
+            yield stored_crop(data, exif, top, left, height, width)
 
 
 def _masked(request: Request, tokens: Tensor, lengths: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
