@@ -33,11 +33,11 @@ def test_ids_and_words_equal_the_tokenizers_own(monkeypatch, name, added, by_wor
     (tokenizer := AutoTokenizer.from_pretrained(name)).add_tokens(added)
     backend, rng = tokenizer.backend_tokenizer, random.Random(0)
     texts = ["".join(rng.choices(PIECES, k=rng.randrange(12))) for _ in range(3000)]
-    assert hub_encoding._stops_at_spaces(backend) == by_word
+    assert hub_encoding.stops_at_spaces(backend) == by_word
     pieces = hub_encoding.pieces_of(backend, texts, hub_encoding.WORD_STARTS)
     expected = tokenizer(texts, add_special_tokens=False)["input_ids"]
     assert rows(pieces.ids) == rows(hub_encoding.token_ids(backend, texts)) == expected
-    monkeypatch.setattr(hub_encoding, "_stops_at_spaces", lambda _: False)
+    monkeypatch.setattr(hub_encoding, "stops_at_spaces", lambda _: False)
     assert pieces.details.tolist() == hub_encoding.pieces_of(backend, texts, hub_encoding.WORD_STARTS).details.tolist()
 
 

@@ -1,7 +1,8 @@
 """Texts to ids, by a Hugging Face tokenizer's backend, without special tokens and in bounded memory.
 
 The backend is given units: a short text, a segment of a long one, or a run of words from a list. Each distinct unit
-is tokenized once, and the texts are put together from the results.
+is tokenized once, and the texts are put together from the results. Where a shortcut gives the same ids, it stands in
+for the backend.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +14,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from batchmill.columns.arrays import Array, Ragged, run_indices, strings
+from batchmill.columns.arrays import Array, Ragged, Strings, run_indices, strings
+from batchmill.tokenizing import shortcuts
+from batchmill.tokenizing.cutting import cut_before, utf8_of
 from batchmill.tokenizing.long_texts import SEGMENT_CHARS, Segment, check_uncut, segments_of
+from batchmill.tokenizing.word_piece import stops_at_spaces
 
 Text = str | list[str]  # a list is split into words already
 Backend = Any  # a `tokenizers.Tokenizer`
@@ -22,7 +26,6 @@ _Unit = str | tuple[str, ...]
 
 CALL_CHARS = 1 << 19  # about what the tokenizer gets at once
 SEGMENT_WORDS = 1 << 13  # in one run of words from a list
-_BERT_STEPS = ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def token_ids(backend: Backend, texts: Sequence[Text]) -> Ragged:
 
 def pieces_of(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
     """Raises `BadRow` for a text that `check_length` refuses."""
-    can_go_by_word = detail is not SPANS and _stops_at_spaces(backend) and all(isinstance(text, str) for text in texts)
+    can_go_by_word = detail is not SPANS and stops_at_spaces(backend) and all(isinstance(text, str) for text in texts)
     if texts and can_go_by_word:
         return _encode_by_word(backend, texts, detail)
     return _encode_texts(backend, texts, detail)
@@ -78,10 +81,20 @@ def check_length(backend: Backend, text: Text, detail: Detail | None) -> None:
 
 def _encode_by_word(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
     """Tokenize each distinct word once, which is quicker since most words of a shard repeat."""
-    words_by_text = pc.split_pattern(strings(texts), " ")  # type: ignore[arg-type]
-    words = words_by_text.flatten().dictionary_encode()
-    word_pieces = _encode_texts(backend, words.dictionary.to_pylist(), detail)
-    return _put_together(word_pieces, Ragged(words.indices.to_numpy(), words_by_text.offsets.to_numpy()))
+    utf8 = utf8_of(strings(texts))  # type: ignore[arg-type]
+    words = cut_before(utf8, utf8.values == ord(" "))
+    return _put_together(_encode_words(backend, pc.ascii_ltrim(words.distinct, " "), detail), words.by_text)
+
+
+def _encode_words(backend: Backend, words: Strings, detail: Detail | None) -> Pieces:
+    plain = shortcuts.plain_words(backend, words)
+    if plain is None:
+        return _encode_texts(backend, words.to_pylist(), detail)
+    others = _encode_texts(backend, words.filter(~plain.is_taken).to_pylist(), detail)
+    details = plain.starts if detail else np.empty((len(plain.starts), 0), bool)
+    both = Pieces(Ragged.join([others.ids, plain.ids]), np.concatenate([others.details, details]))
+    row_in_both = np.where(plain.is_taken, len(others.ids) + plain.is_taken.cumsum(), (~plain.is_taken).cumsum()) - 1
+    return _put_together(both, Ragged(row_in_both, np.arange(len(words) + 1)))
 
 
 def _encode_texts(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
@@ -153,6 +166,10 @@ def _encode_units(backend: Backend, units: Sequence[_Unit], detail: Detail | Non
     ids = [Ragged.of_integers([])]
     details = [read_details([])]
     for call in _calls(units):
+        if not detail and (quick_ids := shortcuts.byte_pair_ids(backend, call)):
+            ids.append(quick_ids)
+            details.append(np.empty((len(quick_ids.values), 0), bool))
+            continue
         encodings = encode(call, is_pretokenized=isinstance(call[0], tuple), add_special_tokens=False)
         ids.append(Ragged.of_integers([encoding.ids for encoding in encodings]))
         details.append(read_details(encodings))
@@ -197,12 +214,3 @@ def _glues_words(backend: Backend) -> bool:
         return text
 
     return spelled("a") + spelled("b") != spelled("a b")
-
-
-def _stops_at_spaces(backend: Backend) -> bool:
-    """BERT's tokenizer treats what stands between two spaces on its own, unless an added token reaches across."""
-    steps = [type(step).__name__ for step in (backend.normalizer, backend.pre_tokenizer, backend.model)]
-    if steps != _BERT_STEPS:
-        return False
-    added = (token.content for token in backend.get_added_tokens_decoder().values())
-    return all(token.isascii() and token.isprintable() and " " not in token for token in added)
