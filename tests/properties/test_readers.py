@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 import batchmill
 from batchmill.errors import BadRow
-from batchmill.sources import expansion, lines
+from batchmill.sources import csv_records, expansion, lines
 from batchmill.sources.csv_records import csv_cells, records
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.keyed_rows import Excerpt, list_rows
@@ -25,7 +25,7 @@ from batchmill.tabular.arrow_rows import arrow_rows, select
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.header import Dialect
 from batchmill.tabular.rows import Found, Row
-from batchmill.tabular.text_records import Format, text_rows
+from batchmill.tabular.text_records import Format, all_text_rows, text_rows
 
 PATH, NAMES = Path("rows"), ["one", "two", "three"]
 PIECES = [*"ab ,;|^-\t\"'\\[]{}é猫😀\x0b\x85\u2028\n\r", "\r\n", '""']
@@ -97,6 +97,36 @@ def test_any_bytes_give_records_that_cover_them_and_cells_or_a_fault():
                 assert count == 1
                 faults += 1
     assert faults > 100
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "\t", "\u00a6"])
+def test_the_quick_looks_at_a_line_agree_with_the_patterns(delimiter):
+    rng, quick = random.Random(0), 0
+    for _ in range(5000):
+        text = "".join(rng.choices(['"', delimiter, " ", "a", "\ufeff"], [3, 3, 1, 2, 0.3], k=rng.randrange(8)))
+        if cells := csv_records._around_one_quoted(text, delimiter):
+            assert cells == csv_records._matched_cells(text, delimiter)
+            quick += 1
+        match = csv_records._line_pattern(delimiter).fullmatch(f"{text}\n".removeprefix("\ufeff").encode())
+        _, line_count = next(records([f"{text}\n".encode(), b'a"\n'], delimiter))
+        assert line_count == (2 if match and match["open"] else 1)
+    assert quick > 20 or delimiter == " "
+
+
+@pytest.mark.parametrize("dialect", [Dialect(",", True), Dialect("\t", False)])
+@pytest.mark.parametrize("wanted", [NAMES, ["three", "absent", "one"], ["absent"]])
+def test_rows_read_by_column_are_those_read_one_by_one(dialect, wanted):
+    rng, form = random.Random(0), Format("delimited", dialect, NAMES)
+    odd_lines = [b"\n", b" ,,\n", b" \t\t\n", b"\xff,a,b\n", b'"a,b,c\n', b"a,b\n", b"a\tb\tc\t\n"]
+    odd_lines += [text.replace(",", dialect.delimiter).encode() for text in ("One,two, THREE\n", "\ufeffa,b,c\n")]
+    for _ in range(500):
+        table = random_table(rng, rng.randrange(4), without="" if dialect.quoting else "\t\r\n")
+        own = csv_file(rng, table, dialect.delimiter).splitlines(keepends=True)
+        if rng.random() < 0.5:
+            own.insert(rng.randint(0, len(own)), rng.choice(odd_lines))
+        found, expected = Found(), Found()
+        rows = all_text_rows(PATH, own, form, Asked(wanted), found)
+        assert (rows, found) == (list(text_rows(PATH, own, form, Asked(wanted), expected)), expected)
 
 
 def test_tsv_rows_keep_their_quotes():

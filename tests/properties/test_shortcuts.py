@@ -14,34 +14,14 @@ from batchmill.tokenizing import byte_pairs, shortcuts, word_piece
 from batchmill.tokenizing.hub_encoding import WORD_STARTS, pieces_of, token_ids
 
 BERT, GPT_2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
-SPACES = [
-    *" " * 12,
-    "  ",
-    "   ",
-    "\r\n",
-    "\n\n",
-    *"\t\n\r\v\f\x1c\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u202f\u3000",
-]
+ODD_SPACES = "\t\n\r\v\f\x1c\x1f\x85\xa0\u1680\u180e\u2003\u200b\u2028\u202f\u3000"
+SPACES = [*" " * 12, "  ", "   ", "\r\n", "\n\n", *ODD_SPACES]
 WORDS = [
     *("the", "The", "Unaffable", "HTTPServer", "don't", "I'LL", "we'Re", "'\u017f", "3.14", "1234567", "x" * 101),
     *("caf\u00e9", "cafe\u0301", "\u0130", "\u212a", "\u039f\u0394\u039f\u03a3", "\u0434\u0430", "\u4e2d\u6587"),
-    *(
-        "\ud55c",
-        "\u1112\u1161\u11ab",
-        "\u0645\u0631\u062d\u0628\u0627",
-        "\u0928\u092e\u0938\u094d",
-        "\u0e44\u0e17\u0e22",
-    ),
-    *(
-        "\u0663",
-        "\u00bd",
-        "\u06e0\u07fd",
-        "\U0001f600",
-        "\U0001f468\u200d\U0001f469",
-        "\u2764\ufe0f",
-        "\ufeff",
-        "\ufffd",
-    ),
+    *("\ud55c", "\u1112\u1161\u11ab", "\u0645\u0631\u062d\u0628\u0627", "\u0928\u092e\u0938\u094d"),
+    *("\u0e44\u0e17\u0e22", "\u0663", "\u00bd", "\u06e0\u07fd", "\ufeff", "\ufffd"),
+    *("\U0001f600", "\U0001f468\u200d\U0001f469", "\u2764\ufe0f"),
     *("\x00", "\x7f", "##ing", "[SEP]", "[mask]", "<|endoftext|>", "<mask>", "</s>", "<|im_end|>"),
     *("covid", "COVID", "new-york", "<left>", "<right>", "solo", "<Raw>", "<raw>", "a+b"),
 ]
@@ -52,8 +32,9 @@ ADDED = [
     AddedToken("solo", single_word=True),
     AddedToken("<Raw>", normalized=False),
 ]
-CHARACTERS = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
-LETTERS = [letter for letter in CHARACTERS[:0x20000] if unicodedata.category(letter) not in ("Cn", "Co")]
+# The two planes that hold every script, and some of each other plane. Surrogates are no characters.
+CHARACTERS = list(map(chr, [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, sys.maxunicode, 101)]))
+LETTERS = [letter for letter in CHARACTERS if unicodedata.category(letter) not in ("Cn", "Co")]
 
 
 def split_first(pattern, normalizer=None, ignore_merges=False):
@@ -84,6 +65,10 @@ def load(name):
     return MADE[name]() if name in MADE else Tokenizer.from_pretrained(name)
 
 
+def slow(name):
+    return pytest.param(name, marks=pytest.mark.slow)
+
+
 def mixed_texts(count):
     rng = random.Random(0)
     sorts = [SPACES, SPACES, WORDS, WORDS, string.punctuation, string.ascii_letters, LETTERS]
@@ -105,7 +90,7 @@ def assert_same_by_shortcut(backend, texts):
 
 
 @pytest.mark.parametrize(("added", "splits_special"), [([], False), (ADDED, False), (ADDED, True)])
-@pytest.mark.parametrize("name", BYTE_LEVEL + WORD_PIECE)
+@pytest.mark.parametrize("name", [GPT_2, BERT, *map(slow, BYTE_LEVEL[1:] + WORD_PIECE[1:])])
 def test_ids_equal_the_tokenizers_own(name, added, splits_special):
     backend = load(name)
     backend.add_tokens(added)
@@ -131,9 +116,8 @@ def test_texts_without_any_plain_word(monkeypatch, word):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*BYTE_LEVEL, BERT])
 def test_every_character(name):
-    """All of the planes that are in use for scripts, since two libraries may follow two versions of Unicode."""
-    chosen = CHARACTERS[:0x20000] + CHARACTERS[0x20000::101]
-    assert_same_by_shortcut(load(name), [f"a{one}'s  {one}12" for one in chosen])
+    """Two libraries may follow two versions of Unicode."""
+    assert_same_by_shortcut(load(name), [f"a{one}'s  {one}12" for one in CHARACTERS])
 
 
 @pytest.mark.slow

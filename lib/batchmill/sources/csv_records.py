@@ -23,7 +23,7 @@ def records(lines: Iterable[bytes], delimiter: str | None) -> Iterator[Record]:
     A quote that is never properly closed joins nothing, so it spoils only its own line.
     """
     if delimiter:
-        return _quoted_records(lines, _line_pattern(delimiter))
+        return _quoted_records(lines, delimiter)
     return _each_alone(lines)
 
 
@@ -31,6 +31,20 @@ def csv_cells(record: str, delimiter: str) -> list[str]:
     """The cells of one record, which has no line ending."""
     if '"' not in record:
         return record.split(delimiter)
+    return _around_one_quoted(record, delimiter) or _matched_cells(record, delimiter)
+
+
+def _around_one_quoted(record: str, delimiter: str) -> list[str] | None:
+    """The usual record with quotes has one pair of them, which touch their delimiters. It needs no pattern."""
+    stretches = record.split('"', 3)
+    if len(stretches) != 3 or delimiter == " " or "\n" in record or "\r" in record:
+        return None
+    before, inside, after = stretches
+    leading, trailing = before.split(delimiter), after.split(delimiter)
+    return None if leading[-1] or trailing[0] else [*leading[:-1], inside, *trailing[1:]]
+
+
+def _matched_cells(record: str, delimiter: str) -> list[str]:
     matches = _cell_pattern(delimiter).findall(record + delimiter)
     _, _, malformed_rest = matches[-1]
     if malformed_rest:
@@ -42,7 +56,10 @@ def _each_alone(lines: Iterable[bytes]) -> Iterator[Record]:
     return zip(lines, repeat(1))
 
 
-def _quoted_records(lines: Iterable[bytes], line_pattern: re.Pattern[bytes]) -> Iterator[Record]:
+def _quoted_records(lines: Iterable[bytes], delimiter: str) -> Iterator[Record]:
+    line_pattern = _line_pattern(delimiter)
+    # In a line that ends inside a cell, the last quote opens that cell or is doubled. So one of these is before it.
+    before_open_quote = b'" ' + delimiter.encode() + codecs.BOM_UTF8
     held: list[bytes] = []  # the lines of a record whose quote is still open
     held_bytes = 0
     for line in lines:
@@ -57,7 +74,9 @@ def _quoted_records(lines: Iterable[bytes], line_pattern: re.Pattern[bytes]) -> 
                 continue
             yield from _each_alone(held)  # the quote was a stray one
             held = []
-        if b'"' in line and (match := line_pattern.fullmatch(line.removeprefix(codecs.BOM_UTF8))) and match["open"]:
+        last_quote = line.rfind(b'"')
+        may_be_open = last_quote == 0 or (last_quote > 0 and line[last_quote - 1] in before_open_quote)
+        if may_be_open and (match := line_pattern.fullmatch(line.removeprefix(codecs.BOM_UTF8))) and match["open"]:
             held = [line]
             held_bytes = len(line)
         else:

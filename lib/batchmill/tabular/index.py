@@ -257,13 +257,24 @@ class ChunkRows(NamedTuple):
     cells: Iterator[dict[str, Cell]]  # of each row, by column
 
 
+class ChunkColumns(NamedTuple):
+    places: Columns  # as in `ChunkRows`
+    cells: dict[str, list[Cell]]  # of each column, by row
+
+    def rows(self) -> Iterator[dict[str, Cell]]:
+        return (dict(zip(self.cells, row, strict=True)) for row in zip(*self.cells.values(), strict=True))
+
+
 def read_chunk(chunk: Blob, wanted: Sequence[str]) -> ChunkRows:
+    columns = read_columns(chunk, wanted)
+    return ChunkRows(columns.places, columns.rows())
+
+
+def read_columns(chunk: Blob, wanted: Sequence[str]) -> ChunkColumns:
     """`wanted` are the columns that the part was written with, in their order."""
     stored = chunk.view()
-    columns = [_stored_cells(stored, position) for position in range(len(wanted))]
     places = {"row": stored["row"], "line": stored["line"], "fault": stored["fault"].to_pylist()}
-    cells_by_row = (dict(zip(wanted, cells, strict=True)) for cells in zip(*columns, strict=True))
-    return ChunkRows(places, cells_by_row)
+    return ChunkColumns(places, {column: _stored_cells(stored, position) for position, column in enumerate(wanted)})
 
 
 def _stored_cells(stored: Columns, position: int) -> list[Cell]:

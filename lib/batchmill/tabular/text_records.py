@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Literal
 
 from batchmill.errors import BadRow, counted, quoted
-from batchmill.sources.csv_records import records
+from batchmill.sources.csv_records import Record, records
 from batchmill.sources.lines import json_object
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
@@ -31,11 +32,21 @@ class Format:
 
 def text_rows(path: Path, lines: Iterable[bytes], form: Format, asked: Asked, found: Found) -> Iterator[Row]:
     """Lines count from 1, and blank ones give no row."""
+    return _each_row(records(lines, form.csv_delimiter), form, _Parser(path, form, asked, found))
+
+
+def all_text_rows(path: Path, lines: Sequence[bytes], form: Format, asked: Asked, found: Found) -> list[Row]:
+    """The same as `text_rows`, and quicker for a delimited file in which nothing is out of the ordinary."""
     parser = _Parser(path, form, asked, found)
+    all_records = list(records(lines, form.csv_delimiter))
+    return parser.ordinary_rows(all_records) or list(_each_row(all_records, form, parser))
+
+
+def _each_row(file_records: Iterable[Record], form: Format, parser: "_Parser") -> Iterator[Row]:
     parse = {"delimited": parser.delimited, "jsonl": parser.json, "lines": parser.whole_line}[form.name]
     separator = form.dialect.delimiter if form.dialect else "\n"
     lines_before = 0
-    for record, line_count in records(lines, form.csv_delimiter):
+    for record, line_count in file_records:
         line = lines_before + 1
         lines_before += line_count
         try:
@@ -82,6 +93,31 @@ class _Parser:
         if too_many or len(cells) < width:
             raise BadRow(f"has {counted(len(cells), 'cell')}, not {width}{_width_hint(dialect, cells, width)}")
         return self._row(line, cells)
+
+    def ordinary_rows(self, file_records: Sequence[Record]) -> list[Row] | None:
+        """What `delimited` gives, a column at a time. None if any record may be bad, blank or a repeated header."""
+        dialect = self._form.dialect
+        if self._form.name != "delimited" or not dialect or self._asked.whole or not self._positions:
+            return None
+        try:
+            texts = [record.decode().removeprefix("\ufeff").rstrip("\r\n") for record, _ in file_records]
+            cells_by_row = list(map(dialect.cells, texts))
+        except (UnicodeDecodeError, BadRow):
+            return None
+        if set(map(len, cells_by_row)) != {len(self._header_keys)}:
+            return None
+        columns = list(zip(*cells_by_row, strict=True))
+        has_filled_column = any(all(map(str.strip, column)) for column in columns)
+        last_cells = map(str.casefold, map(str.strip, set(columns[-1])))
+        if not has_filled_column or self._last_name in last_cells:
+            return None
+        lines = list(accumulate((line_count for _, line_count in file_records), initial=1))[:-1]
+        if not dialect.quoting:
+            for line, text in zip(lines, texts, strict=True):
+                if '"' in text:
+                    self.watch_quotes(line, text)
+        wanted = [repeat(None) if at is None else columns[at] for at in self._positions]
+        return list(map(Row, lines, map(list, zip(*wanted, strict=False))))
 
     def _row(self, line: int, cells: Sequence[str]) -> Row:
         if self._asked.whole:

@@ -4,6 +4,7 @@
 
 1. `samples` checks and cleans its cells. It reads targets with `values`, `answers` and `label_sets`.
 2. `tokenizing` turns its texts into ids, with the word tokenizer or Hugging Face tokenizer that `tokenizer` saved.
+   Those are applied in `by_words` and `by_hub`, which both give an `outcome`.
 3. `vocab` numbers the words, characters, features and labels of all rows.
 4. `batching` and `framing` give it the final ids, and cut, pad and wrap it as the cache stores it (see `tables`).
    With `stride`, `windows` first makes several samples of it.

@@ -9,11 +9,11 @@ from batchmill.errors import counted, quoted
 from batchmill.kind.notes import label_set_notes
 from batchmill.kinds.text.batching import BatchCounts
 from batchmill.kinds.text.conf import Conf
+from batchmill.kinds.text.outcome import TokenizeFacts
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import HIDDEN
 from batchmill.kinds.text.tables import SPECIALS, UNK
 from batchmill.kinds.text.tokenizer import HubFrame
-from batchmill.kinds.text.tokenizing import TokenizeFacts
 from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling
 from batchmill.kinds.text.vocab import EmbeddingFacts, numeric_value
 from batchmill.tabular.cells import name_key

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from batchmill.errors import BadRow, InputError, counted, quoted
@@ -169,6 +169,28 @@ def sample_of(cells: Mapping[str, Cell], roles: Roles) -> Sample:
         column = roles.targets[0]
         raise BadRow(f"`{column}` is {quoted(cells[column])}, which means no label, and training needs one")
     return Sample(texts, features, labels)
+
+
+def ordinary_samples(cells: Mapping[str, Sequence[Cell]], roles: Roles) -> list[Sample] | None:
+    """What `sample_of` gives for each row, a column at a time. Rows with the same label share their lists.
+
+    None unless the rows are plain texts, each with one label or none, and all are sound.
+    """
+    if roles.task not in ("classification", "lm") or roles.features or roles.printed_lists or len(roles.targets) > 1:
+        return None
+    if any(set(map(type, cells[column])) != {str} for column in (*roles.inputs, *roles.targets)):
+        return None
+    texts = [[_text(cell, column, roles) for cell in cells[column]] for column in roles.inputs]
+    texts_by_row = list(map(list, zip(*texts, strict=True)))
+    if not roles.targets:
+        return list(map(Sample, texts_by_row, repeat([]), repeat([])))
+    (target,) = roles.targets
+    some_row = {column: cells[column][0] for column in roles.inputs}
+    try:
+        targets = {cell: sample_of({**some_row, target: cell}, roles).targets for cell in set(cells[target])}
+    except BadRow:
+        return None
+    return list(map(Sample, texts_by_row, repeat([]), map(targets.__getitem__, cells[target])))
 
 
 def _as_list(cell: Cell, column: str) -> Cell:

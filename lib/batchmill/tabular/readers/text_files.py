@@ -14,7 +14,7 @@ from batchmill.tabular.header import find_header, first_lines
 from batchmill.tabular.index import IndexFacts, write_chunks, write_rows
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
 from batchmill.tabular.rows import Found
-from batchmill.tabular.text_records import Format, text_rows
+from batchmill.tabular.text_records import Format, all_text_rows, text_rows
 
 
 def delimited_shards(table: TableFile) -> Iterator[PlannedShard]:
@@ -66,7 +66,7 @@ def _shards(table: TableFile, form: Format, skip_lines: int, notes: Sequence[str
 def index_span(out: Output, *, span: Span, form: Format, asked: Asked) -> IndexFacts:
     """A span of a plain text file is one chunk."""
     found = Found()
-    rows = list(text_rows(span.path, span.read().splitlines(keepends=True), form, asked, found))
+    rows = all_text_rows(span.path, span.read().splitlines(keepends=True), form, asked, found)
     return write_chunks(out, [rows], asked, found)
 
 
