@@ -18,17 +18,33 @@ MASKED_BELOW, REPLACED_FROM = 0.8, 0.9
 
 def tokenized_dataset(folder: Path, special_tokens_mask: bool = False) -> Any:
     """Stores no column that padding can make later."""
-    from datasets import load_dataset
-
     tokenizer = load_tokenizer(folder)
     options = {"return_attention_mask": False, "return_token_type_ids": False, "max_length": MAX_LENGTH}
-    table = load_dataset("csv", data_files=str(folder / "train.csv"), split="train", cache_dir=str(folder / "datasets"))
-    return table.map(
+    return _table(folder).map(
         lambda texts: tokenizer(texts, truncation=True, return_special_tokens_mask=special_tokens_mask, **options),
         batched=True,
         input_columns="text",
         remove_columns="text",
     )
+
+
+def backend_dataset(folder: Path) -> Any:
+    """The fastest set-up found: it calls the Rust tokenizer itself, asks for no offsets, and hashes no function."""
+    backend = load_tokenizer(folder).backend_tokenizer
+    backend.enable_truncation(MAX_LENGTH)
+    return _table(folder).map(
+        lambda texts: {"input_ids": [encoding.ids for encoding in backend.encode_batch_fast(texts)]},
+        batched=True,
+        input_columns="text",
+        remove_columns="text",
+        new_fingerprint="by-backend",
+    )
+
+
+def _table(folder: Path) -> Any:
+    from datasets import load_dataset
+
+    return load_dataset("csv", data_files=str(folder / "train.csv"), split="train", cache_dir=str(folder / "datasets"))
 
 
 def write_stores(folder: Path) -> None:

@@ -4,7 +4,9 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +15,12 @@ from benchmarks.loaders import build_cache
 from benchmarks.processes import call_apart, cpu_seconds, new_side
 from benchmarks.results import Figure, Result, Target, Turn, ratio, require_same
 from benchmarks.settings import Settings
-from benchmarks.text_peers import tokenized_dataset
+from benchmarks.text_peers import backend_dataset, tokenized_dataset
 from benchmarks.turns import take_turns
-from benchmarks.tweets import write_tweets
+from benchmarks.tweets import TOKENIZER, write_tweets
 
-ROWS = 1_000_000
-BUDGET_SECONDS = 300
+ROWS = 300_000
+BUDGET_SECONDS = 80  # for each tokenizer's turns
 Columns = Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]  # flat ids, lengths and labels, some rows at a time
 
 
@@ -30,20 +32,34 @@ class Builder:
     output: str  # the name of the folder that it writes
 
 
+@dataclass(frozen=True)
+class Reader:
+    name: str
+    tokenizer: str
+    first_build: Target
+
+
+READERS = [
+    Reader("BERT", TOKENIZER, Target("at least", 3)),
+    Reader("GPT-2", "openai-community/gpt2", Target("at least", 4)),
+]
+
+
 def read_batchmill(folder: Path) -> Columns:
     for batch in batchmill.open(folder / "out" / folder.name).loader("train", 4096):
         real = batch["attention_mask"].numpy() == 1
         yield batch["input_ids"].numpy()[real], real.sum(1), batch["labels"].numpy()
 
 
-def read_datasets(folder: Path) -> Columns:
-    for table in tokenized_dataset(folder).with_format("arrow").iter(4096):
+def read_datasets(build: Callable[[Path], Any], folder: Path) -> Columns:
+    for table in build(folder).with_format("arrow").iter(4096):
         ids = table["input_ids"].combine_chunks()
         yield ids.flatten().to_numpy(), ids.value_lengths().to_numpy(), table["label"].to_numpy()
 
 
 OURS = Builder("batchmill", build_cache, read_batchmill, "out")
-THEIRS = Builder("datasets", tokenized_dataset, read_datasets, "datasets")
+FASTEST = Builder("datasets at its fastest", backend_dataset, partial(read_datasets, backend_dataset), "datasets")
+USUAL = Builder("datasets as usual", tokenized_dataset, partial(read_datasets, tokenized_dataset), "datasets")
 
 
 def digest(builder: Builder, folder: Path) -> str:
@@ -68,10 +84,14 @@ def warm_up(builder: Builder, folder: Path) -> None:
 
 
 def run(settings: Settings) -> list[Result]:
+    return [compare(reader, settings) for reader in READERS]
+
+
+def compare(reader: Reader, settings: Settings) -> Result:
     rows = settings.sized(ROWS, 1000)
-    small, large = settings.folder / "small", settings.folder / "large"
-    call_apart(write_tweets, small, 100, "classification")
-    call_apart(write_tweets, large, rows, "classification")
+    small, large = settings.folder / f"small-{reader.name}", settings.folder / f"large-{reader.name}"
+    call_apart(write_tweets, small, 100, "classification", reader.tokenizer)
+    call_apart(write_tweets, large, rows, "classification", reader.tokenizer)
     table = (large / "train.csv").read_bytes()
     middle = table.index(b"\n", len(table) // 2) + 1
     tables = {"first": table, "again": table[:middle] + b"One more row in the middle.,1\n" + table[middle:]}
@@ -94,17 +114,20 @@ def run(settings: Settings) -> list[Result]:
         rebuilds.append(build(OURS, "again"))
         return first
 
-    sides = {"batchmill, first build": build_and_rebuild, "datasets, first build": lambda: build(THEIRS, "first")}
-    ours, theirs = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
-    # datasets does everything again, which takes too long to repeat.
-    their_rebuilds = [build(THEIRS, "again") for _ in range(1 if settings.hurried else settings.turns)]
+    def slow_turns(builder: Builder, step: str) -> list[Turn]:
+        return [build(builder, step) for _ in range(1 if settings.hurried else settings.turns)]
+
+    sides = {OURS.name: build_and_rebuild, FASTEST.name: partial(build, FASTEST, "first")}
+    ours, fastest = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
+    fastest_again = Figure(f"{FASTEST.name}, rebuild", "CPU s", slow_turns(FASTEST, "again"))
+    usual = Figure(USUAL.name, "CPU s", slow_turns(USUAL, "first"))
+    ours_again = Figure(f"{OURS.name}, rebuild", "CPU s", rebuilds)
     for by_side in digests.values():
         require_same("token ids or labels", by_side)
-    ours_again = Figure("batchmill, rebuild", "CPU s", rebuilds)
-    theirs_again = Figure("datasets, rebuild", "CPU s", their_rebuilds)
     ratios = [
-        ratio("first build: speed against datasets", theirs, ours, Target("at least", 1)),
-        ratio("rebuild: speed against datasets", theirs_again, ours_again, Target("at least", 10)),
+        ratio(f"first build, {reader.name}: speed against {FASTEST.name}", fastest, ours, reader.first_build),
+        ratio(f"first build, {reader.name}: speed against {USUAL.name}", usual, ours),
+        ratio(f"rebuild, {reader.name}: speed against datasets", fastest_again, ours_again, Target("at least", 10)),
     ]
-    work = f"{rows:,} rows of CSV with BERT's tokenizer, then one more in the middle. Token ids and labels are equal."
-    return [Result(work, [ours, theirs, ours_again, theirs_again], ratios)]
+    work = f"{rows:,} rows of CSV with {reader.name}'s tokenizer, then one more. Token ids and labels are equal."
+    return Result(work, [ours, fastest, usual, ours_again, fastest_again], ratios)
