@@ -67,7 +67,7 @@ class _Dispatcher:
         self._cluster = cluster
         self._placement = placement
         self._setup = setup
-        self._jobs = [replace(job, device=placement.device) for job in jobs]
+        self._jobs = [replace(job, device=placement.device, is_on_worker=True) for job in jobs]
         self._client = cluster.client()
         self._waiting = deque(range(len(jobs)))
         self._running: dict[Future[Receipt | Exception], int] = {}

@@ -11,10 +11,10 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS = 600_000
-BUDGET_SECONDS = 240
+ROWS = 500_000
+BUDGET_SECONDS = 200
 LONG_SECONDS = 60  # the target is for builds that take at least this long
-SLOWER_TOKENIZER = "FacebookAI/roberta-base"  # with BERT's, a minute would take several times the rows
+SLOWER_TOKENIZER = "google-t5/t5-small"  # with BERT's or GPT-2's, a minute would take several times the rows
 
 
 def run(settings: Settings) -> list[Result]:
@@ -37,7 +37,7 @@ def run(settings: Settings) -> list[Result]:
         sides = {"one worker": partial(build, "1", url), "two workers": partial(build, "2", url)}
         one, two = take_turns(sides, "wall s", settings.turns, settings.budget(BUDGET_SECONDS))
     require_same("caches", digests)
-    work = f"A first build of {rows:,} rows with RoBERTa's tokenizer, start-up included. The caches are equal."
+    work = f"A first build of {rows:,} rows with T5's tokenizer, start-up included. The caches are equal."
     if min(one.values) < LONG_SECONDS:
         work += " The target is for builds of a minute or more, and this one was shorter: raise --scale."
-    return [Result(work, [one, two], [ratio("two workers: speed against one", one, two, Target("at least", 1.6))])]
+    return [Result(work, [one, two], [ratio("two workers: speed against one", one, two, Target("at least", 1.7))])]

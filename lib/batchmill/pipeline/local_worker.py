@@ -9,5 +9,9 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 def dask_setup(_worker: object) -> None:
     # Dask watches the parent from a thread, but that thread never runs while a shard is stuck in native code.
+    die_with_parent()
+
+
+def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from batchmill.errors import InputError
+from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.tokenizing import hub_tokenizer
@@ -17,6 +18,7 @@ UNLIMITED = 2**31  # tokens
 
 
 @shard("batchmill.kinds.text.hub.save_tokenizer")
+@needs_no_torch
 def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Traits:
     with hub_tokenizer.loaded(files) as tokenizer:
         model = json.loads(files.files["config.json"].read()) if "config.json" in files.files else {}

@@ -22,6 +22,7 @@ from batchmill.kinds.chat.pieces import located_pieces
 from batchmill.kinds.chat.recipe import PREFIXES, ChatRecipe, Task, TooLong, TrainOn
 from batchmill.kinds.chat.template import CLOCK, Template
 from batchmill.kinds.chat.turns import Marker, Printed, Span
+from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
@@ -87,6 +88,7 @@ def template_title(recipe: ChatRecipe) -> str:
 
 
 @shard("chat.save_tokenizer")
+@needs_no_torch
 def save_tokenizer(
     out: Output, *, files: hub_tokenizer.TokenizerSource, template: InputFile | str | None
 ) -> TokenizerFacts:

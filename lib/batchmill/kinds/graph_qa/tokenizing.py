@@ -9,6 +9,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.errors import InputError
+from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tokenizing import hub_tokenizer
@@ -91,6 +92,7 @@ class TokenizerFacts:
 
 
 @shard("batchmill.kinds.graph_qa.tokens.save_tokenizer")
+@needs_no_torch
 def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> TokenizerFacts:
     with hub_tokenizer.loaded(files) as tokenizer:
         if _family(tokenizer) == "gpt":

@@ -9,6 +9,7 @@ from typing import Any
 
 from batchmill.errors import InputError
 from batchmill.pipeline.handles import Finished
+from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import Shard, shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
@@ -63,6 +64,7 @@ def tokenize_by_model(out: Output, *, texts: Blob, model: Blob) -> None:
 
 
 @shard("batchmill.kinds.image_text.tokenizing.save_hub")
+@needs_no_torch
 def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: bool) -> TokenizerFacts:
     needed = ["bos_token", "eos_token", "pad_token"]
     if needs_mask:
@@ -75,6 +77,7 @@ def save_hub(out: Output, *, files: hub_tokenizer.TokenizerSource, needs_mask: b
 
 
 @shard("image_text.save_any_tokenizer")
+@needs_no_torch
 def save_any(out: Output, *, files: hub_tokenizer.TokenizerSource, is_models: bool) -> TokenizerFacts:
     """For a user's own photos. Where a tokenizer has no BOS or EOS, what it puts around a text stands in.
 

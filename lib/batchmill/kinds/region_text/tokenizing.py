@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from batchmill.errors import InputError
+from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tokenizing import hub_tokenizer
@@ -20,6 +21,7 @@ class TokenizerFacts:
 
 
 @shard("batchmill.kinds.region_text.texts.save_tokenizer")
+@needs_no_torch
 def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> TokenizerFacts:
     with hub_tokenizer.loaded(files) as tokenizer:
         vocab = tokenizer.get_vocab()

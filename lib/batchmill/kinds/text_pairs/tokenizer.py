@@ -7,6 +7,7 @@ from typing import Any
 
 from batchmill.errors import InputError, quoted, suggest
 from batchmill.kind.measures import unknown_id
+from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.tabular.cells import listed
@@ -49,6 +50,7 @@ class TokenizerFacts:
 
 
 @shard("text_pairs.save_tokenizer")
+@needs_no_torch
 def save_tokenizer(
     out: Output,
     *,
