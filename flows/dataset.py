@@ -1,12 +1,14 @@
 """The subflow that builds one recipe: a task run for each stage, then publishing."""
 
+from concurrent.futures import wait
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from prefect import flow
-from prefect.futures import PrefectFuture
+from prefect.futures import PrefectConcurrentFuture
 from prefect.runtime import flow_run
 
 from batchmill.api.building import start_build
@@ -16,7 +18,7 @@ from flows import artifacts
 from flows.dead_runs import claim_this_run
 from flows.lineage_events import Emitter
 from flows.run_log import literally
-from flows.tasks import dask_cluster, scanning, stage_task, steps
+from flows.tasks import dask_cluster, scanning, stage_task, steps, stopping
 from flows.watching import WATCHER
 
 
@@ -49,15 +51,19 @@ def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
 
 
 def _run_stages(build: Build, dask: dask_cluster.Cluster) -> None:
-    futures: dict[str, PrefectFuture[None]] = {}
+    futures: dict[str, PrefectConcurrentFuture[None]] = {}
     try:
         for stage in build.plan.stages:
             task = steps.TASK_OF_STEP[stage.step].with_options(task_run_name=literally(stage.name))
             progress = partial(WATCHER.get().progress, build.title_of(stage))
             run = stage_task.StageRun(build, stage, dask, progress)
             needed = [futures[name] for name in stage.needs]
-            futures[stage.name] = task.submit(run, return_state=False, wait_for=needed)
+            submitted = task.submit(run, return_state=False, wait_for=needed)
+            futures[stage.name] = cast(PrefectConcurrentFuture[None], submitted)
         for future in futures.values():
+            # In short waits, since a signal that the system hands to another thread would not end a long one.
+            while wait([future.wrapped_future], stopping.POLL_SECONDS).not_done:
+                pass
             future.wait()
     except BaseException:  # a signal or a cancellation
         dask.stop.set()

@@ -7,8 +7,10 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import uuid
 
+import psutil
 import pytest
 
 import batchmill
@@ -101,6 +103,18 @@ def test_a_signal_leaves_no_process_no_lock_and_no_run_running(scene, tmp_path, 
     assert scene.opened() == scene.last_good
     assert scene.finished()
     scene.recover()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux addresses a thread like a process")
+def test_ctrl_c_is_heard_whichever_thread_the_system_gives_it_to(scene, tmp_path, prefect_url):
+    busy = tmp_path / "busy"
+    environment = around_shards(tmp_path, HANG_IN_TOKENIZING.format(busy=str(busy)))
+    command = flow_command(*scene.arguments, "--workers", 1)
+    with started(command, tmp_path, PREFECT_API_URL=prefect_url, **environment) as job:
+        eventually(busy.exists)
+        _main, other, *_ = sorted(thread.id for thread in psutil.Process(job.process.pid).threads())
+        os.kill(other, signal.SIGINT)
+        assert job.process.wait(60) in (128 + signal.SIGINT, -signal.SIGINT)
 
 
 def test_ctrl_c_does_not_wait_for_an_input_to_be_hashed(scene, tmp_path, prefect_url):
