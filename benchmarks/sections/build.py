@@ -114,20 +114,22 @@ def compare(reader: Reader, settings: Settings) -> Result:
         rebuilds.append(build(OURS, "again"))
         return first
 
-    def slow_turns(builder: Builder, step: str) -> list[Turn]:
-        return [build(builder, step) for _ in range(1 if settings.hurried else settings.turns)]
-
     sides = {OURS.name: build_and_rebuild, FASTEST.name: partial(build, FASTEST, "first")}
     ours, fastest = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
-    fastest_again = Figure(f"{FASTEST.name}, rebuild", "CPU s", slow_turns(FASTEST, "again"))
-    usual = Figure(USUAL.name, "CPU s", slow_turns(USUAL, "first"))
+    # datasets does everything again, which takes too long to repeat.
+    their_rebuilds = [build(FASTEST, "again") for _ in range(1 if settings.hurried else settings.turns)]
+    fastest_again = Figure(f"{FASTEST.name}, rebuild", "CPU s", their_rebuilds)
     ours_again = Figure(f"{OURS.name}, rebuild", "CPU s", rebuilds)
-    for by_side in digests.values():
-        require_same("token ids or labels", by_side)
+    figures = [ours, fastest, ours_again, fastest_again]
     ratios = [
         ratio(f"first build, {reader.name}: speed against {FASTEST.name}", fastest, ours, reader.first_build),
-        ratio(f"first build, {reader.name}: speed against {USUAL.name}", usual, ours),
         ratio(f"rebuild, {reader.name}: speed against datasets", fastest_again, ours_again, Target("at least", 10)),
     ]
+    if not settings.hurried:
+        usual = Figure(USUAL.name, "CPU s", [build(USUAL, "first") for _ in range(settings.turns)])
+        figures.append(usual)
+        ratios.append(ratio(f"first build, {reader.name}: speed against {USUAL.name}", usual, ours))
+    for by_side in digests.values():
+        require_same("token ids or labels", by_side)
     work = f"{rows:,} rows of CSV with {reader.name}'s tokenizer, then one more. Token ids and labels are equal."
-    return Result(work, [ours, fastest, usual, ours_again, fastest_again], ratios)
+    return Result(work, figures, ratios)

@@ -113,6 +113,10 @@ def test_the_quick_looks_at_a_line_agree_with_the_patterns(delimiter):
     assert quick > 20 or delimiter == " "
 
 
+def with_listed_cells(row):
+    return row._replace(cells=list(row.cells))
+
+
 @pytest.mark.parametrize("dialect", [Dialect(",", True), Dialect("\t", False)])
 @pytest.mark.parametrize("wanted", [NAMES, ["three", "absent", "one"], ["absent"]])
 def test_rows_read_by_column_are_those_read_one_by_one(dialect, wanted):
@@ -125,8 +129,10 @@ def test_rows_read_by_column_are_those_read_one_by_one(dialect, wanted):
         if rng.random() < 0.5:
             own.insert(rng.randint(0, len(own)), rng.choice(odd_lines))
         found, expected = Found(), Found()
-        rows = all_text_rows(PATH, own, form, Asked(wanted), found)
-        assert (rows, found) == (list(text_rows(PATH, own, form, Asked(wanted), expected)), expected)
+        by_column = all_text_rows(PATH, own, form, Asked(wanted), found)
+        by_row = text_rows(PATH, own, form, Asked(wanted), expected)
+        assert list(map(with_listed_cells, by_column)) == list(map(with_listed_cells, by_row))
+        assert found == expected
 
 
 def test_tsv_rows_keep_their_quotes():

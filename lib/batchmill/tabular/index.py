@@ -243,7 +243,11 @@ def _columns(numbered: Sequence[NumberedRow], asked: Asked, lines_before: int, a
         columns["record"] = pyarrow.array([row.record for row in rows], pyarrow.large_binary())
     nulls = [None] * len(asked.columns)  # the cells of an unreadable row
     for position, column in enumerate(asked.columns):
-        cells = [(row.cells or nulls)[position] for row in rows]
+        cells: list[Any] = [(row.cells or nulls)[position] for row in rows]
+        if column not in asked.paths and set(map(type, cells)) == {str}:  # the usual case
+            columns[f"form {position}"] = np.full(len(cells), _TEXT, np.uint8)
+            columns[f"cell {position}"] = strings(cells)
+            continue
         texts = [cell if isinstance(cell, str) else orjson.dumps(cell).decode() for cell in cells]
         if column in asked.paths:
             texts = [attachments.add(text) if isinstance(text, Attached | Attachment) else text for text in texts]

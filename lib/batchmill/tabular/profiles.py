@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from batchmill.tabular.cells import Cell, is_empty
+from batchmill.tabular.cells import Cell
 from batchmill.tabular.printed_lists import looks_printed
 
 _ONLY_MINUS_ONES = re.compile(r"[\[\s]*+(?:-1(?:\.0*+)?[\s,\]]*+)++")
@@ -21,8 +21,10 @@ class Profile:
 
     @classmethod
     def of(cls, cells: Iterable[Cell]) -> Profile:
-        filled = [cell for cell in cells if not is_empty(cell)]
-        bracketed = [cell for cell in filled if isinstance(cell, str) and "[" in cell[:2]]
+        # This is `not is_empty(cell)`, without a call for each cell.
+        filled = [cell for cell in cells if cell and not (isinstance(cell, str) and cell.isspace())]
+        with_bracket = [cell for cell in filled if isinstance(cell, str) and "[" in cell]  # quicker than slicing each
+        bracketed = [cell for cell in with_bracket if "[" in cell[:2]]
         texts = (cell if isinstance(cell, str) else " ".join(cell or ()) for cell in filled)
         return cls(
             filled=len(filled),

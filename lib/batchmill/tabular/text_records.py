@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from batchmill.errors import BadRow, counted, quoted
-from batchmill.sources.csv_records import Record, records
+from batchmill.sources.csv_records import Record, csv_cells, records
 from batchmill.sources.lines import json_object
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
@@ -38,8 +38,14 @@ def text_rows(path: Path, lines: Iterable[bytes], form: Format, asked: Asked, fo
 def all_text_rows(path: Path, lines: Sequence[bytes], form: Format, asked: Asked, found: Found) -> list[Row]:
     """The same as `text_rows`, and quicker for a delimited file in which nothing is out of the ordinary."""
     parser = _Parser(path, form, asked, found)
-    all_records = list(records(lines, form.csv_delimiter))
-    return parser.ordinary_rows(all_records) or list(_each_row(all_records, form, parser))
+    # A line that is sound by itself leaves no quote open, so there is nothing to join.
+    if rows := parser.ordinary_rows(lines, range(1, len(lines) + 1)):
+        return rows
+    joined = list(records(lines, form.csv_delimiter))
+    if len(joined) < len(lines):
+        first_lines = list(accumulate((line_count for _, line_count in joined[:-1]), initial=1))
+        rows = parser.ordinary_rows([record for record, _ in joined], first_lines)
+    return rows or list(_each_row(joined, form, parser))
 
 
 def _each_row(file_records: Iterable[Record], form: Format, parser: "_Parser") -> Iterator[Row]:
@@ -94,14 +100,14 @@ class _Parser:
             raise BadRow(f"has {counted(len(cells), 'cell')}, not {width}{_width_hint(dialect, cells, width)}")
         return self._row(line, cells)
 
-    def ordinary_rows(self, file_records: Sequence[Record]) -> list[Row] | None:
+    def ordinary_rows(self, file_records: Sequence[bytes], lines: Sequence[int]) -> list[Row] | None:
         """What `delimited` gives, a column at a time. None if any record may be bad, blank or a repeated header."""
         dialect = self._form.dialect
         if self._form.name != "delimited" or not dialect or self._asked.whole or not self._positions:
             return None
         try:
-            texts = [record.decode().removeprefix("\ufeff").rstrip("\r\n") for record, _ in file_records]
-            cells_by_row = list(map(dialect.cells, texts))
+            texts = [record.decode().removeprefix("\ufeff").rstrip("\r\n") for record in file_records]
+            cells_by_row = list(map(csv_cells if dialect.quoting else str.split, texts, repeat(dialect.delimiter)))
         except (UnicodeDecodeError, BadRow):
             return None
         if set(map(len, cells_by_row)) != {len(self._header_keys)}:
@@ -111,13 +117,12 @@ class _Parser:
         last_cells = map(str.casefold, map(str.strip, set(columns[-1])))
         if not has_filled_column or self._last_name in last_cells:
             return None
-        lines = list(accumulate((line_count for _, line_count in file_records), initial=1))[:-1]
         if not dialect.quoting:
             for line, text in zip(lines, texts, strict=True):
                 if '"' in text:
                     self.watch_quotes(line, text)
         wanted = [repeat(None) if at is None else columns[at] for at in self._positions]
-        return list(map(Row, lines, map(list, zip(*wanted, strict=False))))
+        return list(map(Row, lines, zip(*wanted, strict=False)))
 
     def _row(self, line: int, cells: Sequence[str]) -> Row:
         if self._asked.whole:

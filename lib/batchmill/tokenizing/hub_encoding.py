@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyarrow.compute as pc
@@ -65,7 +65,7 @@ def token_ids(backend: Backend, texts: Sequence[Text]) -> Ragged:
 
 def pieces_of(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
     """Raises `BadRow` for a text that `check_length` refuses."""
-    can_go_by_word = detail is not SPANS and stops_at_spaces(backend) and all(isinstance(text, str) for text in texts)
+    can_go_by_word = detail is not SPANS and stops_at_spaces(backend) and _are_strings(texts)
     if texts and can_go_by_word:
         return _encode_by_word(backend, texts, detail)
     return _encode_texts(backend, texts, detail)
@@ -77,6 +77,10 @@ def check_length(backend: Backend, text: Text, detail: Detail | None) -> None:
         _segments(backend, text, detail)
     else:
         check_uncut(max(map(len, text), default=0))
+
+
+def _are_strings(texts: Sequence[Text]) -> TypeGuard[Sequence[str]]:
+    return set(map(type, texts)) <= {str}
 
 
 def _encode_by_word(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
@@ -99,9 +103,9 @@ def _encode_words(backend: Backend, words: Strings, detail: Detail | None) -> Pi
 
 def _encode_texts(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> Pieces:
     cut = _cut_into_units(backend, texts, detail)
-    numbers = {unit: number for number, unit in enumerate(dict.fromkeys(cut.units))}
+    numbers: dict[_Unit, int] = {}
+    unit_numbers = np.array([numbers.setdefault(unit, len(numbers)) for unit in cut.units], np.int64)
     distinct_pieces = _encode_units(backend, list(numbers), detail)
-    unit_numbers = np.fromiter(map(numbers.__getitem__, cut.units), np.int64)
     pieces = _put_together(distinct_pieces, Ragged(unit_numbers, np.array(cut.offsets)))
     if detail and detail.counts_characters:
         shifts = np.zeros(len(cut.units), np.int64)
@@ -119,6 +123,8 @@ class _CutTexts:
 
 
 def _cut_into_units(backend: Backend, texts: Sequence[Text], detail: Detail | None) -> _CutTexts:
+    if _are_strings(texts) and max(map(len, texts), default=0) <= SEGMENT_CHARS:
+        return _CutTexts(list(texts), list(range(len(texts) + 1)), {})
     needs_spaces = any(isinstance(text, list) for text in texts) and _glues_words(backend)
     units: list[_Unit] = []
     offsets = [0]
@@ -197,6 +203,9 @@ def _calls(units: Sequence[_Unit]) -> Iterator[list[_Unit]]:
 
 def _put_together(unit_pieces: Pieces, units_by_text: Ragged) -> Pieces:
     """Join the pieces of each text's units. `units_by_text` lists those as rows of `unit_pieces`."""
+    if np.array_equal(units_by_text.values, np.arange(len(unit_pieces.ids))):  # they are in their order already
+        ids = unit_pieces.ids
+        return Pieces(Ragged(ids.values, ids.offsets[units_by_text.offsets]), unit_pieces.details)
     lengths = unit_pieces.ids.lengths[units_by_text.values]
     places = run_indices(unit_pieces.ids.offsets[units_by_text.values], lengths)
     offsets = np.append(0, lengths.cumsum())[units_by_text.offsets]

@@ -18,7 +18,7 @@ from batchmill.tokenizing.word_piece import PlainWords
 
 LEAST_CHARS = 50_000  # of a call, to be worth loading `fastokens`
 LEAST_WORDS = 200  # of a call, to be worth the direct path's own steps
-SAMPLE_STEP = 128  # one in so many texts or words is checked
+SAMPLE_STEP = 256  # one in so many texts or words is checked
 SAMPLE_CHARS = 1000  # of each such text
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -180,7 +180,7 @@ def ordinary_samples(cells: Mapping[str, Sequence[Cell]], roles: Roles) -> list[
         return None
     if any(set(map(type, cells[column])) != {str} for column in (*roles.inputs, *roles.targets)):
         return None
-    texts = [[_text(cell, column, roles) for cell in cells[column]] for column in roles.inputs]
+    texts = [_texts_of_column(cells[column], column, roles) for column in roles.inputs]
     texts_by_row = list(map(list, zip(*texts, strict=True)))
     if not roles.targets:
         return list(map(Sample, texts_by_row, repeat([]), repeat([])))
@@ -191,6 +191,13 @@ def ordinary_samples(cells: Mapping[str, Sequence[Cell]], roles: Roles) -> list[
     except BadRow:
         return None
     return list(map(Sample, texts_by_row, repeat([]), map(targets.__getitem__, cells[target])))
+
+
+def _texts_of_column(cells: Sequence[Any], column: str, roles: Roles) -> list[Text]:
+    """Of cells that are all strings."""
+    if roles.task == "classification" and not any(astuple(roles.cleaning)):
+        return list(map(str.strip, cells))
+    return [_text(cell, column, roles) for cell in cells]
 
 
 def _as_list(cell: Cell, column: str) -> Cell:

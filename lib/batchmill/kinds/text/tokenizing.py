@@ -120,10 +120,10 @@ def _number_style(cell: Cell) -> str:
 
 
 def _sizes(samples: Sequence[Sample]) -> Columns:
-    texts = []
-    for sample in samples:
-        inputs = [text if isinstance(text, str) else " ".join(text) for text in sample.texts]
-        texts.append("\t".join(inputs).encode())
+    inputs = []
+    for column in zip(*(sample.texts for sample in samples), strict=True):
+        inputs.append([text if isinstance(text, str) else " ".join(text) for text in column])
+    texts = ["\t".join(row).encode() for row in zip(*inputs, strict=True)]
     hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64)
     return {"bytes": np.fromiter(map(len, texts), np.int64), "hash": (hashes >> np.uint64(32)).astype(np.uint32)}
 
@@ -137,7 +137,8 @@ def _write_rejects(out: Output, faults: Faults, lines: Array) -> None:
 
 def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles: Roles) -> TokenizeFacts:
     counts = replace(counts, blank=sum(not any(sample.texts) for sample in samples))
-    if roles.labels:
+    all_labels = chain.from_iterable(chain.from_iterable(sample.targets for sample in samples))
+    if roles.labels and NO_LABEL in all_labels:
         counts = replace(counts, unlabelled=sum(NO_LABEL in chain(*sample.targets) for sample in samples))
     if roles.label_set and roles.targets:
         counts = replace(counts, empty_sets=sum(not sample.targets[0] for sample in samples))
