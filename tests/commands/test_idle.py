@@ -175,3 +175,14 @@ def test_with_one_of_two_recipes_cached_all_is_said_once(tmp_path):
     assert len((tmp_path / "events").read_text().splitlines()) == 4
     here = run(flow_command(*recipes, "--in-process"), tmp_path)
     assert sorted(result.stderr.splitlines()) == sorted(here.stderr.splitlines())
+
+
+@pytest.mark.slow
+def test_a_cache_in_a_bucket(tmp_path, bucket):
+    recipe = built_films(tmp_path)
+    destination = Destination.of(bucket.url, None)
+    assert not finish_if_idle([recipe], destination, "cpu", Watcher())
+    build(recipe, bucket.url)
+    assert finish_if_idle([recipe], destination, "cpu", Watcher())
+    CHANGES["a row"](recipe)
+    assert not finish_if_idle([recipe], destination, "cpu", Watcher())
