@@ -11,7 +11,7 @@ from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 from benchmarks.tweets import write_tweets
 
-ROWS = 500_000
+ROWS = 540_000
 BUDGET_SECONDS = 200
 LONG_SECONDS = 60  # the target is for builds that take at least this long
 SLOWER_TOKENIZER = "google-t5/t5-small"  # with BERT's or GPT-2's, a minute would take several times the rows
