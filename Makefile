@@ -24,11 +24,11 @@ wheel: install
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
-	$(BIN)/python -m benchmarks --json bench.json --chart bench.png
+	$(BIN)/python -m benchmarks $(SECTIONS) --json bench.json --chart bench.png
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml lib/batchmill/compiled/loops.c
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -9,33 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
+from batchmill.compiled import loops
 from benchmarks import report
 from benchmarks.results import Result
 from benchmarks.settings import Settings, set_environment
 
-SECTIONS = (
-    "text",
-    "records",
-    "photos",
-    "build",
-    "kinds",
-    "cleaning",
-    "files",
-    "chat",
-    "corpus",
-    "mix",
-    "scale",
-    "bucket",
-    "subgraphs",
-    "workers",
-    "cached",
-    "gpu",
-)
+USUAL = ("text", "records", "photos", "build", "kinds", "workers", "cached", "gpu")
+BY_NAME = ("cleaning", "files", "chat", "corpus", "mix", "scale", "bucket", "subgraphs")
+SECTIONS = (*USUAL, *BY_NAME)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
+    choices = f"by default {', '.join(USUAL)}; also {', '.join(BY_NAME)}"
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=choices)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the inputs' sizes; targets are for 1")
     parser.add_argument("--turns", type=int, default=3, help="how often each side is timed")
     parser.add_argument("--unhurried", action="store_true", help="take all turns, and one section at a time")
@@ -62,7 +49,7 @@ def run_section(name: str, root: Path, arguments: argparse.Namespace) -> list[Re
 
 def run_sections(root: Path, arguments: argparse.Namespace) -> dict[str, list[Result]]:
     """In the order of `SECTIONS`. `build` and `kinds` may run at once: each takes minutes, and times only one core."""
-    names = [name for name in SECTIONS if name in (arguments.sections or SECTIONS)]
+    names = [name for name in SECTIONS if name in (arguments.sections or USUAL)]
     by_section = {}
     kinds_ahead = None
     with ThreadPoolExecutor(1) as other_core:
@@ -81,7 +68,7 @@ def run_sections(root: Path, arguments: argparse.Namespace) -> dict[str, list[Re
 def main() -> None:
     arguments = parse_arguments()
     versions = report.machine()
-    print(", ".join(f"{name} {version}" for name, version in versions.items()), report.METHOD, sep="\n")
+    print(", ".join(f"{name} {version}" for name, version in versions.items()), loops.status(), report.METHOD, sep="\n")
     with tempfile.TemporaryDirectory(prefix="batchmill-bench-") as root:
         set_environment(Path(root))
         by_section = run_sections(Path(root), arguments)

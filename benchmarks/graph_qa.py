@@ -26,7 +26,7 @@ BATCH_SIZE = 128
 BUILDS, EPOCHS = 3, 15  # turns of each side
 WITHOUT_FAST_PATHS = {
     "batchmill.sources.pickle_runs._run_pattern": lambda _: mock.Mock(finditer=lambda _: ()),
-    "batchmill.ops.numpy_paths.numpy_serves": lambda _: False,
+    "batchmill.compiled.loops._library": "turned off",
     "batchmill.ops.buffers.SMALLEST": sys.maxsize,
 }
 

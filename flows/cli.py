@@ -18,7 +18,18 @@ with needing_packages("the `batchmill` command"):  # the light install lacks the
 
     from flows.build_options import BuildOptions
 
+
+def version_text() -> str:
+    from importlib.metadata import version
+
+    from batchmill.compiled import loops
+
+    return f"{version('batchmill')}\n{loops.status()}"
+
+
 app = App(
+    version=version_text,
+    version_format="plaintext",
     name="batchmill",
     help="Build tensor caches from recipes, and inspect them. Example: `batchmill init text my-data`",
     default_parameter=Parameter(negative=()),

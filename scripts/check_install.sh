@@ -27,6 +27,8 @@ echo 'raise SystemExit("imported the wrong package")' | tee tasks/__init__.py > 
 unset PYTHONPATH PREFECT_API_URL
 export PREFECT_HOME="$work/prefect" HF_HOME="$work/hub" HF_HUB_OFFLINE=1
 "$work/env/bin/python" -c "import batchmill; assert 'site-packages' in batchmill.__file__, batchmill.__file__"
+if command -v "${CC:-cc}" > /dev/null; then loops="loops: in use"; else loops="loops: not in use"; fi
+"$work/env/bin/batchmill" --version | grep "$loops"
 "$work/env/bin/batchmill" build --out first 2> build.log || { cat build.log; exit 1; }
 "$work/env/bin/python" -m flows.build_all --out second 2> build.log || { cat build.log; exit 1; }
 for kind in text graph_qa region_text visual_dialog image_text chat corpus text_pairs; do

@@ -78,12 +78,19 @@ def bucket(s3_proxy):
 
 
 @pytest.fixture
-def torch_only(monkeypatch):
+def uncompiled(monkeypatch):
+    """Call it to do without the compiled loops from then on."""
+    return lambda: monkeypatch.setattr("batchmill.compiled.loops._library", "a test has turned them off")
+
+
+@pytest.fixture
+def torch_only(monkeypatch, uncompiled):
     """Call it to take the code paths of a GPU from then on. A tensor made without a device lands on `meta`."""
     import torch
 
     def switch():
-        monkeypatch.setattr("batchmill.ops.numpy_paths.numpy_serves", lambda device: False)
+        uncompiled()
+        monkeypatch.setattr("batchmill.ops.routes.is_host", lambda device: False)
         torch.set_default_device("meta")
         monkeypatch.setattr("batchmill.ops.either.device_named", lambda name: torch.device("cpu"))
 

@@ -136,7 +136,7 @@ def run(settings: Settings) -> list[Result]:
     figures, digests = race_loaders(openers, digest, count * RECORD_BYTES / 1e9, "GB/s", settings)
     require_same("records", digests)
     ours, memcpy, *peers = figures
-    ratios = [ratio("records: speed against memcpy", ours, memcpy, Target("at least", 0.65))]
+    ratios = [ratio("records: speed against memcpy", ours, memcpy, Target("at least", 0.9))]
     ratios += [ratio(f"records: speed against {peer.side}", ours, peer, AHEAD) for peer in peers]
     work = f"{count:,} records of {BOXES} x {FEATURE_DIM} float32, in batches of {BATCH_SIZE}. Their bytes are equal."
     return [Result(f"{work} Only batchmill adds texts, and gives batches that may be kept.", figures, ratios)]

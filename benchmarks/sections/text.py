@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from batchmill.compiled import loops
 from benchmarks import text_peers
 from benchmarks.loaders import batchmill_epochs, build_cache
 from benchmarks.processes import call_apart
-from benchmarks.results import AHEAD, Result, Target, ratio, require, require_same
+from benchmarks.results import Result, Target, ratio, require, require_same
 from benchmarks.settings import Settings
 from benchmarks.text_peers import IGNORED, MASK_PROB
-from benchmarks.turns import Batch, race_loaders
+from benchmarks.turns import Batch, Epochs, race_loaders
 from benchmarks.tweets import MAX_LENGTH, load_tokenizer, write_tweets
 
 ROWS = 100_000
@@ -66,6 +67,11 @@ def prepare(folder: Path, rows: int) -> Path:
     return build_cache(folder)
 
 
+def uncompiled_epochs(cache: Path) -> Epochs:
+    loops._library = "turned off"  # in this side's own process
+    return batchmill_epochs(cache, BATCH_SIZE, augment=True)
+
+
 def run(settings: Settings) -> list[Result]:
     folder = settings.folder
     rows = settings.sized(ROWS, 2000)
@@ -75,16 +81,18 @@ def run(settings: Settings) -> list[Result]:
         "datasets": partial(text_peers.datasets_epochs, folder, BATCH_SIZE),
         "TensorDict, masked by hand": partial(text_peers.tensordict_epochs, folder, BATCH_SIZE),
         "LitData, masked by hand": partial(text_peers.litdata_epochs, folder, BATCH_SIZE),
+        "batchmill without compiled loops": partial(uncompiled_epochs, cache),
     }
     figures, summaries = race_loaders(openers, partial(summarise, folder), rows, "rows/s", settings)
     require_same("token ids", {side: summary.rows_digest for side, summary in summaries.items()})
     for side, summary in summaries.items():
         require(summary.masks_like_bert, f"{side} masks by other shares: {summary}")
-    ours, datasets, tensordict, litdata = figures
+    ours, datasets, tensordict, litdata, uncompiled = figures
     ratios = [
         ratio("masked text: speed against datasets", ours, datasets, Target("at least", 20)),
-        ratio("masked text: speed against TensorDict", ours, tensordict, AHEAD),
+        ratio("masked text: speed against TensorDict", ours, tensordict, Target("at least", 2)),
         ratio("masked text: speed against LitData", ours, litdata),
+        ratio("masked text: speed against torch alone", ours, uncompiled),
     ]
     work = f"{rows:,} rows of {summaries['batchmill'].mean_tokens:.0f} tokens on average, in batches of {BATCH_SIZE}"
     return [Result(f"{work}. Token ids are equal, and 14% to 16% are predicted.", figures, ratios)]

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -123,3 +124,10 @@ def test_every_help_has_an_example_and_no_colour_when_piped(cli, command):
     said = " ".join(cli(f"{command} --help").split())
     assert f"Example: batchmill {command}" in said
     assert "\x1b" not in said
+
+
+def test_the_version_says_whether_the_compiled_loops_are_in_use(cli, uncompiled):
+    number, loops_line = cli("--version").splitlines()[:2]
+    assert number == version("batchmill") and loops_line.startswith("compiled loops: ")
+    uncompiled()
+    assert "not in use, so torch serves" in cli("--version")

@@ -83,8 +83,15 @@ def exact_keys(shared, augment, **options):
 
 
 @both_ways
+def test_batches_are_the_same_without_the_compiled_loops(shared, augment, uncompiled):
+    expected = epoch(shared.open(), augment=augment, shuffle=True)
+    uncompiled()
+    assert epoch(shared.open(), augment=augment, shuffle=True) == expected
+
+
+@both_ways
 @each_route
-def test_cpu_shortcuts_equal_the_gpus_code_path(shared, augment, budget, torch_only):
+def test_a_cpus_batches_equal_the_gpus_code_path(shared, augment, budget, torch_only):
     expected = exact_keys(shared, augment)
     torch_only()
     assert exact_keys(shared, augment, device_budget=budget) == expected

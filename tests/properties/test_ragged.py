@@ -9,7 +9,7 @@ import torch
 from batchmill.columns.arrays import Ragged
 from batchmill.columns.padding import Padded, in_batches
 from batchmill.columns.table import Table
-from batchmill.ops.ragged import offsets_of, row_sums, runs
+from batchmill.ops.either import offsets_of, row_sums, runs
 from batchmill.pipeline.store import Output, Store, table_of
 from tests.engine.test_columns import write_part
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from batchmill.compiled import loops
 from tests.support import epoch
 from tests.text.data import TINY_BERT, build, jsonl, notes, refusal, tensors, whole
 
@@ -222,17 +223,18 @@ def test_a_masked_batch_goes_straight_into_a_model(masked):
 @pytest.mark.parametrize("mark", ["[SEP]", "</s>"])
 @pytest.mark.parametrize("tokenizer", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
 @pytest.mark.slow
-def test_masking_in_bulk_equals_masking_each_batch(tmp_path, monkeypatch, torch_only, tokenizer, mark):
+@pytest.mark.skipif(not loops.are_loaded(), reason=loops.status())
+def test_the_compiled_loop_masks_as_torch_does(tmp_path, monkeypatch, torch_only, tokenizer, mark):
     """RoBERTa pads with 1, and has no token types. Each mark is a special token of one of the two."""
     lines = "".join(f"{'word ' * (number % 23)}{mark} end{number}\n" for number in range(300)) + mark
     cache = build(tmp_path, {"train.txt": lines}, task="lm", tokenizer=tokenizer, max_length=21)
-    augments = [False, True, *({"mask_prob": share} for share in (0.001, 1.0))]
+    augments = [False, True, {"whole_word": True}, *({"mask_prob": share} for share in (0.001, 1.0))]
 
     def epochs():
         return [epoch(cache, batch_size=size, shuffle=True, augment=one) for one in augments for size in (1, 7, 300)]
 
     with monkeypatch.context() as patch:
-        patch.setattr("batchmill.kinds.text.collation.collate", lambda _: pytest.fail("not in bulk"))
-        in_bulk = epochs()
+        patch.setattr("batchmill.kinds.text.collation.collate", lambda _: pytest.fail("not compiled"))
+        compiled = epochs()
     torch_only()
-    assert epochs() == in_bulk
+    assert epochs() == compiled

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import batchmill
+from batchmill.kind import Kind
 from batchmill.kinds.image_text import features
 from batchmill.registry import find_kind
 from batchmill.storage.forks import thread_lock
@@ -68,7 +69,7 @@ def test_a_batch_that_was_half_made_at_the_fork_is_made_anew(cache):
             forked.wait(HUNG_SECONDS)
         return {"thousands": request.rows["ids.lengths"] // 1000}
 
-    own._contents.kind = type(own._contents.kind)(collate=collate, in_bulk=lambda *_: None)
+    own._contents.kind = Kind(own._contents.kind.recipe, collate=collate, padded=True, in_bulk=lambda *_: None)
     batches = iter(own.loader("train", 100, threads=1))
     next(batches)
     assert changed.wait(HUNG_SECONDS)

@@ -134,7 +134,7 @@ def watched(cache):
                 raise OSError("a fault in a thread")
             return super().collate(request)
 
-        def in_bulk(self, request, batch_size):
+        def compiled_jobs(self, request, columns, batch_size):
             return None
 
     own._contents.kind = Watched()

@@ -99,6 +99,10 @@ class TensorLayout:
         return replace(self, dtype=dtype, types=types, entry_shape=min(entry_shapes), is_regular=is_regular)
 
     @property
+    def entry_bytes(self) -> int:
+        return math.prod(self.entry_shape) * self.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         itemsizes = np.array([dtype.itemsize for dtype in self.types])
         return int(self.sizes @ itemsizes[self.type_numbers])

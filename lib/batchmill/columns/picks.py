@@ -13,7 +13,8 @@ from batchmill.columns.addresses import MOST_BYTES, address_of, copy_at
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.columns.layout import Layout, PartSource, TensorLayout, refuse
 from batchmill.columns.open_parts import Held
-from batchmill.columns.padding import windows_at
+from batchmill.columns.padding import Padded, windows_at
+from batchmill.compiled import loops
 
 _ZEROS = np.zeros(MOST_BYTES, np.uint8)
 
@@ -47,7 +48,29 @@ class Picks:
         """For each pick, or for those that `only` names, a view `array[start:stop]`."""
         return map(getitem, self._arrays(tensor, only), map(slice, starts.tolist(), stops.tolist()))  # type: ignore[arg-type]
 
-    def windows(self, tensor: str, starts: Array, stops: Array, width: int) -> Array:
+    def end_to_end(self, tensor: str, starts: Array, stops: Array) -> Array:
+        """A copy of all the slices."""
+        layout = self._tensors[tensor]
+        if _suits_loop(layout):
+            return self._copied(tensor, starts, stops, 0, (int((stops - starts).sum()),))
+        return joined(layout, self.slices(tensor, starts, stops))
+
+    def padded(self, tensor: str, starts: Array, stops: Array, width: int) -> Padded:
+        """A copy of each slice, followed by zeros up to a width above 0."""
+        if _suits_loop(self._tensors[tensor]):
+            return Padded(self._copied(tensor, starts, stops, width, (len(starts), width)), stops - starts)
+        return Padded.from_windows(self._windows(tensor, starts, stops, width), stops - starts)
+
+    def _copied(self, tensor: str, starts: Array, stops: Array, width: int, shape: tuple[int, ...]) -> Array:
+        """By the compiled loop. `shape` counts entries."""
+        layout = self._tensors[tensor]
+        out = np.empty((*shape, *layout.entry_shape), layout.dtype)
+        sources = self._held.addresses + layout.starts.take(self.parts)
+        bounds = [np.ascontiguousarray(bound, np.int64) for bound in (layout.lengths.take(self.parts), starts, stops)]
+        loops.run("copy_runs", sources, *bounds, layout.entry_bytes, width, out)
+        return out
+
+    def _windows(self, tensor: str, starts: Array, stops: Array, width: int) -> Array:
         """[picks, width, ...]: each slice, followed by arbitrary values."""
         layout = self._tensors[tensor]
         if not _is_small(layout, width):
@@ -68,6 +91,8 @@ class Picks:
     def _runs(self, tensor: str, starts: Array, count: int, skipped: Array | None = None) -> Array:
         """[picks, count, ...]. Each run must lie within its part's tensor, unless it is `skipped` and so all zeros."""
         layout = self._tensors[tensor]
+        if _suits_loop(layout):
+            return self._copied(tensor, starts, starts + count, count, (len(starts), count))
         shape = (len(starts), count, *layout.entry_shape)
         if not len(starts) or not _is_small(layout, count):
             return joined(layout, self.slices(tensor, starts, starts + count)).reshape(shape)
@@ -100,6 +125,11 @@ def joined(layout: TensorLayout, pieces: Iterable[Array]) -> Array:
     return np.concatenate(list(pieces) or [np.empty((0, *layout.entry_shape), layout.dtype)], dtype=layout.dtype)
 
 
+def _suits_loop(layout: TensorLayout) -> bool:
+    """The compiled loop copies bytes, so all parts must have the same type and shape."""
+    return loops.are_loaded() and layout.is_regular and len(layout.types) == 1 and layout.entry_bytes > 0
+
+
 def _is_small(layout: TensorLayout, count: int) -> bool:
     """Whether so many entries can be copied by their address."""
-    return layout.is_regular and 0 < count * math.prod(layout.entry_shape) * layout.dtype.itemsize <= MOST_BYTES
+    return layout.is_regular and 0 < count * layout.entry_bytes <= MOST_BYTES

@@ -1,7 +1,6 @@
 """Gathering rows from the parts of a table."""
 
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -151,11 +150,9 @@ class Table:
         """[starts, width]: consecutive values of a ragged column, across its rows and parts."""
         if chunks := self._chunks(starts):
             return np.concatenate([self.values_at(name, chunk, width) for chunk in chunks])
-        tensor = f"{name}.values"
         parts, firsts, stops = self.stretches(name, starts, width)
-        arrays = map(itemgetter(tensor), self._open.hold(parts).tensors.tolist())
-        pieces = map(np.ndarray.__getitem__, arrays, map(slice, firsts.tolist(), stops.tolist()))
-        return joined(self._tensors[tensor], pieces).reshape(len(starts), width)
+        picks = Picks(self._source, self.layout, parts, firsts, self._open.hold(parts))
+        return picks.end_to_end(f"{name}.values", firsts, stops).reshape(len(starts), width)
 
     def rows_at(self, name: str, places: Array) -> Array:
         """The row that holds each of these values of a ragged column."""
@@ -218,8 +215,8 @@ class Table:
         lengths = stops - starts
         width = int(lengths.max(initial=0))
         if padded and 0 < width * len(lengths) <= MOST_PADDING * lengths.sum():
-            return Padded.from_windows(picks.windows(tensor, starts, stops, width), lengths)
-        return Ragged.from_lengths(joined(self._tensors[tensor], picks.slices(tensor, starts, stops)), lengths)
+            return picks.padded(tensor, starts, stops, width)
+        return Ragged.from_lengths(picks.end_to_end(tensor, starts, stops), lengths)
 
     def _pick(self, rows: Array) -> Picks:
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):

@@ -15,7 +15,7 @@ from batchmill.cache.manifest import Manifest, NewerFormat, Stored, find_manifes
 from batchmill.cache.origins import Origin, trace
 from batchmill.cache.remote_files import RemoteFiles
 from batchmill.cache.remote_opening import RemoteCache, open_remote
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import CacheError, InputError, bullets, needing_packages, quoted
 from batchmill.kind.measures import Measures, measure_any
 from batchmill.kind.shown import Shown, show_any
@@ -62,14 +62,14 @@ class Kind:
         padded: bool | None = None,
         check_augment: Callable[[Contents, str, Any], None] | None = None,
         lengths: Callable[[Contents, str, Array], Array | None] | None = None,
-        in_bulk: Callable[[Request, int], BatchJobs | None] | None = None,
+        in_bulk: object = None,
         export: Callable[[KindContents], Exported] | None = None,
         measure: Callable[[KindContents, str, Array], Measures] | None = None,
         show: Callable[[KindContents, Batch], Shown] | None = None,
         mixing: Callable[[Contents], Mixing] | None = None,
         link: Callable[[Contents, str], Link | None] | None = None,
     ) -> None:
-        """Each argument that is given replaces the member of its name."""
+        """Each argument that is given replaces the member of its name. `in_bulk` is accepted and never called."""
         members = {
             "recipe": recipe,
             "plan": plan,
@@ -80,7 +80,6 @@ class Kind:
             "padded": padded,
             "check_augment": check_augment,
             "lengths": lengths,
-            "in_bulk": in_bulk,
             "export": export,
             "measure": measure,
             "show": show,
@@ -122,8 +121,11 @@ class Kind:
         """The shared table that holds most of a sample's bytes, if any. Block order follows its parts."""
         return None
 
-    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
-        """A quicker way to many batches at once on a CPU, as a job for each batch. The request has no `rows`."""
+    def compiled_jobs(self, request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
+        """A job for each batch that `collate` would make of these rows, if the compiled loops make them faster.
+
+        The request has the positions of many batches and no `rows`. The columns are as `Table.take` gives them.
+        """
         return None
 
     def mixing(self, contents: Contents) -> Mixing:

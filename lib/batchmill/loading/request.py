@@ -22,14 +22,14 @@ from batchmill.loading.permutation import divide_up
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.loading.shared_jobs import deferred
 from batchmill.loading.state import BLOCKS, LARGEST_SEED, State
-from batchmill.ops import numpy_paths
+from batchmill.ops import routes
 from batchmill.ops.devices import find_device, send, to_device
 from batchmill.ops.draws import Draws
 from batchmill.recipe import Settings
 
 __all__ = ["Batch", "Collator", "Request"]
 
-READ_AHEAD_BYTES = 1 << 19  # small rows are gathered for several batches at once, which spreads the cost of a gather
+READ_AHEAD_BYTES = 1 << 20  # small rows are gathered for several batches at once, which spreads the cost of a gather
 AHEAD_SHARE = 64  # under a tight `disk_budget`, a rank looks ahead by no more than the budget divided by this
 GPU_BUDGET = 1 << 30  # the default `device_budget` on a GPU
 
@@ -191,16 +191,15 @@ class Collator:
             yield from deferred(jobs, divide_up(len(block), size)) if in_threads else jobs
 
     def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
-        """Several batches whose rows are gathered together, unless the kind has a quicker way of its own."""
+        """Several batches whose rows are gathered together."""
         kind = self.contents.kind
-        if numpy_paths.numpy_serves(self.tables.device) and not self.contents.table(self.split).carried:
-            request = Request(self.tables, self.split, block, {}, self.augment, seed, epoch, self.windows)
-            jobs = kind.in_bulk(request, size)
-            if jobs:
-                yield from jobs
-                return
         table = self.contents.table(self.split)
         gathered = self.windows.take(table, block) if self.windows else table.take(block, kind.padded)
+        if routes.is_compiled(self.tables.device) and not table.carried:
+            request = Request(self.tables, self.split, block, {}, self.augment, seed, epoch, self.windows)
+            if jobs := kind.compiled_jobs(request, gathered, size):
+                yield from jobs
+                return
         for number, columns in enumerate(in_batches(gathered, len(block), size, kind.padded)):
             yield partial(self._batch, seed, epoch, block[number * size : (number + 1) * size], columns)
 

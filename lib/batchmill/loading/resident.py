@@ -12,7 +12,7 @@ from torch import Tensor
 from batchmill.columns.arrays import Array
 from batchmill.columns.table import PartArrays, Table
 from batchmill.ops.devices import send
-from batchmill.ops.ragged import runs
+from batchmill.ops.either import runs
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32}  # torch cannot index the unsigned ones
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from batchmill.cache.contents import Contents
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.recipe import Recipe
 
 Batch = dict[str, Any]  # tensors, and lists of strings
@@ -29,7 +29,7 @@ class Collation(Protocol):
 
     def collate(self, request: Any) -> Batch: ...
 
-    def in_bulk(self, request: Any, batch_size: int) -> BatchJobs | None: ...
+    def compiled_jobs(self, request: Any, columns: Columns, batch_size: int) -> BatchJobs | None: ...
 
     def check_augment(self, contents: Contents, split: str, augment: Any) -> None: ...
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from batchmill.columns.arrays import Array, Columns, Ragged, narrowest_type
 from batchmill.columns.padding import Padded
 from batchmill.errors import InputError, quoted
-from batchmill.ops import buffers, gpus, numpy_paths, openmp
+from batchmill.ops import buffers, gpus, openmp, routes
 
 HOST = torch.device("cpu")
 
@@ -52,14 +52,14 @@ def to_device(columns: Columns, device: torch.device) -> dict[str, Any]:
 def _moved(array: Array, device: torch.device) -> Tensor:
     # torch can copy uint16 and uint32, but do little else with them.
     widen = array.dtype.kind == "u" and array.itemsize > 1
-    if numpy_paths.numpy_serves(device):
+    if routes.is_host(device):
         return torch.from_numpy(array.astype(np.int64) if widen else array)
     return send(array, device).long() if widen else send(array, device)
 
 
 def send(array: Array, device: torch.device) -> Tensor:
     """A contiguous copy on the device."""
-    if numpy_paths.numpy_serves(device):
+    if routes.is_host(device):
         return torch.from_numpy(array.copy())
     staged = staging(array.shape, array.dtype, device)
     staged.numpy()[...] = array

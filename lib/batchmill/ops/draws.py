@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.columns.arrays import Array
+from batchmill.compiled import loops
+from batchmill.ops import routes
 from batchmill.ops.devices import send
 from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
-from batchmill.ops.numpy_paths import as_tensor, numpy_if_cpu
 
 RESOLUTION = 1 << 32  # the number of values that a 32-bit draw can take
 FEW = 256  # the largest bound that `below_few` handles in int32
-_BITS_FOR_FEW = 31 - (FEW - 1).bit_length()  # a draw of this many bits, times such a bound, still fits an int32
+BITS_FOR_FEW = 31 - (FEW - 1).bit_length()  # a draw of this many bits, times such a bound, still fits an int32
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Draws:
 
     @classmethod
     def for_samples(cls, seed: int, epoch: int, positions: Tensor) -> "Draws":
-        return cls(as_tensor(mix(numpy_if_cpu(positions) * GOLDEN_STEP + key_of("draws", seed, epoch))))
+        return cls(_mixed(positions, factor=GOLDEN_STEP, term=key_of("draws", seed, epoch)))
 
     def of(self, operation: str) -> "Draws":
         """Streams for one purpose, unrelated to those of any other."""
-        return Draws(as_tensor(mix(numpy_if_cpu(self.keys) ^ key_of(operation))))
+        return Draws(_mixed(self.keys, salt=key_of(operation)))
 
     def split(self, count: int) -> "Draws":
         """`count` rows in place of each one."""
@@ -43,30 +43,16 @@ class Draws:
 
     def at(self, rows: Tensor, elements: Tensor) -> "Draws":
         """Streams whose keys are `bits(...)[rows, elements]`, without drawing the other elements."""
-        keys = numpy_if_cpu(self.keys)[numpy_if_cpu(rows)] + (numpy_if_cpu(elements) + 1) * GOLDEN_STEP
-        return Draws(as_tensor(mix(keys)))
+        return Draws(_mixed(self.keys[rows] + (elements + 1) * GOLDEN_STEP))
 
     def bits(self, count: int) -> Tensor:
         """[rows, count] uniform int64."""
         steps = torch.arange(1, count + 1, device=self.keys.device) * GOLDEN_STEP
-        bits = self.keys[:, None] + steps
-        mix(numpy_if_cpu(bits))  # in place
-        return bits
+        return _mixed(self.keys[:, None] + steps)
 
     def words(self, count: int) -> Tensor:
         """[rows, count] uniform int32. Each hash gives a pair of these 32-bit words."""
         return self.bits((count + 1) // 2).view(torch.int32)[:, :count]
-
-    def flat_words(self, starts: Array, pairs: Array) -> Array:
-        """The first `2 * pairs[r]` of the `words` of each row r, one row after another. It works only on a CPU.
-
-        `starts[r]` is the number of pairs in the rows before r.
-        """
-        bits = np.arange(starts[-1] + pairs[-1])
-        bits *= GOLDEN_STEP
-        bits += (self.keys.numpy() + (1 - starts) * GOLDEN_STEP).repeat(pairs)  # each row counts its steps from 1
-        words: Array = mix(bits).view(np.int32)
-        return words
 
     def below(self, bound: Tensor | int, count: int) -> Tensor:
         """[rows, count] uniform in 0 .. bound - 1, for bounds up to 2**31 that broadcast to that shape."""
@@ -80,9 +66,9 @@ class Draws:
         if most > FEW:
             return self.below(bound, count)
         draws = self.words(count)
-        draws &= (1 << _BITS_FOR_FEW) - 1
+        draws &= (1 << BITS_FOR_FEW) - 1
         draws *= bound
-        draws >>= _BITS_FOR_FEW
+        draws >>= BITS_FOR_FEW
         return draws
 
     def choice(self, weights: list[float], count: int) -> Tensor:
@@ -103,3 +89,15 @@ class Draws:
     def _unsigned_words(self, count: int) -> Tensor:
         """[rows, count] int64, uniform below `RESOLUTION`."""
         return self.words(count).view(torch.uint32).long()
+
+
+def _mixed(values: Tensor, factor: int = 1, term: int = 0, salt: int = 0) -> Tensor:
+    """The hashes of int64 values, as a new tensor."""
+    if routes.is_compiled(values.device):
+        values = values.long().contiguous()
+        hashes = torch.empty_like(values)
+        loops.run("mixed", values, factor, term, salt, hashes)
+        return hashes
+    if factor != 1 or term:
+        values = values * factor + term
+    return mix(values ^ salt)

@@ -1,16 +1,17 @@
 """Batching rows so large that copying them is nearly all the cost. Each is copied from its map as seldom as can be."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.columns.addresses import address_of
 from batchmill.columns.arrays import Array
-from batchmill.ops import buffers, numpy_paths
+from batchmill.compiled import loops
+from batchmill.ops import buffers, routes
 from batchmill.ops.devices import send, staging
-from batchmill.ops.ragged import runs
+from batchmill.ops.either import runs
 
 
 def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> Tensor:
@@ -18,7 +19,7 @@ def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> T
     counts = list(map(len, rows))
     width = rows[0].shape[1]
     dtype = rows[0].dtype
-    if not numpy_paths.numpy_serves(device):
+    if not routes.is_host(device):
         # The rows travel as they are stored, and are padded and widened on the device.
         values = staging((sum(counts), width), dtype, device)
         np.concatenate(rows, out=values.numpy())
@@ -26,16 +27,21 @@ def padded_floats(rows: Sequence[Array], length: int, device: torch.device) -> T
 
     shape = (len(rows), length, width)
     out = staging(shape, dtype, device)
-    if most_missing := length - min(counts):
-        # Each row is followed by `zeros[: length - count]`, so that one call fills the output. The maps run in C.
-        zeros = np.zeros((most_missing, width), dtype)
-        missing = map(length.__sub__, counts)
-        paddings = map(zeros.__getitem__, map(slice, missing))
-        rows = list(chain.from_iterable(zip(rows, paddings, strict=True)))
-    np.concatenate(rows, out=out.numpy().reshape(-1, width))
+    _copy_padded(rows, out.numpy())
     if dtype == np.float32:
         return out
     return buffers.empty(shape, torch.float32, device).copy_(out)
+
+
+def _copy_padded(rows: Sequence[Array], out: Array) -> None:
+    if loops.are_loaded() and all(row.dtype == out.dtype and row.flags.c_contiguous for row in rows):
+        sources = np.array(list(map(address_of, rows)))
+        sizes = np.array([row.nbytes for row in rows])
+        loops.run("copy_runs", sources, sizes, np.zeros_like(sizes), sizes, 1, out[0].nbytes, out)
+        return
+    for row, target in zip(rows, out, strict=True):
+        target[: len(row)] = row
+        target[len(row) :] = 0
 
 
 def spread_out(values: Tensor, lengths: Tensor, length: int) -> Tensor:
@@ -56,7 +62,7 @@ def stacked(rows: Sequence[Array], device: torch.device) -> Tensor:
 
 def widened(values: Array, device: torch.device) -> Tensor:
     """Narrow integers, which may be a strided view, as a new int64 tensor. They are widened after they travel."""
-    if not numpy_paths.numpy_serves(device):
+    if not routes.is_host(device):
         return send(values, device).long()
     widened_bytes = 8 * values.size
     if widened_bytes < buffers.SMALLEST:

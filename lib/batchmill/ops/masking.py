@@ -4,33 +4,29 @@ All rows are handled at once, but no row's result depends on another. Values are
 quick way to zero those that do not count.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from batchmill.columns.arrays import Array
-from batchmill.ops import numpy_paths
+from batchmill.compiled import loops
+from batchmill.ops import routes
+from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
+from batchmill.ops.hashing import key_of
 
 IGNORED = -100  # the label of a token that is not predicted
 MAX_PREDICTIONS = 512  # in one row
 SPAN_WEIGHTS = [0.8**extra for extra in range(10)]  # of the lengths 1 to 10
+FATE_SALT = key_of("fate")  # with it, a compiled loop does the work of `Draws.of`
 
 _MASKED_TENTHS = 8  # of the chosen tokens; the next tenth is replaced at random, and the last is kept
 _LOW_HALF = 2**32 - 1  # the lower 32 of 64 bits
 _LARGEST_INT32 = 2**31 - 1
 _LARGEST_INT64 = 2**63 - 1
-
-
-class ChosenTokens(NamedTuple):
-    """The row of each chosen token, in ascending order, and its place in that row."""
-
-    rows: Array
-    places: Array
 
 
 class MaskedIds(NamedTuple):
@@ -65,6 +61,13 @@ class Words:
     def tokens_of(self, chosen: Tensor) -> Tensor:
         """[rows, L] flags for the tokens of the words that [rows, W] flags choose."""
         return torch.nn.functional.pad(chosen, (1, 0)).gather(1, self.of_token)
+
+
+def is_among(ids: Tensor, special_ids: Array) -> Tensor:
+    """Like `torch.isin` for int64 ids, in a third of its time on a CPU."""
+    is_special = np.zeros(special_ids.max(initial=0) + 2, bool)  # the last stands for all higher ids
+    is_special[special_ids] = True
+    return send(is_special, ids.device).take(ids.clamp(0, len(is_special) - 1))
 
 
 def choose_words(words: Words, share: float, draws: Draws) -> Tensor:
@@ -128,81 +131,28 @@ def choose_each(allowed: Tensor, starts: Tensor | None, share: float, draws: Dra
         unit_starts = (starts * torch.arange(width, device=starts.device)).cummax(1).values
         drawn = drawn.gather(1, unit_starts)
     drawn = drawn.masked_fill(~allowed, _LARGEST_INT32)
-    thresholds = drawn.amin(1, keepdim=True).clamp_(min=_highest_chosen(share))
+    thresholds = drawn.amin(1, keepdim=True).clamp_(min=highest_chosen(share))
     return allowed & (drawn <= thresholds)
 
 
-def choose_in_runs(
-    ids: Array, first: int, stops: Array, special_ids: Array, share: float, draws: Draws
-) -> ChosenTokens:
-    """The tokens of [rows, L] ids that `choose_each` would take, found on a CPU without drawing for the padding.
-
-    Each row allows the places from `first` up to its stop, except those of special tokens.
-    """
-    # One hash gives the draws for a pair of places.
-    pairs = (stops + 1) >> 1
-    first_pairs = pairs.cumsum() - pairs
-    row_of_pair = np.arange(len(stops)).repeat(pairs)
-    drawn = draws.of("unit").flat_words(first_pairs, pairs)
-
-    hits = np.flatnonzero(drawn <= _highest_chosen(share))
-    rows = row_of_pair[hits >> 1]
-    places = hits - 2 * first_pairs[rows]
-    allowed = np.flatnonzero((places >= first) & (places < stops[rows]))
-    allowed = allowed[~np.isin(ids[rows[allowed], places[allowed]], special_ids)]
-    rows, places = rows[allowed], places[allowed]
-
-    missed_rows = np.flatnonzero(np.bincount(rows, minlength=len(stops)) == 0)
-    if not len(missed_rows):
-        return ChosenTokens(rows, places)
-
-    # The few rows that got no token take their lowest draw, which `choose_each` finds.
-    missed_allowed = numpy_paths.before(torch.from_numpy(stops[missed_rows]), int(stops[missed_rows].max()))
-    missed_allowed[:, :first] = False
-    missed_allowed &= torch.from_numpy(~np.isin(ids[missed_rows, : missed_allowed.shape[1]], special_ids))
-    lowest = choose_each(missed_allowed, None, share, Draws(draws.keys[missed_rows]))
-    among_missed, more_places = lowest.numpy().nonzero()
-    more_rows = missed_rows[among_missed]
-    slots = rows.searchsorted(more_rows)
-    return ChosenTokens(np.insert(rows, slots, more_rows), np.insert(places, slots, more_places))
-
-
-def _highest_chosen(share: float) -> int:
+def highest_chosen(share: float) -> int:
     """A uniform int32 is at most this with the chance `share`."""
     return max(round(share * 2**32) - 1, 0) - 2**31
 
 
 def hide(ids: Tensor, chosen: Tensor, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0) -> MaskedIds:
-    """Of [rows, L] ids, a chosen token is masked (80%), replaced by a random id from `lowest` on (10%) or kept."""
+    """Of [rows, L] int64 ids, a chosen token is masked (80%), replaced by an id from `lowest` on (10%) or kept."""
     width = ids.shape[1]
-    if not numpy_paths.numpy_serves(ids.device):
-        hidden = _hidden(ids, draws.of("fate").bits(width), mask_id, vocab_size, lowest, torch.where)
-        return MaskedIds(hidden.where(chosen, ids), ids.where(chosen, IGNORED))
+    if routes.is_compiled(ids.device):
+        inputs = ids.clone(memory_format=torch.contiguous_format)
+        labels = torch.empty_like(inputs)
+        fate = (FATE_SALT, mask_id, lowest, vocab_size)
+        loops.run("hide", inputs, labels, chosen.contiguous(), draws.keys.contiguous(), width, *fate)
+        return MaskedIds(inputs, labels)
 
-    # Most tokens are not chosen, and on a CPU it pays to draw nothing for them.
-    flat_places = np.flatnonzero(chosen.numpy())
-    rows = flat_places // width
-    places = flat_places - rows * width
-    inputs = ids.numpy().copy()
-    labels = np.full(ids.shape, IGNORED)
-    originals = inputs.take(flat_places)
-    labels.put(flat_places, originals)
-    inputs.put(flat_places, hidden_at(originals, rows, places, mask_id, vocab_size, draws, lowest))
-    return MaskedIds(torch.from_numpy(inputs), torch.from_numpy(labels))
-
-
-def hidden_at(
-    ids: Array, rows: Array, places: Array, mask_id: int, vocab_size: int, draws: Draws, lowest: int = 0
-) -> Array:
-    """What `hide` makes of the chosen tokens that have these ids, rows and places."""
-    bits = draws.of("fate").at(torch.from_numpy(rows), torch.from_numpy(places)).keys.numpy()
-    hidden: Array = _hidden(ids, bits, mask_id, vocab_size, lowest, np.where)
-    return hidden
-
-
-def _hidden(ids: Any, bits: Any, mask_id: int, vocab_size: int, lowest: int, where: Callable[..., Any]) -> Any:
-    """For arrays or tensors. The low half of a token's 64 bits gives its fate, and the high half its replacement."""
-    # `(half * n) >> 32` is uniform below n.
-    tenth = ((bits & _LOW_HALF) * 10) >> 32
+    # The low half of a token's 64 bits gives its fate, and the high half its replacement.
+    bits = draws.of("fate").bits(width)
+    tenth = ((bits & _LOW_HALF) * 10) >> 32  # `(half * n) >> 32` is uniform below n
     replacement = ((((bits >> 32) & _LOW_HALF) * (vocab_size - lowest)) >> 32) + lowest
-    return where(tenth < _MASKED_TENTHS, mask_id, where(tenth == _MASKED_TENTHS, replacement, ids))
+    hidden = torch.where(tenth < _MASKED_TENTHS, mask_id, replacement.where(tenth == _MASKED_TENTHS, ids))
+    return MaskedIds(hidden.where(chosen, ids), ids.where(chosen, IGNORED))

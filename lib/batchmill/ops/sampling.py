@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from batchmill.ops.draws import Draws
-from batchmill.ops.numpy_paths import numpy_if_cpu
-from batchmill.ops.ragged import offsets_of
+from batchmill.ops.either import offsets_of
 
 
 def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
@@ -29,9 +28,7 @@ def without_replacement(sizes: Tensor, counts: Tensor, draws: Draws) -> Tensor:
     picks_by_step = torch.where(active, picked_slots, spare).T.contiguous()
 
     picked = deck.new_empty(tops_by_step.shape)
-    cards = numpy_if_cpu(deck)
-    by_step = zip(numpy_if_cpu(tops_by_step), numpy_if_cpu(picks_by_step), numpy_if_cpu(picked), strict=True)
-    for tops, picks, out in by_step:
-        out[:] = cards[picks]
-        cards[picks] = cards[tops]
-    return (picked.T - starts) * active  # multiplying by the mask is the quick way to the zeros
+    for tops, picks, out in zip(tops_by_step, picks_by_step, picked, strict=True):
+        out[:] = deck[picks]
+        deck[picks] = deck[tops]
+    return torch.where(active, picked.T - starts, 0)

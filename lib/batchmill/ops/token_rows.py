@@ -9,9 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from batchmill.ops.numpy_paths import before
-
 Rows = Mapping[str, Any]
+
+
+def before(lengths: Tensor, width: int) -> Tensor:
+    """[rows, width]: whether each place lies within its row's length."""
+    return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def as_long(values: Tensor, width: int | None = None) -> Tensor:
+    """A contiguous int64 copy, up to this width in the last dimension."""
+    return values[..., :width].to(torch.int64, copy=True, memory_format=torch.contiguous_format)
 
 
 def padded_column(rows: Rows, name: str, width: int, fill: int = 0) -> Tensor:

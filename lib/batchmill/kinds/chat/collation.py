@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from batchmill.columns.arrays import Columns
+from batchmill.columns.padding import Padded
 from batchmill.kinds.chat.recipe import PREFIXES
-from batchmill.loading.served import Batch
+from batchmill.loading.request import Request
+from batchmill.loading.served import Batch, BatchJobs
+from batchmill.ops import token_loop
 from batchmill.ops.masking import IGNORED
-from batchmill.ops.numpy_paths import before, numpy_if_cpu
-from batchmill.ops.token_rows import Rows, position_ids
+from batchmill.ops.token_rows import Rows, before, position_ids
 
 
 def collate(rows: Rows, info: Mapping[str, Any]) -> Batch:
@@ -29,13 +31,18 @@ def collate(rows: Rows, info: Mapping[str, Any]) -> Batch:
     return batch
 
 
+def compiled_jobs(request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
+    """For single conversations that are not packed."""
+    ids, runs = columns.get("ids"), columns.get("runs")
+    if "documents" in columns or not token_loop.takes(ids) or not isinstance(runs, Padded):
+        return None
+    pad_id = request.contents.manifest.info["pad_token_id"]
+    keys = token_loop.Keys(attention_mask=True)
+    return token_loop.token_jobs(ids, batch_size, pad_id, keys, token_loop.Runs(runs))
+
+
 def _is_target(runs: Tensor, width: int) -> Tensor:
     """A token is a target if an odd number of runs have ended before it."""
-    lengths = numpy_if_cpu(runs)
-    if isinstance(lengths, np.ndarray):
-        with_padding = np.column_stack([lengths, width - lengths.sum(1)])
-        are_targets = np.tile(np.arange(with_padding.shape[1]) % 2 == 1, len(lengths))
-        return torch.from_numpy(are_targets.repeat(with_padding.ravel()).reshape(len(lengths), width))
     ends = runs.cumsum(1)
     ended = ends.new_zeros(len(ends), width + 1).scatter_add_(1, ends, torch.ones_like(ends))
     return (ended[:, :width].cumsum(1) & 1).bool()

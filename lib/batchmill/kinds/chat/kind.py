@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchmill.cache.contents import Contents
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
 from batchmill.kinds.chat.recipe import PREFIXES, ChatRecipe
 from batchmill.loading.mixing.rules import Mixing, largest
-from batchmill.loading.served import Batch
+from batchmill.loading.served import Batch, BatchJobs
 from batchmill.pipeline.stage import Plan
 from batchmill.sources.inputs import Inputs
 
@@ -39,6 +39,11 @@ class Chat(Kind):
         from batchmill.kinds.chat import collation
 
         return collation.collate(request.rows, request.contents.manifest.info)
+
+    def compiled_jobs(self, request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
+        from batchmill.kinds.chat import collation
+
+        return collation.compiled_jobs(request, columns, batch_size)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
         from batchmill.kinds.chat import prediction

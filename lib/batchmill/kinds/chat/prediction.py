@@ -15,8 +15,7 @@ from batchmill.kinds.chat.conversations import ASSISTANT, Cells, conversation_of
 from batchmill.kinds.chat.recipe import ChatRecipe
 from batchmill.kinds.chat.tokenizing import SETUP_FILE, Encoder, Rules, Setup, columns_of
 from batchmill.loading.served import Batch
-from batchmill.ops.numpy_paths import before
-from batchmill.ops.token_rows import padded_left
+from batchmill.ops.token_rows import before, padded_left
 from batchmill.tabular.asked import Asked
 from batchmill.tokenizing.hub_encoding import token_ids
 

@@ -1,14 +1,13 @@
 """Batches of windows and of new documents, and a model's output as text."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from batchmill.cache.windows import DOCUMENTS
-from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.columns.arrays import Columns, Ragged
 from batchmill.columns.padding import Padded, ones_then_zeros
 from batchmill.errors import BadRow, InputError
 from batchmill.kind import KindContents
@@ -16,10 +15,11 @@ from batchmill.kinds.corpus.recipe import IDS
 from batchmill.kinds.corpus.tokenizing import NO_TOKEN, Frame, encode_cells
 from batchmill.loading.request import Batch, Request
 from batchmill.loading.served import BatchJobs
+from batchmill.ops import token_loop
 from batchmill.ops.devices import send
+from batchmill.ops.either import runs
 from batchmill.ops.masking import IGNORED
 from batchmill.ops.outputs import chosen_ids
-from batchmill.ops.ragged import runs
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import Cell
 from batchmill.tokenizing.traits import Traits
@@ -34,18 +34,12 @@ def collate(request: Request) -> Batch:
     return {"input_ids": ids, "labels": ids.masked_fill(positions == 0, IGNORED), "position_ids": positions}
 
 
-def plain_jobs(request: Request, batch_size: int, gathered: Columns | None = None) -> BatchJobs | None:
-    """Without `separate_documents`, a batch is two copies, which take less time than making its `Request`."""
-    windows = request.windows
-    if windows is None or windows.separate_documents:
+def compiled_jobs(request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
+    windows = columns[IDS]
+    ids = Padded(windows, np.full(len(windows), windows.shape[1]))
+    if DOCUMENTS in columns or not token_loop.takes(ids):
         return None
-    ids = (gathered or windows.take(request.contents.table(request.split), request.positions))[IDS]
-    return (partial(_plain_batch, ids[first : first + batch_size]) for first in range(0, len(ids), batch_size))
-
-
-def _plain_batch(ids: Array) -> Batch:
-    wide = ids.astype(np.int64)
-    return {"input_ids": torch.from_numpy(wide), "labels": torch.from_numpy(wide.copy())}
+    return token_loop.token_jobs(ids, batch_size, pad_id=0, keys=token_loop.Keys())
 
 
 def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.interface import Exported
 from batchmill.kind.measures import Measures
@@ -37,10 +37,10 @@ class Corpus(Kind):
 
         return collation.collate(request)
 
-    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+    def compiled_jobs(self, request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
         from batchmill.kinds.corpus import collation
 
-        return collation.plain_jobs(request, batch_size)
+        return collation.compiled_jobs(request, columns, batch_size)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
         from batchmill.kinds.corpus import collation
@@ -58,9 +58,7 @@ class Corpus(Kind):
         return export.export(contents)
 
     def mixing(self, contents: Contents) -> Mixing:
-        from batchmill.kinds.corpus import collation
-
-        return Mixing(may_differ={"tokens": totals, "length": None}, in_bulk=collation.plain_jobs)
+        return Mixing(may_differ={"tokens": totals, "length": None})
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.corpus import inspection

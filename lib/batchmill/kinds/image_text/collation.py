@@ -13,11 +13,11 @@ from batchmill.kinds.image_text.pixels import evaluation_view
 from batchmill.kinds.image_text.recipe import WITH_CLASSES, Augment
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
 from batchmill.loading.request import Batch, Request
-from batchmill.ops import numpy_paths
+from batchmill.ops import routes
 from batchmill.ops.devices import send
 from batchmill.ops.images import choices, on_cpu, on_device
 from batchmill.ops.large_rows import stacked
-from batchmill.ops.masking import choose_exactly, hide
+from batchmill.ops.masking import choose_exactly, hide, is_among
 
 FIRST_RANDOM_TOKEN = 3  # past BOS, PAD and EOS
 
@@ -78,7 +78,7 @@ def _images(request: Request, key: str, rows: Array) -> Tensor:
     if request.augment:
         return _augmented_images(request, key, rows, normalisation)
     views = _views(request, rows)
-    if numpy_paths.numpy_serves(request.device):
+    if routes.is_host(request.device):
         return on_cpu.normalised(views, len(rows), info["input_size"], *normalisation)
     return on_device.normalised(stacked(list(views), request.device), *normalisation)
 
@@ -104,7 +104,7 @@ def _augmented_images(request: Request, key: str, rows: Array, normalisation: _N
     chosen = choices.choose(sizes, side, augment.crop_scale, augment.flip_prob, policy, draws)
 
     crops = _crops(request, rows, sizes, chosen.boxes)
-    if numpy_paths.numpy_serves(device):
+    if routes.is_host(device):
         images = on_cpu.normalised(on_cpu.augmented(crops, chosen), len(rows), side, *normalisation)
     else:
         images = on_device.normalised(on_device.augmented(crops, chosen, device), *normalisation)
@@ -139,7 +139,7 @@ def _masked(request: Request, tokens: Tensor, lengths: Tensor, padding: Tensor) 
         return tokens.clone(), torch.zeros_like(tokens)
     info = request.contents.manifest.info
     draws = request.draws()
-    is_special = torch.isin(tokens, send(request.contents.special_ids, request.device))
+    is_special = is_among(tokens, request.contents.special_ids)
     is_last = torch.arange(tokens.shape[1], device=tokens.device) == lengths[:, None] - 1
     allowed = ~padding
     allowed &= is_last | ~is_special  # the EOS that ends a row stays allowed: it is how a model learns to stop

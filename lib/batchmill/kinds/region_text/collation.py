@@ -14,17 +14,18 @@ from torch import Tensor
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array, Columns
+from batchmill.columns.padding import in_batches
 from batchmill.errors import InputError
 from batchmill.kinds.region_text.recipe import WRONG_SHARE, Augment
 from batchmill.kinds.region_text.tables import FEATURE_TABLE, LABEL_TABLE, Info, links_table, questions_table
 from batchmill.loading.request import Request
 from batchmill.loading.served import Batch, BatchJobs
-from batchmill.ops.devices import send
+from batchmill.ops.devices import send, to_device
 from batchmill.ops.draws import Draws
 from batchmill.ops.large_rows import padded_floats
-from batchmill.ops.masking import hide
-from batchmill.ops.numpy_paths import as_long, before
+from batchmill.ops.masking import hide, is_among
 from batchmill.ops.pairs import cut_by_popping
+from batchmill.ops.token_rows import as_long, before
 
 NO_LABEL = -1
 SPECIAL_TOKENS = 3  # in a pair
@@ -77,8 +78,8 @@ def collate(request: Request) -> Batch:
     return {"img_feat": features} | texts
 
 
-def in_bulk(request: Request, batch_size: int) -> BatchJobs:
-    """Make the texts of many batches at once, and leave each job only its features to copy.
+def compiled_jobs(request: Request, columns: Columns, batch_size: int) -> BatchJobs:
+    """Each job has only its features to copy. The texts are made for many batches at once, by the code of `collate`.
 
     That copy empties the processor's caches, so small work is slow between two of them.
     """
@@ -88,8 +89,9 @@ def in_bulk(request: Request, batch_size: int) -> BatchJobs:
     def with_features(texts: Batch, boxes: list[Array]) -> Batch:
         return {"img_feat": padded_floats(boxes, info.max_img_seq_length, request.device)} | texts
 
-    for positions in np.split(request.positions, range(block_size, len(request.positions), block_size)):
-        rows = request.tables.gather(request.split, positions)
+    blocks = np.split(request.positions, range(block_size, len(request.positions), block_size))
+    for positions, own in zip(blocks, in_batches(columns, len(request.positions), block_size, True), strict=True):
+        rows = to_device(own, request.device)
         texts, pictures = _all_but_features(replace(request, positions=positions, rows=rows), info)
         boxes = request.contents.table(FEATURE_TABLE).views("boxes", pictures)
         jobs = []  # all are made before the first one can run
@@ -238,5 +240,5 @@ def _choose_targets(framed: _Framed, may_mask_b: Tensor | bool, request: Request
     augment: Augment = request.augment
     threshold = round(augment.mask_prob * CHANCE_STEPS)
     is_drawn = draws.of("chosen").below(CHANCE_STEPS, framed.ids.shape[1]) < threshold
-    is_special = torch.isin(framed.ids, send(request.contents.special_ids, request.device))
+    is_special = is_among(framed.ids, request.contents.special_ids)
     return is_drawn & (framed.in_a | (framed.in_b & may_mask_b)) & ~is_special

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from batchmill.cache.contents import Contents
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
@@ -34,10 +34,10 @@ class RegionText(Kind):
 
         return collation.collate(request)
 
-    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+    def compiled_jobs(self, request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
         from batchmill.kinds.region_text import collation
 
-        return collation.in_bulk(request, batch_size)
+        return collation.compiled_jobs(request, columns, batch_size)
 
     def check_augment(self, contents: Contents, split: str, augment: Augment) -> None:
         from batchmill.kinds.region_text import collation

@@ -3,8 +3,6 @@
 A ragged column `x` arrives as a matrix that is padded with zeros, together with `x.lengths`.
 """
 
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,17 @@ from torch import Tensor
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array, Columns
-from batchmill.columns.padding import Padded, in_batches, ones_then_zeros
-from batchmill.columns.table import Table
+from batchmill.columns.padding import Padded
 from batchmill.kinds.text.recipe import POSITION_KEYS, Masking
 from batchmill.kinds.text.tables import PAD, STARTS_WORD, Info, target_keys
 from batchmill.loading.mixing.rules import Merge, Mixing, largest
 from batchmill.loading.request import Batch, Request
 from batchmill.loading.served import BatchJobs
+from batchmill.ops import token_loop
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
-from batchmill.ops.masking import IGNORED, choose_each, choose_in_runs, hidden_at, hide
-from batchmill.ops.numpy_paths import as_tensor, before, numpy_if_cpu
-from batchmill.ops.token_rows import Rows, padded_column, padded_left, padded_to, position_ids
+from batchmill.ops.masking import IGNORED, choose_each, hide, is_among
+from batchmill.ops.token_rows import Rows, before, padded_column, padded_left, padded_to, position_ids
 
 
 def collate(request: Request) -> Batch:
@@ -51,7 +48,7 @@ def mixing(info: Info) -> Mixing:
         if len(info["targets"]) == 1:
             may_differ["targets"] = None
     is_masked = info.get("objective") == "masked"
-    return Mixing(may_differ=may_differ, always_augments=is_masked, complete=_with_passages, in_bulk=masked_jobs)
+    return Mixing(may_differ=may_differ, always_augments=is_masked, complete=_with_passages)
 
 
 def _with_passages(contents: Contents, split: str, positions: Array, columns: Columns) -> Columns:
@@ -215,11 +212,11 @@ def _masked(ids: Tensor, request: Request) -> Batch:
     masking = _masking_of(request)
     draws = _mask_draws(request)
     flags = padded_to(request.rows["word_flags"], ids.shape[1])
-    in_text = as_tensor(numpy_if_cpu(flags) > 0)
+    in_text = flags > 0
     word_starts = None
     if masking.whole_word:  # where the start of a text was cut off, its first piece begins a word too
         word_starts = (flags == STARTS_WORD) | (in_text & (in_text.cumsum(1) == 1))
-    is_special = torch.isin(ids, send(request.contents.special_ids, request.device))
+    is_special = is_among(ids, request.contents.special_ids)
     chosen = choose_each(in_text & ~is_special, word_starts, masking.mask_prob, draws)
     inputs, labels = hide(ids, chosen, info["mask_token_id"], info["vocab_size"], draws)
     return {"input_ids": inputs, "labels": labels}
@@ -238,73 +235,25 @@ def _mask_draws(request: Request) -> Draws:
     return Draws.for_samples(0, 0, send(request.positions, request.device)).of("fixed masks")
 
 
-def masked_jobs(request: Request, batch_size: int, gathered: Columns | None = None) -> BatchJobs | None:
-    """A CPU's shortcut to masked batches, equal to `collate`'s. It draws for many at once, and never for padding."""
-    table = request.contents.table(request.split)
-    if not _can_mask_in_bulk(request, table):
-        return None
-    columns = {"ids": gathered["ids"]} if gathered else table.take(request.positions, padded=True, only="ids")
-    ids = columns["ids"]
-    if not isinstance(ids, Padded):
-        return None
-
+def compiled_jobs(request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
+    """For masked rows that each hold one text, and are padded on the right."""
     info = request.contents.manifest.info
-    draws = _mask_draws(request)
-    opening, closing = _specials_around_text(table)
-    mask_prob = _masking_of(request).mask_prob
-    rows, places = choose_in_runs(
-        ids.values, opening, ids.lengths - closing, request.contents.special_ids, mask_prob, draws
+    ids, flags = columns.get("ids"), columns.get("word_flags")
+    if info.get("objective") != "masked" or "types" in columns:
+        return None
+    if any(info[key] for key in ("pack", "pad_left", "fixed_length", "pad_token_type_id")):
+        return None
+    if not token_loop.takes(ids) or not isinstance(flags, Padded):
+        return None
+    masking = _masking_of(request)
+    masks = token_loop.Masks(
+        flags,
+        starts_word=STARTS_WORD if masking.whole_word else 0,
+        share=masking.mask_prob,
+        special_ids=request.contents.special_ids,
+        mask_id=info["mask_token_id"],
+        vocab_size=info["vocab_size"],
+        draws=_mask_draws(request),
     )
-    originals = ids.values[rows, places].astype(np.int64)
-    hidden = hidden_at(originals, rows, places, info["mask_token_id"], info["vocab_size"], draws)
-
-    # The chosen tokens are sorted by row, so each batch has one stretch of them.
-    samples = len(ids.lengths)
-    stretches = pairwise(rows.searchsorted(np.arange(0, samples + batch_size, batch_size)).tolist())
-    rows_in_batch = rows % batch_size
-    batches = in_batches(columns, samples, batch_size, True)
-    make = partial(_masked_batch, info["pad_token_id"], _gives_types(request))
-    return (
-        partial(
-            make, batch["ids"], rows_in_batch[start:stop], places[start:stop], originals[start:stop], hidden[start:stop]
-        )
-        for batch, (start, stop) in zip(batches, stretches, strict=True)
-    )
-
-
-def _can_mask_in_bulk(request: Request, table: Table) -> bool:
-    """Whether single tokens are masked, in rows that each hold one text and are padded on the right."""
-    info = request.contents.manifest.info
-    if "word_flags" not in table.ragged or "types" in table.ragged:
-        return False
-    if len(info["inputs"]) > 1 or info["objective"] != "masked" or _masking_of(request).whole_word:
-        return False
-    return not any(info[key] for key in ("pack", "pad_left", "fixed_length", "pad_token_type_id"))
-
-
-def _specials_around_text(table: Table) -> tuple[int, int]:
-    """How many special tokens stand before the text, and how many after it. Every row has the same as the first."""
-    first_row_length = table.mapped("word_flags.offsets")[0][1]
-    flags = table.mapped("word_flags.values")[0][:first_row_length]
-    first, last = np.flatnonzero(flags)[[0, -1]].tolist()
-    return first, len(flags) - 1 - last
-
-
-def _masked_batch(
-    pad_id: int, gives_types: bool, ids: Padded, rows: Array, places: Array, originals: Array, hidden: Array
-) -> Batch:
-    """The last four arguments have an item for each chosen token."""
-    inputs = ids.values.astype(np.int64)
-    width = inputs.shape[1]
-    real = ones_then_zeros(ids.lengths, width, np.int64)
-    if pad_id:
-        inputs += (1 - real) * pad_id  # the padding holds zeros so far, so adding is enough
-    chosen = rows * width + places
-    labels = np.full(inputs.shape, IGNORED)
-    labels.put(chosen, originals)
-    inputs.put(chosen, hidden)
-    batch = {"input_ids": inputs, "attention_mask": real}
-    if gives_types:
-        batch["token_type_ids"] = np.zeros(inputs.shape, np.int64)
-    batch["labels"] = labels
-    return {key: torch.from_numpy(values) for key, values in batch.items()}
+    keys = token_loop.Keys(attention_mask=True, token_type_ids=_gives_types(request))
+    return token_loop.token_jobs(ids, batch_size, info["pad_token_id"], keys, masks)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
-from batchmill.columns.arrays import Array
+from batchmill.columns.arrays import Array, Columns
 from batchmill.kind import EXAMPLES, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
@@ -38,10 +38,10 @@ class Text(Kind):
 
         return collation.collate(request)
 
-    def in_bulk(self, request: Request, batch_size: int) -> BatchJobs | None:
+    def compiled_jobs(self, request: Request, columns: Columns, batch_size: int) -> BatchJobs | None:
         from batchmill.kinds.text import collation
 
-        return collation.masked_jobs(request, batch_size)
+        return collation.compiled_jobs(request, columns, batch_size)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
         from batchmill.kinds.text import prediction

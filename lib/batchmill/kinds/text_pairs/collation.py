@@ -8,8 +8,7 @@ from batchmill.columns.arrays import Array
 from batchmill.kinds.text_pairs.tables import SCORE, TARGET, Info, stored_inputs
 from batchmill.loading.served import Batch
 from batchmill.ops.masking import IGNORED
-from batchmill.ops.numpy_paths import before
-from batchmill.ops.token_rows import Rows, padded_column, padded_left
+from batchmill.ops.token_rows import Rows, before, padded_column, padded_left
 
 
 def collate(rows: Rows, info: Info) -> Batch:

@@ -10,7 +10,7 @@ from batchmill.loading.request import Batch, Request
 from batchmill.loading.served import ServedContents
 from batchmill.ops.devices import HOST
 from batchmill.ops.large_rows import widened
-from batchmill.ops.numpy_paths import as_long
+from batchmill.ops.token_rows import as_long
 
 SERVED_AS_STORED = ("num_rounds", "ques_len", "ans_len", "cap_len", "ans_id")
 SPARE_OPTION_COLUMNS = 2  # visdial-rl leaves this much padding after the longest option

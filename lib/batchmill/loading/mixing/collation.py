@@ -20,7 +20,7 @@ from batchmill.loading.order import divide_up
 from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request, _widened
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.loading.shared_jobs import deferred
-from batchmill.ops import numpy_paths
+from batchmill.ops import routes
 from batchmill.ops.devices import send, to_device
 from batchmill.ops.draws import Draws
 from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
@@ -122,12 +122,12 @@ class MixedCollator:
         pieces = [self._gathered(self.collators[source], block.positions[rows]) for source, rows in groups]
         columns = joined_columns(pieces, [rows for _, rows in groups])
         carried = first.contents.table(first.split).carried
-        if self._mixing.in_bulk and numpy_paths.numpy_serves(first.tables.device) and not carried:
-            jobs = self._mixing.in_bulk(MixedRequest(first, first.tables, block, {}, seed), size, columns)
-            if jobs:
+        tables = DeviceTables(cast(ServedContents, _WithoutTables(first.contents)), first.tables.device)
+        if routes.is_compiled(tables.device) and not carried:
+            request = MixedRequest(first, tables, block, {}, seed)
+            if jobs := first.contents.kind.compiled_jobs(request, columns, size):
                 yield from jobs
                 return
-        tables = DeviceTables(cast(ServedContents, _WithoutTables(first.contents)), first.tables.device)
         for number, own in enumerate(in_batches(columns, len(block), size, first.contents.kind.padded)):
             yield partial(self._batch, tables, carried, seed, block[number * size : (number + 1) * size], own)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array, Columns
-from batchmill.loading.served import BatchJobs
 
 Merge = Callable[[Sequence[Any]], Any]  # from the sources' values of one key of `info` to the mix's
 
@@ -27,8 +26,6 @@ class Mixing:
     always_augments: bool = False  # whether `collate` reads the recipe's [augment] even when augmentation is off
     # Adds to one source's gathered rows what `collate` would otherwise look up in the split's table.
     complete: Callable[[Contents, str, Array, Columns], Columns] | None = None
-    # Like `Kind.in_bulk`, from a request, a batch size and the joined rows.
-    in_bulk: Callable[[Any, int, Columns], BatchJobs | None] | None = None
 
 
 def largest(limits: Sequence[Any]) -> Any:
