@@ -1,5 +1,6 @@
 """Shard boundaries that follow content, so that an edit moves only the boundaries next to it."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -22,14 +23,16 @@ class Cutter:
 
     def __init__(self, target_bytes: int) -> None:
         self._target = target_bytes
+        self._least = math.ceil(MIN_TARGETS * target_bytes)
+        self._most = MAX_TARGETS * target_bytes
         self._filled = 0
 
     def ends_shard(self, content: bytes, size: int) -> bool:
         self._filled += size
-        if self._filled < MIN_TARGETS * self._target:
+        if self._filled < self._least:
             return False
         # This is `hash / 2**64 < size / target`, in integers.
-        if xxh3_64_intdigest(content) * self._target < size << 64 or self._filled >= MAX_TARGETS * self._target:
+        if xxh3_64_intdigest(content) * self._target < size << 64 or self._filled >= self._most:
             self._filled = 0
             return True
         return False

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -136,8 +137,9 @@ def _write_rejects(out: Output, faults: Faults, lines: Array) -> None:
 
 
 def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles: Roles) -> TokenizeFacts:
-    counts = replace(counts, blank=sum(not any(sample.texts) for sample in samples))
-    all_labels = chain.from_iterable(chain.from_iterable(sample.targets for sample in samples))
+    has_text = list(map(any, map(attrgetter("texts"), samples)))
+    counts = replace(counts, blank=has_text.count(False))
+    all_labels = chain.from_iterable(chain.from_iterable(map(attrgetter("targets"), samples)))
     if roles.labels and NO_LABEL in all_labels:
         counts = replace(counts, unlabelled=sum(NO_LABEL in chain(*sample.targets) for sample in samples))
     if roles.label_set and roles.targets:
