@@ -9,7 +9,7 @@ from batchmill.api.in_process import build_in_process
 from batchmill.errors import BatchmillError, InputError
 from batchmill.pipeline.build import Summary, check_device_name
 from batchmill.pipeline.destination import Destination
-from batchmill.pipeline.garbage import importing
+from batchmill.storage.garbage import importing
 from batchmill.storage.paths import local_path
 from flows.build_options import BuildOptions
 from flows.console import ConsoleWatcher, print_outcomes, print_outcomes_as_json

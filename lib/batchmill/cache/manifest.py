@@ -1,9 +1,7 @@
 """The manifest: what one version of a cache holds, and where it came from. See docs/cache-format.md."""
 
-import gc
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Protocol
 
@@ -14,6 +12,7 @@ from batchmill.errors import CacheError, quoted
 from batchmill.recipe import Name
 from batchmill.recipe.explaining import explain
 from batchmill.storage.files import unseal
+from batchmill.storage.garbage import without_collection
 from batchmill.storage.nesting import check_json
 
 FORMAT_VERSION = 1
@@ -226,19 +225,7 @@ def readable_manifest(file: Path) -> Manifest | None:
         return None
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The garbage collector would walk a large manifest's objects many times over while they are made."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
+@without_collection()  # a large manifest makes a million containers, and none is garbage
 def read_manifest(file: ManifestFile) -> Manifest:
     try:
         data = file.read_bytes()

@@ -6,9 +6,9 @@ from functools import partial
 from batchmill.pipeline import side_process
 from batchmill.pipeline.cpu_fallback import on_gpu_or_cpu
 from batchmill.pipeline.facts import facts_to_json
-from batchmill.pipeline.garbage import without_collection
 from batchmill.pipeline.stage import Shard
 from batchmill.pipeline.store import Output, Receipt, Store
+from batchmill.storage.garbage import without_collection
 from batchmill.storage.remote_view import reading_in_bulk
 from batchmill.storage.scratch import own_scratch
 
