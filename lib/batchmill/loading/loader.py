@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 
 from batchmill.columns.arrays import Array
-from batchmill.errors import InputError, log
+from batchmill.errors import InputError
 from batchmill.loading.arguments import flag, shuffle_mode, whole_number
 from batchmill.loading.dealing import DealingLoader
 from batchmill.loading.order import Order, divide_up
 from batchmill.loading.prefetch import run_ahead
-from batchmill.loading.ranks import group_size
 from batchmill.loading.request import Batch, Collator
 from batchmill.loading.state import (
     BLOCKS,
     DEFAULT_WINDOW,
-    LARGEST_SEED,
     LARGEST_WINDOW,
     Shuffle,
     State,
@@ -34,14 +32,8 @@ from batchmill.loading.supply import Supply
 ORDER_BLOCK = 16_384  # places permuted at a time, which spreads NumPy's cost per call
 
 
-class Loader(DealingLoader):
-    """Iterating gives one epoch from its start. After `load_state_dict`, the next loop starts where the state says."""
-
-    # Released pickles hold the instance attributes, so those keep their names. They lack these, hence the defaults.
-    _iterators = 0  # how many were made
-    _finished_epochs: frozenset[int] = frozenset()
-    _warned_of_repeat = False
-    _assumes_no_group = False
+class Loader(DealingLoader["_Run"]):
+    # Released pickles hold the instance attributes, so those keep their names. They lack this one.
     _window = DEFAULT_WINDOW
 
     def __init__(
@@ -77,7 +69,6 @@ class Loader(DealingLoader):
         if collator.windows:
             self._start = WindowState(**dict(self._start), length=collator.windows.length)
         self._run = _Run(self._start)
-        self._resumes = False  # whether `_start` is a loaded state that no iteration has used yet
         if self._drop_last:
             self._require_a_full_batch()
 
@@ -85,26 +76,11 @@ class Loader(DealingLoader):
         """The batches of a whole epoch."""
         return divide_up(self._samples_to_serve(self._collator.samples), self._batch_size)
 
-    def __iter__(self) -> Iterator[Batch]:
-        if not self._resumes:
-            self._start_over(self._start.epoch)
-        self._iterators += 1
-        return self._iteration(self._run, self._iterators)
-
     @property
     def positions(self) -> list[int]:
         """The positions in the split of the samples in the batch that was last handed out."""
         positions: list[int] = self._run.positions.tolist()
         return positions
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the order and the draws, before an iteration's first batch.
-
-        After `load_state_dict`, setting the state's own epoch keeps the state's place in it.
-        """
-        epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
-        if not self._resumes or epoch != self._start.epoch:
-            self._start_over(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON. It counts the batches handed out, and not those made ahead."""
@@ -115,28 +91,13 @@ class Loader(DealingLoader):
         self._start = checked_state(state, self._start, self._collator.samples)
         self._collator.seed = self._start.seed
         self._run = _Run(self._start)
-        self._resumes = True
-        self._finished_epochs = frozenset()  # whoever goes back to a state repeats an epoch on purpose
+        self._resume()
 
     def _start_over(self, epoch: int) -> None:
         # A loaded state may have had groups of another size.
         bucket = self._step if self._start.bucket else 0
         self._start = self._start.model_copy(update={"epoch": epoch, "cursor": 0, "bucket": bucket})
         self._run = _Run(self._start)
-        self._resumes = False
-
-    def _iteration(self, run: "_Run", number: int) -> Iterator[Batch]:
-        """This body runs only once the first batch is asked for.
-
-        That matters because trainers set the epoch after `iter`, and also make iterators that they never use. So the
-        newest iterator takes the run that is current by then, and a loaded state is used up only here.
-        """
-        if number == self._iterators:
-            run = self._run
-        if run is self._run:
-            self._resumes = False
-        self._warn_of_late_group()
-        yield from self._batches(run, run.start)
 
     def _batches(self, run: "_Run", start: State) -> Iterator[Batch]:
         order = self._collator.order(start)
@@ -169,7 +130,7 @@ class Loader(DealingLoader):
             supply.advance(cursor)
             if left <= 0:  # after the loop would be too late, since trainers stop at `len`
                 supply.finish()
-                self._finish_epoch(start)
+                self._finish_epoch(start.epoch, varies=bool(start.shuffle) or self._collator.has_draws)
             run.cursor = cursor
             run.positions = next(positions)
             yield batch
@@ -197,26 +158,9 @@ class Loader(DealingLoader):
             split = self._collator.split
             raise InputError(f"`drop_last` leaves no batch: split `{split}` has {fewest} samples for a rank. {advice}")
 
-    def _finish_epoch(self, start: State) -> None:
-        is_random = start.shuffle or self._collator.has_draws
-        if is_random and start.epoch in self._finished_epochs and not self._warned_of_repeat:
-            self._warned_of_repeat = True
-            log.warning(
-                "the loader of split `%s` has served epoch %d twice, with the same order and draws; "
-                "call `loader.set_epoch` with a new number before each epoch",
-                start.split,
-                start.epoch,
-            )
-        self._finished_epochs |= {start.epoch}
-
-    def _warn_of_late_group(self) -> None:
-        if self._assumes_no_group and group_size() > 1:
-            self._assumes_no_group = False
-            log.warning(
-                "the loader of split `%s` was made before the process group, so every rank reads all of it. "
-                "Make it later, as in Lightning's `train_dataloader`, or pass `world_size=1` if that is meant.",
-                self._start.split,
-            )
+    @property
+    def _title(self) -> str:
+        return f"the loader of split `{self._start.split}`"
 
 
 class _Run:

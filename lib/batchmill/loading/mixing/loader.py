@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchmill.errors import InputError, log
-from batchmill.loading.arguments import flag, whole_number
+from batchmill.errors import InputError
+from batchmill.loading.arguments import flag
 from batchmill.loading.dealing import DealingLoader
 from batchmill.loading.loader import ORDER_BLOCK
 from batchmill.loading.mixing import course
@@ -19,16 +19,15 @@ from batchmill.loading.mixing.state import MixState, checked_state
 from batchmill.loading.mixing.supplies import Supplies
 from batchmill.loading.order import divide_up
 from batchmill.loading.prefetch import run_ahead
-from batchmill.loading.ranks import PlaceInJob, group_size
+from batchmill.loading.ranks import PlaceInJob
 from batchmill.loading.served import Batch
-from batchmill.loading.state import LARGEST_SEED
 
 STEPS_AT_ONCE = 2048
 MOST_BLOCKS = 8  # of `ORDER_BLOCK` places, that are worked out at once
 
 
-class MixedLoader(DealingLoader):
-    """Iterating gives one epoch from its start. After `load_state_dict`, the next loop starts where the state says."""
+class MixedLoader(DealingLoader["_Run"]):
+    """In a new epoch, each source goes on from where the epoch before leaves it."""
 
     def __init__(
         self,
@@ -51,10 +50,6 @@ class MixedLoader(DealingLoader):
         self._run = _Run(
             split.first_state.model_copy(update={"bucket": self._step if bucket and first.has_lengths else 0})
         )
-        self._resumes = False  # whether the run starts at a loaded state that no iteration has used yet
-        self._iterators = 0
-        self._finished_epochs: set[int] = set()
-        self._warned_of_repeat = False
         if self._drop_last and not len(self):
             fewest = self._smallest_share(course.places_of(split.first_state))
             raise InputError(
@@ -65,12 +60,6 @@ class MixedLoader(DealingLoader):
     def __len__(self) -> int:
         """The batches of a whole epoch."""
         return divide_up(self._samples_to_serve(course.places_of(self._run.start)), self._batch_size)
-
-    def __iter__(self) -> Iterator[Batch]:
-        if not self._resumes:
-            self._start_over(self._run.start.epoch)
-        self._iterators += 1
-        return self._iteration(self._run, self._iterators)
 
     @property
     def sources(self) -> list[str]:
@@ -96,12 +85,6 @@ class MixedLoader(DealingLoader):
         counts = course.leg_counts(whole, whole.places)
         return {name: counts[name] / size for name, size in self._split.sizes.items()}
 
-    def set_epoch(self, epoch: int) -> None:
-        """Each source goes on from where the epoch before leaves it. A loaded state's own epoch keeps its place."""
-        epoch = whole_number("epoch", epoch, 0, LARGEST_SEED)
-        if not self._resumes or epoch != self._run.start.epoch:
-            self._start_over(epoch)
-
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON. It counts the batches handed out, and not those made ahead."""
         return course.at_place(self._run.start, self._run.cursor).model_dump()
@@ -111,22 +94,11 @@ class MixedLoader(DealingLoader):
         split = self._split
         saved = checked_state(state, split.first_state)
         self._run = _Run(course.resumed(saved, split.first_state, split.sizes, split.each_once))
-        self._resumes = True
-        self._finished_epochs = set()
+        self._resume()
 
     def _start_over(self, epoch: int) -> None:
         start = course.at_epoch(self._run.start, epoch)
         self._run = _Run(start.model_copy(update={"bucket": self._step if start.bucket else 0}))
-        self._resumes = False
-
-    def _iteration(self, run: "_Run", number: int) -> Iterator[Batch]:
-        """This runs once the first batch is asked for, since trainers set the epoch after `iter`."""
-        if number == self._iterators:
-            run = self._run
-        if run is self._run:
-            self._resumes = False
-        self._warn_of_late_group()
-        yield from self._batches(run, run.start)
 
     def _batches(self, run: "_Run", start: MixState) -> Iterator[Batch]:
         collator = self._split.collator
@@ -160,7 +132,7 @@ class MixedLoader(DealingLoader):
                 supplies.advance(next(source_cursors))
             else:  # after the loop would be too late, since trainers stop at `len`
                 supplies.finish()
-                self._finish_epoch(start)
+                self._finish_epoch(start.epoch, self._split.varies(start))
             run.cursor = cursor
             run.block, run.rows = next(rows)
             yield batch
@@ -188,24 +160,9 @@ class MixedLoader(DealingLoader):
             turns = np.arange(first, min(first + block_size, to_serve))
             yield order.at((start.cursor + turns * self._world_size + self._rank) % places)
 
-    def _finish_epoch(self, start: MixState) -> None:
-        if start.epoch in self._finished_epochs and self._split.varies(start) and not self._warned_of_repeat:
-            self._warned_of_repeat = True
-            log.warning(
-                "the mix's loader of split `%s` has served epoch %d twice, with the same samples and draws; "
-                "call `loader.set_epoch` with a new number before each epoch",
-                start.split,
-                start.epoch,
-            )
-        self._finished_epochs.add(start.epoch)
-
-    def _warn_of_late_group(self) -> None:
-        if self._assumes_no_group and group_size() > 1:
-            self._assumes_no_group = False
-            log.warning(
-                "the mix's loader was made before the process group, so every rank reads all of it. "
-                "Make it later, as in Lightning's `train_dataloader`, or pass `world_size=1` if that is meant."
-            )
+    @property
+    def _title(self) -> str:
+        return f"the mix's loader of split `{self._run.start.split}`"
 
 
 class _Run:
