@@ -29,7 +29,7 @@ from batchmill.recipe import Settings
 
 __all__ = ["Batch", "Collator", "Request"]
 
-READ_AHEAD_BYTES = 1 << 20  # small rows are gathered for several batches at once, which spreads the cost of a gather
+READ_AHEAD_BYTES = 2 << 20  # small rows are gathered for several batches at once, which spreads the cost of a gather
 AHEAD_SHARE = 64  # under a tight `disk_budget`, a rank looks ahead by no more than the budget divided by this
 GPU_BUDGET = 1 << 30  # the default `device_budget` on a GPU
 
