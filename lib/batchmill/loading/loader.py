@@ -6,7 +6,7 @@ An epoch's order is one list of all samples, the same on every rank. A *place* i
 
 import os
 from collections.abc import Iterator, Mapping
-from itertools import chain, tee
+from itertools import chain, pairwise, tee
 from typing import Any
 
 import numpy as np
@@ -141,13 +141,14 @@ class Loader(DealingLoader["_Run"]):
         run.cursor = samples
 
     def _position_blocks(self, order: Order, cursor: int) -> Iterator[Array]:
-        """This rank's positions, in blocks of whole batches."""
+        """This rank's positions, in blocks of whole batches. The first is one batch, so that it waits for no other."""
         samples = self._collator.samples
         to_serve = self._samples_to_serve(samples - cursor)
         wanted = self._collator.limit_ahead(ORDER_BLOCK) if order.state.bucket else ORDER_BLOCK  # bucketing reads rows
         block_size = divide_up(wanted, self._batch_size) * self._batch_size
-        for first in range(0, to_serve, block_size):
-            turns = np.arange(first, min(first + block_size, to_serve))
+        firsts = chain([0], range(self._batch_size, to_serve, block_size)) if to_serve else []
+        for first, stop in pairwise(chain(firsts, [to_serve])):
+            turns = np.arange(first, stop)
             places = cursor + turns * self._world_size + self._rank
             yield order.at(places % samples)  # to even out the ranks, the order starts over
 
