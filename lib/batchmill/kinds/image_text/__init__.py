@@ -1,6 +1,6 @@
 """Photos with captions, questions or classes: BEiT-3's tasks, and your own. See docs/image_text.md.
 
-A build starts in `plan`, which declares the stages. Their shards are, in the order in which they run:
+A build starts in `plan` and `index_stages`, which declare the stages. Their shards are, in the order of a build:
 
 - `indexing`, `vqa`, `class_folders`, `photo_folders` and `table_labels`, which read a task's files into samples;
 - `processor`, which finds out how the recipe's `model` prepares images;

@@ -5,7 +5,7 @@ label, the picture's features, and for a question its answer. Text b is that ans
 
 `plan` lists the stages of a build. Their shards are in `corpus`, `indexing`, `decoding`, `tokenizing` and `batching`,
 in about the order in which they run. `tables` describes what is stored, and `collation` makes batches of it.
-`checkpoint_tokenizer` is the tokenizer that `upstream` gives to Oscar's loop.
+`corpus_yaml` finds the files. `checkpoint_tokenizer` is the tokenizer that `upstream` gives to Oscar's loop.
 
 The kind may use the layers below `kinds`, and no other kind. Only `collation` imports torch at its top.
 """

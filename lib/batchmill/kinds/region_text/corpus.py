@@ -1,44 +1,29 @@
-"""Reading a split's corpus: the YAML that says where its files are, and the TSV that has a row for each sample.
+"""Reading the TSV of a split's corpus, which has a row for each sample.
 
 One shard reads one *span* of the TSV, a run of whole lines, and counts its lines from the span's start.
 """
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from batchmill.columns.arrays import Columns, strings
-from batchmill.errors import BadRow, InputError, counted, quoted
-from batchmill.kinds.region_text.recipe import Split
+from batchmill.errors import BadRow, counted, quoted
+from batchmill.kinds.region_text.corpus_yaml import full_name
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.recipe.file_keys import not_utf8
-from batchmill.recipe.toml_file import MAX_RECIPE_BYTES
 from batchmill.sources.documents import check_text_size
-from batchmill.sources.inputs import InputFile, Inputs, Span
+from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.lines import decoded, lf_lines
-from batchmill.storage.nesting import PastLimit, parse_yaml
-from batchmill.storage.paths import url_fault
-from batchmill.storage.remote import is_url
-from batchmill.storage.remote_path import RemotePath, named_url, path_of
-from batchmill.tabular.cells import listed
 from batchmill.tabular.printed_lists import looks_printed
 
-FEATURE_FILE = "features.tsv"
-LABEL_KEY, FEATURE_KEY = "image_label_path", "image_feature_path"
-# The datasets that Oscar knows. A chunked one has a folder, with its own feature file, for each chunk of its pictures.
-CHUNKED_DATASETS = ("googlecc", "sbu", "oi", "objects365", "tagoi")
-UNCHUNKED_DATASETS = ("coco", "flickr30k", "gqa")
-
 MAX_FOLDER_NAME_BYTES = 255
-MAX_YAML_ERROR_CHARS = 300
 MAX_DATASET_NAME_CHARS = 60
 MOST_DATASETS_COUNTED = 20  # by one shard, among those that it leaves out
 MOST_DATASETS_NAMED = 10  # in a note
@@ -51,137 +36,9 @@ ODDITIES = {
 }
 
 _CHUNK_NUMBER = re.compile(r"0|[1-9][0-9]{0,18}")
-_NUL_OR_SURROGATE = re.compile("[\0\ud800-\udfff]")
 # A CSV writer quotes a cell that holds a quote, which it doubles. It also quotes one that holds a tab or a line break,
 # and as our text ends there, the closing quote is missing.
 _WRITERS_QUOTES = re.compile(r'"[^"]*+(?:(?:""[^"]*+)++"|(?:""[^"]*+)*+)')
-
-
-# The YAML
-
-
-@dataclass(frozen=True)
-class Folder:
-    path: Path
-    written: str  # as the YAML has it; a shard may know this, but not the location
-
-    @classmethod
-    def at(cls, base: Path, written: str) -> Self:
-        if is_url(written):
-            url = named_url(written)
-            return cls(url, str(url))
-        if isinstance(base, RemotePath) and not url_fault(written):
-            return cls((base / written).resolve(), written)
-        path = Path(os.path.realpath(base / os.path.expanduser(written)))  # noqa: PTH111 (never raises)
-        if fault := url_fault(written) or not_utf8(path):
-            raise InputError(f"a corpus YAML names {fault}")
-        return cls(path, written)
-
-
-@dataclass(frozen=True)
-class Dataset:
-    labels: Folder
-    features: Folder
-    is_chunked: bool
-
-
-@dataclass(frozen=True)
-class Corpus:
-    yaml: Path
-    tsv: Path
-    datasets: Mapping[str, Dataset]
-
-
-def read_corpus(split: Split, inputs: Inputs) -> Corpus:
-    yaml = _Yaml(split.yaml, inputs)
-    base = split.yaml.parent
-    datasets = {}
-    for written_name in yaml.text("corpus").split("_"):
-        name = _full_name(written_name.strip())
-        features = Folder.at(path_of(split.data_dir) if split.data_dir else base, yaml.folder(FEATURE_KEY, name))
-        labels = Folder.at(base, yaml.folder(LABEL_KEY, name))
-        datasets[name] = Dataset(labels, features, _is_chunked(name, features))
-
-    written = yaml.text("corpus_file")
-    tsv = (
-        named_url(written) if is_url(written) else Folder.at(base, str(Path(written).parent)).path / Path(written).name
-    )
-    if not tsv.is_file():
-        raise InputError(
-            f"{split.yaml}: `corpus_file` names {tsv}, which is no file; its path starts at the YAML's folder"
-        )
-    return Corpus(split.yaml, tsv, datasets)
-
-
-def _full_name(dataset: str) -> str:
-    return "googlecc" if dataset == "cc" else dataset
-
-
-def _is_chunked(dataset: str, features: Folder) -> bool:
-    has_single_file = (features.path / FEATURE_FILE).exists()
-    if dataset in UNCHUNKED_DATASETS:
-        return False
-    return dataset in CHUNKED_DATASETS or not has_single_file
-
-
-class _Yaml:
-    """A corpus YAML, whose values are checked as they are asked for."""
-
-    def __init__(self, path: Path, inputs: Inputs) -> None:
-        self._path = path
-        self._values = _load_yaml(path, inputs)
-
-    def text(self, key: str) -> str:
-        return self._as_text(self._values.get(key), key)
-
-    def folder(self, key: str, dataset: str) -> str:
-        """This dataset's entry in the mapping under `key`."""
-        by_dataset = self._values.get(key)
-        if not isinstance(by_dataset, dict):
-            raise InputError(f"{self._path} needs `{key}`, with a folder for each dataset; its keys are {self._keys()}")
-        names = [name for name in by_dataset if _full_name(str(name)) == dataset]
-        folders = {self._as_text(by_dataset[name], f"{key}.{name}") for name in names}
-        if len(folders) > 1:
-            raise InputError(
-                f"{self._path}: `{key}` has two folders for `{dataset}`; `cc` and `googlecc` are one dataset"
-            )
-        if not folders:
-            others = listed([str(name) for name in by_dataset]) or "nothing"
-            raise InputError(
-                f"{self._path}: `corpus` names the dataset {quoted(dataset)}, and `{key}` has only {others}. "
-                "Add its folder; `corpus` joins names with `_`."
-            )
-        return folders.pop()
-
-    def _as_text(self, value: object, key: str) -> str:
-        if value is None:
-            raise InputError(f"{self._path} has no value for `{key}`; its keys are {self._keys()}")
-        text = str(value).strip() if type(value) in (str, int) else ""
-        if not text or _NUL_OR_SURROGATE.search(text):
-            raise InputError(f"{self._path}: `{key}` should be one piece of text")
-        return text
-
-    def _keys(self) -> str:
-        return listed(list(self._values))
-
-
-def _load_yaml(path: Path, inputs: Inputs) -> dict[str, object]:
-    if path.stat().st_size > MAX_RECIPE_BYTES:
-        raise InputError(f"{path} is over 1 MiB, so it is no corpus YAML. `yaml` names the file with `corpus_file`.")
-    data = inputs.file(path).read()
-    try:
-        values = parse_yaml(data)
-    except PastLimit as error:
-        raise InputError(f"{path} {error}. Keep only the keys that describe the corpus.") from None
-    except Exception as error:  # a value that does not fit its tag raises almost anything
-        on_one_line = " ".join(str(error).split())
-        raise InputError(f"{path} is not valid YAML: {on_one_line[:MAX_YAML_ERROR_CHARS]}") from None
-    if not isinstance(values, dict):
-        raise InputError(f"{path} should have the keys `corpus`, `corpus_file`, `{LABEL_KEY}` and `{FEATURE_KEY}`")
-    return {str(key): value for key, value in values.items()}
-
-
-# The TSV
 
 
 @dataclass(frozen=True)
@@ -286,8 +143,8 @@ def _parse_row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequen
     image_parts = img_id.split("_")
     label_parts = label_id.split("_")
 
-    dataset = _full_name(image_parts[0])
-    if dataset != _full_name(label_parts[0]):
+    dataset = full_name(image_parts[0])
+    if dataset != full_name(label_parts[0]):
         raise BadRow(f"the ids {quoted(img_id)} and {quoted(label_id)} differ in dataset; a corpus has no header")
     if dataset not in chunked:
         _check_spelling(dataset, img_id, chunked)
@@ -320,7 +177,7 @@ def _parse_row(cells: Sequence[str], chunked: Mapping[str, bool], chunks: Sequen
 
 def _check_spelling(dataset: str, img_id: str, datasets: Mapping[str, bool]) -> None:
     """A row that misses a dataset in use only by letter case or by quotes is bad, and not of another dataset."""
-    plain = _full_name(dataset.strip('"').casefold())
+    plain = full_name(dataset.strip('"').casefold())
     for name in datasets:
         if name.casefold() == plain:
             raise BadRow(f"the id {quoted(img_id)} should start with `{name}`, in that letter case and without quotes")

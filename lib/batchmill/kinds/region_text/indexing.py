@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 
 from batchmill.columns.arrays import Array, Columns, Strings, strings
 from batchmill.errors import BadRow, InputError, bullets, counted, quoted
-from batchmill.kinds.region_text.corpus import FEATURE_FILE, FEATURE_KEY, LABEL_KEY, Corpus, Group
+from batchmill.kinds.region_text.corpus import Group
+from batchmill.kinds.region_text.corpus_yaml import FEATURE_FILE, FEATURE_KEY, LABEL_KEY, Corpus
 from batchmill.kinds.region_text.decoding import CutShort, Layout, layout_of, read_boxes, read_json
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import shard

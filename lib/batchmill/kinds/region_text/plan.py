@@ -13,6 +13,7 @@ from batchmill.kind.notes import double_bos_note
 from batchmill.kinds.region_text import batching, corpus, decoding, indexing, tables, tokenizing
 from batchmill.kinds.region_text.batching import LinkFacts, Piece, SearchedFile, SelectionFacts
 from batchmill.kinds.region_text.corpus import LineidxFacts, SpanFacts
+from batchmill.kinds.region_text.corpus_yaml import read_corpus
 from batchmill.kinds.region_text.decoding import DecodingFacts, Fault
 from batchmill.kinds.region_text.indexing import FileFacts, KeyedFile, LocatedGroup
 from batchmill.kinds.region_text.recipe import RegionTextRecipe
@@ -62,7 +63,7 @@ class _CorpusIndex:
         self._chunks = recipe.splits[split].chunks
         self._max_bad_rows = recipe.max_bad_rows
         self._inputs = inputs
-        self._corpus = corpus.read_corpus(recipe.splits[split], inputs)
+        self._corpus = read_corpus(recipe.splits[split], inputs)
         self._lineidx = self._corpus.tsv.with_suffix(".lineidx")
         either = cast(type[SpanFacts | LineidxFacts], SpanFacts | LineidxFacts)  # to mypy, a union is no class
         self.stage = handles.listed(

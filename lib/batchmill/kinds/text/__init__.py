@@ -3,6 +3,7 @@
 `plan` declares the stages of a build. A row of a table passes through these modules:
 
 1. `samples` checks and cleans its cells. It reads targets with `values`, `answers` and `label_sets`.
+   `column_reading` decides what depends on a whole column.
 2. `tokenizing` turns its texts into ids, with the word tokenizer or Hugging Face tokenizer that `tokenizer` saved.
    Those are applied in `by_words` and `by_hub`, which both give an `outcome`.
 3. `vocab` numbers the words, characters, features and labels of all rows.
@@ -12,7 +13,7 @@
 
 `guessing` proposes a recipe for `batchmill init`.
 
-It may use `kind` and the layers below it, but no other kind. Only `framing`, `collation` and `prediction` import torch.
+It may use `kind` and the layers below it, but no other kind. Only `collation` and `prediction` import torch.
 """
 
 from batchmill.kinds.text import upstream

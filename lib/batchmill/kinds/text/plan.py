@@ -18,10 +18,11 @@ from batchmill.errors import InputError, quoted
 from batchmill.kinds.text import notes, tables
 from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, batch_shard, sample_overhead
 from batchmill.kinds.text.by_hub import HubUse
+from batchmill.kinds.text.column_reading import ColumnReading
 from batchmill.kinds.text.conf import read_conf
 from batchmill.kinds.text.outcome import TokenizeFacts
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
-from batchmill.kinds.text.samples import NO_LABEL, ColumnReading, Roles
+from batchmill.kinds.text.samples import NO_LABEL, Roles
 from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
 from batchmill.kinds.text.tokenizer import LEXICON_FILE, check_fit, lexicon_contents, save_lexicon
 from batchmill.kinds.text.tokenizing import PLACES, SIZES, tokenize_shard
