@@ -145,6 +145,22 @@ def test_data_that_fits_no_kind_is_named(cli, tmp_path):
     assert not list(tmp_path.glob("*.toml"))
 
 
+def test_multiple_choice_questions_are_not_classified_without_their_choices(cli, tmp_path):
+    question = {"stem": "Where do fish live?", "choices": [{"text": "water"}, {"text": "sand"}]}
+    write(tmp_path, {"q.jsonl": jsonl(*({"question": question, "answerKey": key} for key in "AB"))})
+    assert "batchmill init graph_qa" in cli("init q.jsonl", 1)
+    assert not list(tmp_path.glob("*.toml"))
+
+
+@pytest.mark.parametrize(
+    ("source", "names"), [("a.py", ["a.py"]), ("d", ["d/sums/a.md"]), ("d", ["d/train.py", "d/test.py"])]
+)
+def test_a_few_files_of_code_are_documents_and_not_tables(cli, tmp_path, source, names):
+    code = "def add(x):\n\treturn x + 1\n"
+    _, cache = initialised(cli, tmp_path, dict.fromkeys(names, code), source)
+    assert cache.decode(next(iter(cache.loader("train")))["input_ids"]) == [code] * len(names)
+
+
 def arrow_stream(rows):
     table, sink = pyarrow.Table.from_pylist(rows), pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(sink, table.schema) as writer:

@@ -66,6 +66,12 @@ def test_an_input(tmp_path, kind, file, path):
         batchmill.build(folder, tmp_path / "out")
 
 
+def test_the_refusal_names_the_buckets_that_work(tmp_path):
+    recipe = {"kind": "text", "name": "x", "splits": {"train": {"files": "az://container/x.csv"}}}
+    with pytest.raises(batchmill.InputError, match=r"the scheme `az` is not supported.* `s3` or `gs`"):
+        batchmill.build(recipe, tmp_path)
+
+
 FLOWS = f"""
 import sys
 from flows.build_all import build_all

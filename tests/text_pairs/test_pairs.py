@@ -206,6 +206,8 @@ def test_bucketing_saves_padding(tmp_path):
         ({"translation": {"en": "a b #", "de": "c d #"}}, 'target = "translation.de"'),
         ({"article": "a b c #", "highlights": "c d #"}, 'target = "highlights"'),
         ({"anchor": "a b #", "positive": "c d #", "negative_1": "e #"}, '["anchor", "positive", "negative_1"]'),
+        ({"query": "a b #", "passage": "c d #"}, 'task = "embedding"'),
+        ({"query": "a b #", "document": "c d #", "label": "yes"}, 'inputs = ["query", "document"]  # what the model'),
         ({"source": "a b #", "target": "very good"}, 'kind = "text"\n'),
     ],
 )

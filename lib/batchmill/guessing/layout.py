@@ -23,6 +23,10 @@ _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test[ab]?)(?:ing|id|idation|[ab])
 _ANSWER_KEY = re.compile(r"(?<![a-z])(label|answer|solution|submission)s?(?![a-z])")
 _UNLABELLED = re.compile(r"unsup(ervised)?|unlabell?ed")
 _TABLE_SUFFIXES = {suffix for reader in READERS for suffix in reader.suffixes}
+_DOCUMENT_SUFFIXES = {  # of code and markup, whose first line is no header
+    *(".py", ".js", ".ts", ".java", ".c", ".h", ".cpp", ".go", ".rs", ".rb", ".php", ".sh", ".sql"),
+    *(".md", ".rst", ".tex", ".html"),
+}
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|state|dataset_(info|infos|dict)|sample_submission)(\..*)?|.*\.toml")
 
 
@@ -39,7 +43,7 @@ class Layout:
 
 def layout_of(path: Path) -> Layout:
     if not path.is_dir():
-        return Layout(tables={TRAIN: [path]})
+        return Layout(text_files={TRAIN: [path]}) if _is_document(path) else Layout(tables={TRAIN: [path]})
     names = [Path(name) for name in names_below(path) if not _ABOUT_THE_DATA.fullmatch(Path(name).name.lower())]
     photos = [name for name in names if name.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES]
     tables = [name for name in names if _suffix(name) in _TABLE_SUFFIXES and not any(map(is_hidden, name.parts))]
@@ -56,7 +60,8 @@ def layout_of(path: Path) -> Layout:
     if not texts:
         raise InputError(f"{path} holds no tables, photos or text files.")
     is_one_a_split = all(_split_of(Path(name.name)) for name in texts) and len({name.parent for name in texts}) == 1
-    if len(texts) == 1 or (is_one_a_split and len(texts) <= FEW_TEXT_FILES):
+    are_few = len(texts) == 1 or (is_one_a_split and len(texts) <= FEW_TEXT_FILES)
+    if are_few and not _is_document(texts[0]):
         return _of_tables(path, texts, names, photos)
     trees = _by_split(texts, by_folder=True)
     if _common_folder(trees[TRAIN]) == Path():  # which holds the others too, as a source tree holds `test`
@@ -105,6 +110,10 @@ def _live_tables(top: Path, names: Sequence[Path]) -> list[Path]:
 
 def _suffix(name: Path) -> str:
     return (Path(name.stem) if name.suffix.lower() in (*COMPRESSIONS, ".gzip") else name).suffix.lower()
+
+
+def _is_document(name: Path) -> bool:
+    return name.suffix.lower() in _DOCUMENT_SUFFIXES
 
 
 def _of_main_suffix(names: Sequence[Path], weights: Iterable[int]) -> list[Path]:

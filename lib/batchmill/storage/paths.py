@@ -15,7 +15,8 @@ def url_fault(place: str | Path) -> str | None:
         return None
     return (
         f"a URL, and the scheme `{scheme[1]}` is not supported here. Give a path on a local or mounted disk; "
-        f"a folder that is really named `{scheme[1]}:` needs its absolute path."
+        f"a folder that is really named `{scheme[1]}:` needs its absolute path. "
+        "Inputs and caches may also lie in a bucket, with the scheme `s3` or `gs`."
     )
 
 

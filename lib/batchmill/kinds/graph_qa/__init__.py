@@ -3,7 +3,7 @@
 Start at `plan`, which declares a build from the shards in `indexing`, `graph_file`, `tokenizing`, `adjacency`,
 `selection` and `batching`. `framing` is the torch half of `batching`, and `tables` describes the cache's `info` and
 batch keys. `collation` turns the stored rows into batches, `prediction` encodes new questions, `inspection` serves
-reports, and `upstream` gives batches in DRAGON's form.
+reports, `guessing` answers `batchmill init`, and `upstream` gives batches in DRAGON's form.
 
 With `triples`, the graphs are made here. `knowledge_plan` reads them through `conceptnet`, `triples` and `knowledge`.
 `graph_plans` then finds each choice's concepts (`grounding` and `words`, or `grounded_file`), its subgraph (`subgraphs`

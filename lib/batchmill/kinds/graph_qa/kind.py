@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
+from batchmill.guessing.guess import Look
 from batchmill.kind import EXAMPLES, Exported, Kind, KindContents
 from batchmill.kind.measures import Measures
 from batchmill.kind.shown import Shown
@@ -30,6 +31,11 @@ class GraphQA(Kind):
         from batchmill.kinds.graph_qa import plan
 
         return plan.plan(recipe, inputs)
+
+    def guess(self, look: Look) -> None:
+        from batchmill.kinds.graph_qa import guessing
+
+        guessing.refuse_questions(look)
 
     def collate(self, request: Request) -> Batch:
         from batchmill.kinds.graph_qa import collation

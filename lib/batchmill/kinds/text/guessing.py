@@ -9,7 +9,10 @@ from batchmill.guessing.columns import FEW_CLASSES, label_column, text_column
 from batchmill.guessing.guess import Column, Guess, Look, Setting, table_splits
 from batchmill.kinds.text.samples import NUMBER
 
-PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"), ("question", "sentence"))
+PAIRS = (
+    *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),
+    *(("question", "sentence"), ("query", "passage"), ("query", "document")),
+)
 WORD_NAMES = ("text", "tokens", "words", "form")
 TAG_NAMES = ("label", "ner_tags", "tags", "labels", "upos")
 LM_TOKENIZER = "openai-community/gpt2"

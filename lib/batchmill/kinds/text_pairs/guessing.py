@@ -3,6 +3,7 @@
 import re
 
 from batchmill.errors import quoted
+from batchmill.guessing.columns import label_column
 from batchmill.guessing.guess import Column, Guess, Look, Setting, table_splits
 
 SEQ2SEQ_TOKENIZER = "google-t5/t5-small"
@@ -24,7 +25,7 @@ def guess(look: Look) -> Guess | None:
 
 
 def _embedding(look: Look) -> Guess | None:
-    anchor, positive = look.named("anchor", "query", "question"), look.named("positive", "pos")
+    anchor, positive = look.named("anchor", "query", "question"), look.named("positive", "pos") or _found_passage(look)
     if not (anchor and positive and _holds_texts(anchor) and _holds_texts(positive)):
         return None
     negatives = [column for column in look.columns if _NEGATIVE.fullmatch(column.name) and column.holds(str)]
@@ -35,6 +36,14 @@ def _embedding(look: Look) -> Guess | None:
         Setting("tokenizer", EMBEDDING_TOKENIZER, _OWN_TOKENIZER),
     ]
     return Guess(settings, table_splits(look), inputs)
+
+
+def _found_passage(look: Look) -> Column | None:
+    """A query's passage is its positive, unless a label says whether the two match."""
+    query, passage = look.named("query"), look.named("passage", "document")
+    if query and passage and not label_column(look, besides=[query, passage]):
+        return passage
+    return None
 
 
 def _seq2seq(look: Look) -> Guess | None:
