@@ -1,108 +1,99 @@
-"""What a run shows in the Prefect UI. Users' text goes into table cells and escaped labels, never into Markdown."""
+"""The artifacts that a build leaves in the Prefect UI."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
-from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from rich import filesize
 
 from batchmill.api.opening import looking_at
-from batchmill.cache.contents import Contents
-from batchmill.cache.lineage_graph import Node, lineage_graph
+from batchmill.cache.contents import Contents, SplitReject
 from batchmill.cache.manifest import Manifest
-from batchmill.errors import cause_of, log
+from batchmill.errors import cause_of, counted, log
 from batchmill.pipeline.build import Summary
 from batchmill.pipeline.targets.bucket_cache import find_version
 from batchmill.storage.transfers import Place
+from flows.lineage_artifacts import post_lineage
 from flows.outcomes import Failure, Outcome
+from flows.run_summary import samples_in_words
+from flows.tasks import artifact_keys
+from flows.ui_tables import Heading, Remark, Row, post_table
 
-SHOWN_REJECTS = 200
-# Mermaid's shape for each sort of node, around its label.
-SHAPES = {"input": '[/"{}"/]', "stage": '["{}"]', "cache": '[("{}")]'}
+SHOWN_ROWS = 200  # of those that were left out
 
 
 def post_summary(outcomes: Sequence[Outcome]) -> None:
+    columns = ("samples", "size", "shards built", "reused", "seconds")
     with _never_failing():
-        create_table_artifact(list(map(_summary_row, outcomes)), "summary", "Each dataset of this run")
+        post_table("summary", "Each dataset of this run", columns, _summary_rows(outcomes))
+
+
+def _summary_rows(outcomes: Sequence[Outcome]) -> Iterator[Row]:
+    for outcome in outcomes:
+        if isinstance(outcome, Failure):
+            yield Heading(f"{outcome.name}: failed")
+            yield Remark(outcome.message)
+        else:
+            yield Heading(f"{outcome.name}: digest {outcome.digest}")
+            size = filesize.decimal(outcome.size)
+            yield samples_in_words(outcome), size, outcome.built, outcome.reused, outcome.seconds
 
 
 def post_dataset(summary: Summary) -> None:
-    # An artifact's key may hold only lowercase letters, digits and dashes.
-    prefix = re.sub("[^a-z0-9]+", "-", summary.name.lower()).strip("-") or "dataset"
     with _never_failing():
         manifest = find_version(summary.path, summary.digest)
-        stages = [stage.model_dump(include={"name", "step", "built", "reused", "seconds"}) for stage in summary.stages]
-        create_table_artifact(stages, f"{prefix}-stages", "Shards built and reused, by stage")
-        diagram = f"```mermaid\n{mermaid(lineage_graph(manifest))}\n```"
-        create_markdown_artifact(diagram, f"{prefix}-lineage", "From the input files to the cache")
-        _post_rejects(summary.path, manifest, f"{prefix}-rejects")
-        _post_cleaning(summary.path, manifest, prefix)
+        _post_stages(summary)
+        post_lineage(manifest)
+        _post_rejects(summary.path, manifest)
+        _post_cleaning(manifest)
+        _post_dropped(summary.path, manifest)
 
 
-def _post_cleaning(cache: Place, manifest: Manifest, prefix: str) -> None:
-    counts = [{"split": name, **dict(count)} for name, split in manifest.splits.items() for count in split.counts]
-    if not counts:
-        return
-    create_table_artifact(counts, f"{prefix}-cleaning", "The rows that are left after each step")
-    if total := sum(count["dropped"] for count in counts):
+def _post_stages(summary: Summary) -> None:
+    key = artifact_keys.artifact_key(summary.name, "stages")
+    rows = [(stage.name, stage.step, stage.built, stage.reused, stage.seconds) for stage in summary.stages]
+    post_table(key, "Shards built and reused, by stage", ("stage", "step", "built", "reused", "seconds"), rows)
+
+
+def _post_cleaning(manifest: Manifest) -> None:
+    rows: list[Row] = []
+    for name, split in manifest.splits.items():
+        rows += [(name, count.step, count.rows, count.dropped) for count in split.counts]
+    if rows:
+        key = artifact_keys.artifact_key(manifest.name, "cleaning")
+        post_table(key, "The rows left after each step", ("split", "step", "rows", "dropped"), rows)
+
+
+def _post_rejects(cache: Place, manifest: Manifest) -> None:
+    if total := sum(split.rejected for split in manifest.splits.values()):
         with _contents_of(cache, manifest) as contents:
-            dropped = [
-                {"split": split, "line": row.number, "cause": row.cause, "file": row.file}
-                for split, row in islice(contents.dropped(), SHOWN_REJECTS)
-            ]
-        create_table_artifact(
-            dropped, f"{prefix}-dropped", f"{len(dropped):,} of the {total:,} rows dropped on purpose"
-        )
+            key = artifact_keys.artifact_key(manifest.name, "rejects")
+            _post_left_out(key, contents.rejects(), total, "bad row")
 
 
-def _post_rejects(cache: Place, manifest: Manifest, key: str) -> None:
-    total = sum(split.rejected for split in manifest.splits.values())
-    if not total:
-        return
-    with _contents_of(cache, manifest) as contents:
-        rejects = [
-            {"split": split, "line": reject.number, "cause": reject.explanation, "file": reject.file}
-            for split, reject in islice(contents.rejects(), SHOWN_REJECTS)
-        ]
-    create_table_artifact(rejects, key, f"{len(rejects):,} of the {total:,} rows left out")
+def _post_dropped(cache: Place, manifest: Manifest) -> None:
+    if total := sum(count.dropped for split in manifest.splits.values() for count in split.counts):
+        with _contents_of(cache, manifest) as contents:
+            key = artifact_keys.artifact_key(manifest.name, "dropped")
+            _post_left_out(key, contents.dropped(), total, "dropped row")
+
+
+def _post_left_out(key: str, left_out: Iterable[SplitReject], total: int, noun: str) -> None:
+    rows: list[Row] = []
+    for file, of_file in groupby(islice(left_out, SHOWN_ROWS), lambda one: one.reject.file):
+        rows.append(Heading(file))
+        rows += [(split, reject.explanation) for split, reject in of_file]
+    description = counted(total, noun)
+    if total > SHOWN_ROWS:
+        description = f"The first {SHOWN_ROWS} of {description}"
+    post_table(key, description, ("split", "place and cause"), rows)
 
 
 def _contents_of(cache: Place, manifest: Manifest) -> AbstractContextManager[Contents]:
     if isinstance(cache, Path):
         return nullcontext(Contents(cache, manifest))
     return looking_at(str(cache), manifest.digest)
-
-
-def _summary_row(outcome: Outcome) -> dict[str, object]:
-    if isinstance(outcome, Failure):
-        blanks = dict.fromkeys(("samples", "size", "built", "reused", "seconds"), "")
-        return {"dataset": outcome.name, "result": f"failed: {outcome.message}", **blanks}
-    return {
-        "dataset": outcome.name,
-        "result": outcome.digest,
-        "samples": ", ".join(f"{name} {count:,}" for name, count in outcome.samples.items()),
-        "size": filesize.decimal(outcome.size),
-        "built": sum(stage.built for stage in outcome.stages),
-        "reused": sum(stage.reused for stage in outcome.stages),
-        "seconds": round(outcome.seconds, 1),
-    }
-
-
-def mermaid(nodes: Sequence[Node]) -> str:
-    lines = ["flowchart TD"]
-    for number, node in enumerate(nodes):
-        label = "<br/>".join(map(_escaped, node.lines))
-        lines.append(f"  n{number}" + SHAPES[node.sort].format(label))
-        lines += [f"  n{parent} --> n{number}" for parent in node.parents]
-    return "\n".join(lines)
-
-
-def _escaped(text: str) -> str:
-    """All but letters, digits and spaces become Mermaid's entity codes."""
-    return re.sub(r"[^A-Za-z0-9 ]", lambda match: f"#{ord(match[0])};", text)
 
 
 @contextmanager

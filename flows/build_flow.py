@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from prefect import State, flow
 from prefect.states import Failed
@@ -16,9 +16,10 @@ from flows import artifacts
 from flows.dataset import SHARED, Shared, build_dataset
 from flows.dead_runs import claim_this_run, tidy_earlier_runs
 from flows.lineage_events import Emitter
-from flows.outcomes import Failure, build_each
+from flows.outcomes import Failure, Outcome, build_each
 from flows.parameters import Out, StartFolder, StoreFolder, start_folder
 from flows.run_log import literally, logging_to_prefect
+from flows.run_summary import in_words, summarizing
 from flows.tasks import cluster_choice, dask_cluster
 from flows.watching import WATCHER
 
@@ -56,16 +57,28 @@ def build_all(
 
     def build_in_subflow(path: Path) -> Summary:
         subflow = build_dataset.with_options(flow_run_name=literally(cache_name(path)))
-        return subflow(str(path), str(destination.out), str(destination.store), device)
+        # A subflow that returns a failed state raises its error here.
+        return cast(Summary, subflow(str(path), str(destination.out), str(destination.store), device))
 
-    with logging_to_prefect(), closing(Emitter()) as emitter, closing(dask_cluster.Cluster(choice, device)) as dask:
+    outcomes: list[Outcome] = []
+
+    def note(outcome: Outcome) -> None:
+        outcomes.append(outcome)
+        WATCHER.get().finished(outcome)
+
+    with (
+        summarizing(outcomes),
+        logging_to_prefect(),
+        closing(Emitter()) as emitter,
+        closing(dask_cluster.Cluster(choice, device)) as dask,
+    ):
         tidy_earlier_runs()
         token = SHARED.set(Shared(dask, emitter))
         try:
-            outcomes = build_each(paths, build_in_subflow, WATCHER.get().finished)
+            build_each(paths, build_in_subflow, note)
         finally:
             SHARED.reset(token)
         artifacts.post_summary(outcomes)
     if failures := [outcome for outcome in outcomes if isinstance(outcome, Failure)]:
-        return Failed(message="\n".join(failure.message for failure in failures))
+        return Failed(message="\n".join(map(in_words, failures)))
     return [outcome for outcome in outcomes if isinstance(outcome, Summary)]

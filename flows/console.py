@@ -115,8 +115,8 @@ def _row(outcome: Outcome) -> Sequence[object]:
         ", ".join(outcome.samples),
         ", ".join(map(str, outcome.samples.values())),
         filesize.decimal(outcome.size),
-        sum(stage.built for stage in outcome.stages),
-        sum(stage.reused for stage in outcome.stages),
+        outcome.built,
+        outcome.reused,
         f"{outcome.seconds:.1f} s",
     )
 

@@ -5,20 +5,24 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from prefect import flow
+from prefect import State, flow, get_run_logger
 from prefect.futures import PrefectConcurrentFuture
 from prefect.runtime import flow_run
 
 from batchmill.api.building import start_build
+from batchmill.cache.ancestry import Ancestry
+from batchmill.errors import BatchmillError
 from batchmill.pipeline.build import Build, Summary
 from batchmill.pipeline.destination import Destination
+from batchmill.recipe.toml_file import cache_name
 from flows import artifacts
 from flows.dead_runs import claim_this_run
 from flows.lineage_events import Emitter
 from flows.run_log import literally
-from flows.tasks import dask_cluster, scanning, stage_task, steps, stopping
+from flows.run_summary import in_words
+from flows.tasks import dask_cluster, endings, scanning, stage_task, steps, stopping
 from flows.watching import WATCHER
 
 
@@ -34,7 +38,7 @@ SHARED: ContextVar[Shared] = ContextVar("shared")
 
 
 @flow(name="batchmill-dataset", persist_result=False)
-def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
+def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary | State[Any]:
     """Build one recipe into its cache, reusing every shard that the store has."""
     claim_this_run()
     shared = SHARED.get()
@@ -45,19 +49,24 @@ def build_dataset(recipe: str, out: str, store: str, device: str) -> Summary:
             _run_stages(build, shared.dask)
             return build.publish(prefect_run=flow_run.id)
 
-    summary = shared.emitter.around(build_and_publish, Path(recipe), flow_run.id)
+    try:
+        summary = shared.emitter.around(build_and_publish, Path(recipe), flow_run.id)
+    except (BatchmillError, OSError) as error:
+        return endings.ended_by(error, cache_name(Path(recipe)))
     artifacts.post_dataset(summary)
+    get_run_logger().info("%s", in_words(summary))
     return summary
 
 
 def _run_stages(build: Build, dask: dask_cluster.Cluster) -> None:
     futures: dict[str, PrefectConcurrentFuture[None]] = {}
+    ancestry: Ancestry[str] = Ancestry()  # the UI draws an arrow for each task that one waits for
     try:
         for stage in build.plan.stages:
             task = steps.TASK_OF_STEP[stage.step].with_options(task_run_name=literally(stage.name))
             progress = partial(WATCHER.get().progress, build.title_of(stage))
             run = stage_task.StageRun(build, stage, dask, progress)
-            needed = [futures[name] for name in stage.needs]
+            needed = [futures[name] for name in ancestry.add(stage.name, stage.needs)]
             submitted = task.submit(run, return_state=False, wait_for=needed)
             futures[stage.name] = cast(PrefectConcurrentFuture[None], submitted)
         for future in futures.values():

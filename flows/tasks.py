@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tasks import cluster_choice, dask_cluster, scanning, stage_task, steps, stopping
+    from tasks import artifact_keys, cluster_choice, dask_cluster, endings, scanning, stage_task, steps, stopping
 
-__all__ = ["cluster_choice", "dask_cluster", "scanning", "stage_task", "steps", "stopping"]
+__all__ = ["artifact_keys", "cluster_choice", "dask_cluster", "endings", "scanning", "stage_task", "steps", "stopping"]
 __path__ = [str(Path(__file__).parents[1] / "tasks")]

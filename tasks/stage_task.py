@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from typing import Any, cast
 from uuid import UUID
 
@@ -9,13 +10,15 @@ from prefect import State, Task, get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from batchmill.errors import cause_of, counted, log
+from batchmill.errors import BatchmillError, cause_of, counted, log
 from batchmill.pipeline.build import Build, FinishedJob, Progress
 from batchmill.pipeline.jobs import Job
 from batchmill.pipeline.stage import Stage, Step
 from batchmill.storage.retries import RETRY_DELAYS, is_transient
 
+from .artifact_keys import artifact_key
 from .dask_cluster import Cluster, Placement
+from .endings import ended_by
 from .fan_out import fan_out
 
 REPORT_SECONDS = 2  # between two updates of a progress bar in the UI
@@ -65,19 +68,23 @@ class StageRun:
 
     def _show_in_ui(self, done: int, total: int) -> None:
         percent = 100 * done / total
-        words = f"{done:,} of {total:,} shards"
+        words = f"{done:,} of {counted(total, 'shard')}"
         try:
             if self._bar is None:
-                self._bar = cast(UUID, create_progress_artifact(percent, description=words))
+                key = artifact_key(self.build.recipe.name, self.stage.name)
+                self._bar = cast(UUID, create_progress_artifact(percent, key, words))
             else:
                 update_progress_artifact(self._bar, percent, description=words)
         except Exception:  # a server that restarts must not fail the stage
             get_run_logger().debug("could not report progress", exc_info=True)
 
 
-def step_task(step: Step) -> Callable[[Callable[[StageRun], None]], Task[[StageRun], None]]:
+StepTask = Task[[StageRun], State[Any] | None]
+
+
+def step_task(step: Step) -> Callable[[Callable[[StageRun], None]], StepTask]:
     """The decorator of a step's task. Prefect's own cache is off, since it would skip the checks on what is reused."""
-    return task(
+    as_task = task(
         name=step,
         cache_policy=NO_CACHE,
         persist_result=False,
@@ -85,6 +92,19 @@ def step_task(step: Step) -> Callable[[Callable[[StageRun], None]], Task[[StageR
         retry_delay_seconds=RETRY_DELAYS,
         retry_condition_fn=_worth_retrying,
     )
+
+    def decorate(function: Callable[[StageRun], None]) -> StepTask:
+        @wraps(function)
+        def run_to_its_end(run: StageRun) -> State[Any] | None:
+            try:
+                function(run)
+            except BatchmillError as error:
+                return ended_by(error, run.stage.name)
+            return None
+
+        return as_task(run_to_its_end)
+
+    return decorate
 
 
 def _worth_retrying(_task: Any, _run: Any, state: State[Any]) -> bool:

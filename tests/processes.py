@@ -11,6 +11,7 @@ import urllib.request
 import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from html.parser import HTMLParser
 from pathlib import Path
 
 import psutil
@@ -162,3 +163,38 @@ def final_state(prefect_url, flow_run):
 
 def artifacts(prefect_url, flow_run):
     return ask(prefect_url, "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
+
+
+def log_of(prefect_url, flow_run):
+    """The messages of a run and its tasks. Prefect sends them in the background, so more may follow."""
+    logs = ask(prefect_url, "/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}, "sort": "TIMESTAMP_ASC"})
+    return [log["message"] for log in logs]
+
+
+def log_ending_in(prefect_url, flow_run, last):
+    return eventually(lambda: (messages := log_of(prefect_url, flow_run))[-1:] == [last] and messages, 60)
+
+
+class _TableReader(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.rows = []
+
+    def handle_starttag(self, tag, _):
+        assert tag in ("table", "thead", "tbody", "tr", "th", "td", "strong", "br")
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("th", "td"):
+            self.rows[-1].append("")
+
+    def handle_data(self, text):
+        if text != "\n":
+            self.rows[-1][-1] += text
+
+
+def table_rows(artifact_data):
+    """The text of each cell under the head, without its line breaks."""
+    assert "\n\n" not in artifact_data  # what followed would be read as Markdown
+    reader = _TableReader()
+    reader.feed(artifact_data)
+    return reader.rows[1:]

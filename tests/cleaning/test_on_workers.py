@@ -5,7 +5,7 @@ import shutil
 import batchmill
 from batchmill.cache.manifest import find_manifest
 from tests.operations.test_clusters import scheduler_in, worker_of
-from tests.processes import artifacts, failed_flow, run_flow, task_runs, worker_preload
+from tests.processes import artifacts, failed_flow, run_flow, table_rows, task_runs, worker_preload
 from tests.text.data import tsv, write
 
 SCRIPT = "import words\ndef tidy(row):\n    return None if row['text'] == words.SPAM else row\n"
@@ -31,7 +31,7 @@ def test_the_digest_is_the_same_anywhere_and_a_fault_is_not_retried(tmp_path, pr
     (local,) = run_flow(recipe, "--out", tmp_path / "out", "--workers", 1, PREFECT_API_URL=prefect_url)
     run = find_manifest(tmp_path / "out/films").lineage.prefect_run
     shown = {artifact["key"]: artifact["data"] for artifact in artifacts(prefect_url, run)}
-    assert local["digest"] == digest and '"rows": 30, "dropped": 10' in shown["films-cleaning"]
+    assert local["digest"] == digest and ["30", "10"] in [row[2:] for row in table_rows(shown["films-cleaning"])]
     assert "a near duplicate of" in shown["films-dropped"] and "transform train" in task_runs(prefect_url, run)
 
     shutil.rmtree(tmp_path / "out")

@@ -1,13 +1,17 @@
 """Runs that a Prefect server starts: through `batchmill serve`, and on a work pool."""
 
 import json
+import os
 import re
 import shutil
 import signal
+import sqlite3
 import sys
 import urllib.error
 import urllib.request
+from contextlib import closing
 from http import HTTPStatus
+from pathlib import Path
 
 import pytest
 
@@ -24,12 +28,13 @@ from tests.processes import (
     eventually,
     final_state,
     free_port,
+    log_ending_in,
     run,
     started,
     subflows,
+    table_rows,
     task_runs,
 )
-from tests.support import flip_bit
 from tests.text import data as text
 
 PREFECT = [sys.executable, "-m", "prefect"]
@@ -66,6 +71,7 @@ def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_
     rows = [("text", "label"), *[("good film", "pos")] * 9, (MARKUP, "")]
     text.write(tmp_path / "recipes/films", {f"{MARKUP}.tsv": text.tsv(*rows)}, splits={"train": f"{MARKUP}.tsv"})
     recipe = tmp_path / "recipes/films/recipe.toml"
+    strict = shutil.copytree(recipe.parent, tmp_path / "strict")
     recipe.write_text("max_bad_rows = 0.5\n" + recipe.read_text())
     for name in ("flows", "tasks"):  # the user's own
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
@@ -91,9 +97,12 @@ def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_
         subflow = subflows(url, first)["films"]["id"]
         assert find_manifest(cache.path).lineage.prefect_run == subflow
         check_artifacts(artifacts(url, first) + artifacts(url, subflow), cache)
-        of_subflow = {"logs": {"flow_run_id": {"any_": [subflow]}}}  # Prefect sends logs in the background
-        notes = eventually(lambda: [log for log in ask(url, "/logs/filter", of_subflow) if "bad row" in log["message"]])
-        assert ["leaves out 1 bad row" in note["message"] for note in notes] == [True]
+        *_, note, summary, _ = log_ending_in(url, subflow, "Finished in state Completed")
+        assert "leaves out 1 bad row" in note
+        assert re.fullmatch(f"films: train 9; .* shards built, 0 reused, .* digest {cache.digest}", summary, re.S)
+        assert log_ending_in(url, first, "Finished in state Completed")[-2] == f"Built 1 of 1 dataset.\n{summary}"
+
+        check_a_bad_row(url, start_run(url, "build-all/lab", recipes=["strict", "recipes"]), strict / f"{MARKUP}.tsv")
 
         idle = len(eventually(lambda: len(family := served.family()) <= 2 and family))
         hold.touch()
@@ -104,27 +113,48 @@ def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_
         eventually(lambda: len(served.family()) <= idle)
         cancelled = subflows(url, second)["films"]["id"]
         assert final_state(url, cancelled)["type"] == "CANCELLED"
-        eventually(lambda: all(run["state_type"] != "RUNNING" for run in task_runs(url, cancelled).values()))
+        eventually(lambda: {run["state_type"] for run in task_runs(url, cancelled).values()} == {"CANCELLED"}, 60)
+        assert log_ending_in(url, second, "Flow run was cancelled.")[-2].startswith("The run was stopped")
 
         served.process.send_signal(signal.SIGTERM)
         assert served.process.wait(120) == 0
         eventually(lambda: not served.family())
+        assert "Traceback" not in served.said()
     assert batchmill.open(cache.path, verify=True).digest == cache.digest
 
 
 def check_artifacts(found, cache):
     by_key = {artifact["key"]: artifact["data"] for artifact in found}
-    (summary,) = json.loads(by_key["summary"])
-    assert (summary["dataset"], summary["result"], summary["samples"]) == ("films", cache.digest, "train 9")
-    assert sum(stage["built"] for stage in json.loads(by_key["films-stages"])) == summary["built"]
-    assert json.loads(by_key["films-rejects"]) == cache.rejects.to_dict("records")
-    diagram = by_key["films-lineage"].removeprefix("```mermaid\n").removesuffix("\n```").replace("<br/>", " ")
+    heading, (samples, _, built, reused, _) = table_rows(by_key["summary"])
+    assert (heading, samples, reused) == ([f"films: digest {cache.digest}"], "train 9", "0")
+    stages = table_rows(by_key["films-stages"])
+    assert sum(int(stage[2]) for stage in stages) == int(built)
+    (reject,) = cache.rejects.to_dict("records")
+    assert table_rows(by_key["films-rejects"]) == [[reject["file"]], ["train", reject["cause"]]]
+    (folder,), (name, _, readers) = table_rows(by_key["films-inputs"])
+    assert (folder.partition(" (1 input, ")[0] + name, readers) == (reject["file"], "index train")
+    diagram = by_key["films-lineage"].partition("```mermaid\n")[2].removesuffix("\n```").replace("<br/>", " ")
     labels = re.findall(r'"(.*)"', diagram)
     assert not re.search(r"[^\w #;]", "".join(labels))
-    assert re.sub(r"#(\d+);", lambda code: chr(int(code[1])), labels[0]) == f"{MARKUP}.tsv"
+    assert re.sub(r"#(\d+);", lambda code: chr(int(code[1])), labels[0]) == f"films/{MARKUP}.tsv"
     assert f"n0 --> n{labels.index('index train')}" in diagram
-    bars = [artifact["data"] for artifact in found if artifact["type"] == "progress"]
-    assert bars == [100] * len(json.loads(by_key["films-stages"]))
+    bars = {artifact["key"]: artifact["data"] for artifact in found if artifact["type"] == "progress"}
+    assert bars == {f"films-{stage[0].replace(' ', '-')}": 100 for stage in stages}
+
+
+def check_a_bad_row(url, parent, file):
+    """Each of the three runs tells of it in plain words, and the parent's log ends with the summary."""
+    state = final_state(url, parent)
+    subflow = subflows(url, parent)["strict"]["id"]
+    message = final_state(url, subflow)["message"]
+    assert message.startswith(f"split `train` has 1 bad row among 10:\n  {file}, line 11: ")
+    assert (state["type"], state["message"]) == ("FAILED", f"strict failed: {message}")
+    eventually(lambda: (task := task_runs(url, subflow).get("tokenize train")) and task["state"]["message"] == message)
+    of_subflow, of_parent = (log_ending_in(url, one, "Finished in state Failed") for one in (subflow, parent))
+    assert f"tokenize train failed: {message}" in of_subflow
+    assert of_subflow[-2] == f"strict failed: {message}"
+    assert of_parent[-2].startswith(f"Built 1 of 2 datasets.\nstrict failed: {message}\nfilms: train 9; ")
+    assert not any("Traceback" in line for line in of_subflow + of_parent)
 
 
 def deploy_to_a_pool(url, tmp_path, home):
@@ -140,31 +170,29 @@ def deploy_to_a_pool(url, tmp_path, home):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_prefect_yaml_deploys_to_a_work_pool_of_a_real_server(tmp_path, home):
-    port = free_port()
+def test_ctrl_c_on_serve_ends_its_build_and_its_server_and_pauses_the_schedule(scene, tmp_path, home):
+    busy, port = tmp_path / "busy", free_port()
+    holding = around_shards(tmp_path, f"Path({str(busy)!r}).touch(); time.sleep(600)")
+    command = [BATCHMILL, "serve", *scene.arguments, "--cron", "0 2 29 2 *", "--name", "lab", "--workers", 1]
     url = f"http://127.0.0.1:{port}/api"
-    with started([*SERVER, port], tmp_path, **home):
-        deploy_to_a_pool(url, tmp_path, home)
-        deployments = {one["name"]: one for one in ask(url, "/deployments/filter", {})}
-        crons = {name: [entry["schedule"]["cron"] for entry in one["schedules"]] for name, one in deployments.items()}
-        assert crons == {"nightly": ["0 2 * * *"], "on-demand": [], "weekly": ["0 5 * * 0"]}
-        assert all(one["global_concurrency_limit"]["limit"] == 1 for one in deployments.values())
+    with started([*command, "--port", port], tmp_path, **home, **holding) as served:
+        eventually(lambda: "Prefect UI" in served.said())
+        eventually(lambda: len(ask(url, "/deployments/filter", {})) == 2)
+        start_run(url, "build-all/lab")
+        eventually(busy.exists)
+        os.killpg(served.process.pid, signal.SIGINT)  # as a terminal does
+        status = served.process.wait(120)
+        eventually(lambda: not served.family(), 60)
+        assert status in (0, 128 + signal.SIGINT)
+        assert "Traceback" not in served.said()
+    with closing(sqlite3.connect(Path(home["PREFECT_HOME"], "prefect.db"))) as database:  # its server is gone
 
-        with started(WORKER, tmp_path, PREFECT_API_URL=url, PREFECT_WORKER_QUERY_SECONDS="1", **home):
-            runs = [start_pool_run(url, "build-all/on-demand", workers=1), start_pool_run(url, "maintain/weekly")]
-            assert [final_state(url, one)["type"] for one in runs] == ["COMPLETED", "COMPLETED"]
-            built, maintained = (ask(url, f"/flow_runs/{one}") for one in runs)
-            assert built["end_time"] <= maintained["start_time"]
-            assert set(task_runs(url, runs[1])) == {"verify questions", "clean"}
-            cache = batchmill.open(tmp_path / "project/caches/questions")
-            assert cache.splits == ["dev"]
+        def values(query):
+            return [value for (value,) in database.execute(query)]
 
-            flip_bit(next((cache.path / "parts").iterdir()))
-            damaged, lost = (
-                start_pool_run(url, "maintain/weekly"),
-                start_pool_run(url, "build-all/nightly", folder=None),
-            )
-            assert re.search(
-                "does not match its digest.*Nothing was cleaned", final_state(url, damaged)["message"], re.S
-            )
-            assert "is a relative path" in final_state(url, lost)["message"]
+        assert values("SELECT state_type FROM flow_run WHERE start_time IS NOT NULL") == ["CRASHED", "CRASHED"]
+        assert not {"RUNNING", "FAILED"} & set(values("SELECT state_type FROM task_run"))
+        assert values("SELECT paused FROM deployment") == [True, True]
+        assert not any(values("SELECT active_slots FROM concurrency_limit_v2"))
+    assert scene.opened() == scene.last_good
+    scene.recover()

@@ -37,8 +37,12 @@ def test_the_graph_groups_many_files_and_leaves_out_implied_edges(tmp_path):
     cache = data.build(tmp_path, files, splits={"train": list(files)})
     nodes = lineage_graph(find_manifest(cache.path))
     parents = {node.lines[0]: [nodes[parent].lines[0] for parent in node.parents] for node in nodes}
-    assert nodes[0].lines == ["0.tsv", "1.tsv", "2.tsv", "and 6 more"]
-    assert (parents["index train"], parents["batch train"], parents["data"]) == (["0.tsv"], ["vocab"], ["batch train"])
+    assert nodes[0].lines == ["data/ (9 inputs)"]
+    assert (parents["index train"], parents["batch train"], parents["data"]) == (
+        nodes[0].lines,
+        ["vocab"],
+        ["batch train"],
+    )
 
 
 def test_a_flow_tells_of_its_inputs_its_cache_and_its_run(films, tmp_path, prefect_url, cli):

@@ -1,12 +1,14 @@
 """A cache's lineage as a graph, from input files through stages to the cache."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-from batchmill.cache.manifest import Lineage, Manifest
+from batchmill.cache.ancestry import Ancestry
+from batchmill.cache.input_folders import above_common_folder, by_folder
+from batchmill.cache.manifest import InputRecord, Lineage, Manifest
+from batchmill.errors import counted
 
-NAMED_FILES = 3  # in a node of many files; the others are only counted
+MOST_LINES = 4  # in a node of inputs
 SHOWN_DIGITS = 12  # of the cache's digest
 
 Sort = Literal["input", "stage", "cache"]
@@ -23,8 +25,8 @@ def lineage_graph(manifest: Manifest) -> list[Node]:
     """The inputs, then the stages, then the cache. Files that the same stages read share a node."""
     graph = _Graph()
     readers_of_node = {}
-    for readers, file_names in _files_by_readers(manifest.lineage).items():
-        readers_of_node[graph.add("input", _shortened(file_names), set())] = readers
+    for readers, records in _inputs_by_readers(manifest.lineage).items():
+        readers_of_node[graph.add("input", _label(records), set())] = readers
 
     node_of_stage: dict[str, int] = {}
     for stage in manifest.lineage.stages:
@@ -40,29 +42,37 @@ def lineage_graph(manifest: Manifest) -> list[Node]:
 class _Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self._ancestors: list[set[int]] = []
+        self._ancestry: Ancestry[int] = Ancestry()
 
     def add(self, sort: Sort, lines: list[str], needs: set[int]) -> int:
-        """Gives the new node's index. It gets no edge from a node that it also needs by way of another."""
-        indirect: set[int] = set()
-        for need in needs:
-            indirect |= self._ancestors[need]
-        self.nodes.append(Node(sort, lines, sorted(needs - indirect)))
-        self._ancestors.append(needs | indirect)
-        return len(self.nodes) - 1
+        """Gives the new node's index."""
+        index = len(self.nodes)
+        self.nodes.append(Node(sort, lines, self._ancestry.add(index, sorted(needs))))
+        return index
 
 
-def _files_by_readers(lineage: Lineage) -> dict[tuple[str, ...], list[str]]:
-    """The names of the input files, grouped by the names of the stages that read them."""
-    paths_of_stage = {stage.name: set(stage.reads) for stage in lineage.stages}
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for file in lineage.inputs:
-        readers = tuple(stage for stage, paths in paths_of_stage.items() if file.path in paths)
-        groups.setdefault(readers, []).append(Path(file.path).name)
+def readers_by_input(lineage: Lineage) -> dict[str, tuple[str, ...]]:
+    """The names of the stages that read each input, by its path."""
+    readers: dict[str, tuple[str, ...]] = {record.path: () for record in lineage.inputs}
+    for stage in lineage.stages:
+        for path in readers.keys() & stage.reads:
+            readers[path] += (stage.name,)
+    return readers
+
+
+def _inputs_by_readers(lineage: Lineage) -> dict[tuple[str, ...], list[InputRecord]]:
+    readers = readers_by_input(lineage)
+    groups: dict[tuple[str, ...], list[InputRecord]] = {}
+    for record in lineage.inputs:
+        groups.setdefault(readers[record.path], []).append(record)
     return groups
 
 
-def _shortened(names: list[str]) -> list[str]:
-    if len(names) <= NAMED_FILES + 1:  # "and 1 more" would save no line
-        return names
-    return [*names[:NAMED_FILES], f"and {len(names) - NAMED_FILES:,} more"]
+def _label(inputs: list[InputRecord]) -> list[str]:
+    """A few inputs are named, each with its folder. More are counted by folder."""
+    if len(inputs) <= MOST_LINES:
+        above = above_common_folder([record.path for record in inputs])
+        return [record.path.removeprefix(above) for record in inputs]
+    folders = by_folder(inputs, MOST_LINES)
+    above = above_common_folder([folder.path for folder in folders])
+    return [f"{folder.path.removeprefix(above)} ({counted(len(folder.inputs), 'input')})" for folder in folders]

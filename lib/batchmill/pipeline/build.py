@@ -54,6 +54,15 @@ class Summary:
     notes: list[str]
     seconds: float
 
+    @property
+    def built(self) -> int:
+        """The shards that were run."""
+        return sum(stage.built for stage in self.stages)
+
+    @property
+    def reused(self) -> int:
+        return sum(stage.reused for stage in self.stages)
+
 
 @dataclass(frozen=True)
 class Lookup:
