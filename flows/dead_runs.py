@@ -56,7 +56,7 @@ def _settle(client: SyncPrefectClient, claim: Claim, claims_file: Path) -> bool:
         return time.time() - claims_file.stat().st_mtime > FOREIGN_SECONDS
     if run.run_count != claim.attempt:  # it was retried, and is another process's now
         return True
-    message = f"Its process on {socket.gethostname()} is gone, as after SIGKILL or a reboot."
+    message = f"Its process on {socket.gethostname()} is gone, as after SIGKILL, a reboot or the end of `serve`."
     match run.state_type:
         case StateType.RUNNING:
             client.set_flow_run_state(run.id, Crashed(message=message))

@@ -30,14 +30,20 @@ def run_recover() -> None:
 
 @contextmanager
 def recovering() -> Iterator[None]:
-    """Keep looking for dead runs in a thread. One look comes first, so that a waiting run finds its slot free."""
+    """Keep looking for dead runs in a thread. One look comes first, so that a waiting run finds its slot free.
+
+    Another comes last, since Prefect's runner kills its runs as it stops, often before they have told the server.
+    """
     tidy_earlier_runs()
     stop = threading.Event()
-    threading.Thread(target=contextvars.copy_context().run, args=[_keep_looking, stop], daemon=True).start()
+    looking = threading.Thread(target=contextvars.copy_context().run, args=[_keep_looking, stop], daemon=True)
+    looking.start()
     try:
         yield
     finally:
         stop.set()
+        looking.join(LOOK_SECONDS)
+        tidy_earlier_runs()
 
 
 def _keep_looking(stop: threading.Event) -> None:
