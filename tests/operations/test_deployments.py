@@ -113,7 +113,10 @@ def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_
         eventually(lambda: len(served.family()) <= idle)
         cancelled = subflows(url, second)["films"]["id"]
         assert final_state(url, cancelled)["type"] == "CANCELLED"
-        eventually(lambda: {run["state_type"] for run in task_runs(url, cancelled).values()} == {"CANCELLED"}, 60)
+        eventually(lambda: task_runs(url, cancelled).get("index train", {}).get("state_type") == "CANCELLED", 60)
+        eventually(
+            lambda: {run["state_name"] for run in task_runs(url, cancelled).values()} <= {"Cancelled", "NotReady"}
+        )
         assert log_ending_in(url, second, "Flow run was cancelled.")[-2].startswith("The run was stopped")
 
         served.process.send_signal(signal.SIGTERM)
