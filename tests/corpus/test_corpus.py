@@ -243,5 +243,5 @@ def test_the_report_finds_a_document_that_is_in_two_splits(tmp_path):
     recipe = write(tmp_path, more='[splits.val]\nfiles = "b.jsonl"')
     (recipe.parent / "b.jsonl").write_text(json.dumps({"text": TEXTS[1]}) + "\n")
     page = render(open_version(batchmill.build(recipe, tmp_path / "out").path, None))
-    warning = page.partition("1 of the 1 documents")[2].partition("</p>")[0]
+    warning = page.partition("1 of 1 document")[2].partition("</table>")[0]
     assert "a.jsonl, line 2" in warning and "b.jsonl, line 1" in warning

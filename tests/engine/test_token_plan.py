@@ -7,6 +7,7 @@ import pytest
 import batchmill
 from batchmill.columns.arrays import Ragged
 from batchmill.kind import EXAMPLES, Kind
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.kind.token_plan import Description, TokenKind, plan_tokens, tokenizer_stage
 from batchmill.kind.token_shards import ChunkWork
 from batchmill.tabular.reader import Needs
@@ -29,7 +30,7 @@ def read_numbers(out, *, chunk):
         else:
             samples.append(list(map(int, cells["text"].split())))
             rows.append(row)
-    return work.write(out, {"ids": Ragged.of_integers(samples)}, rows)
+    return work.write(out, {"ids": Ragged.of_integers(samples)}, rows, text_hashes(map(str, samples)))
 
 
 def plan(recipe, inputs):

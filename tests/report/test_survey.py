@@ -1,8 +1,10 @@
 """What the report counts and shows, without a browser."""
 
 import json
+import math
 import random
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ import pytest
 import batchmill
 from batchmill.api.opening import open_version
 from batchmill.columns.arrays import Ragged
+from batchmill.kind.fingerprints import SLICE_CHARS, fingerprints, text_hashes
 from batchmill.registry import find_kind
-from batchmill.report.overlap import fingerprints
+from batchmill.report.overlap import MOST_TWINS
+from batchmill.report.spread import MOST_BINS, Spread
 from batchmill.report.survey import survey
 from tests.text import data
 
@@ -47,8 +51,27 @@ def test_small_blocks_and_piles_count_the_same_in_little_memory(tmp_path, monkey
     assert again == (tallies, [overlap])
     assert peak < usual_peak / 10
     known = set(texts["train"])
-    assert overlap.count == sum(text in known for text in texts["dev"])
-    assert texts["train"][overlap.example[0]] == texts["dev"][overlap.example[1]]
+    shared = [row for row, text in enumerate(texts["dev"]) if text in known]
+    assert overlap.shared.count == len(shared) > MOST_TWINS
+    expected = [(row, texts["train"].index(texts["dev"][row])) for row in shared[:MOST_TWINS]]
+    assert [(second.row, first.row) for second, first in overlap.shared.twins] == expected
+
+
+def test_a_texts_hash_covers_all_of_it_but_its_letter_case():
+    long = "a" * SLICE_CHARS
+    hashes = text_hashes(["Émile", "éMILE", "emile", long + "B", long + "b", long + "c"]).tolist()
+    assert [hashes.index(own) for own in hashes] == [0, 0, 2, 3, 3, 5]
+
+
+@pytest.mark.parametrize(("centre", "scale"), [(0, 1), (2000, 5), (-3e-30, 1e-31), (0, 3e37), (7, 0), (0, 0)])
+def test_a_targets_bins_are_exact_however_its_values_arrive(centre, scale):
+    values = np.random.default_rng(0).normal(centre, scale, 500).astype(np.float32)
+    whole, in_blocks = Spread(), Spread()
+    whole.add(values)
+    for block in np.array_split(np.sort(values), 50):
+        in_blocks.add(block)
+    assert in_blocks.bins == whole.bins == Counter(math.floor(v / 2.0**whole.exponent) for v in values.tolist())
+    assert (MOST_BINS / 2 if scale else 0) <= max(whole.bins) - min(whole.bins) + 1 <= MOST_BINS + 1
 
 
 @pytest.mark.parametrize(

@@ -156,14 +156,15 @@ class Contents:
     def rejects(self) -> Iterator[SplitReject]:
         """The bad rows that the build left out."""
         for name, split in self.manifest.splits.items():
-            yield from self._left_out(name, split.rejects)
+            yield from self.left_out(name, split.rejects)
 
     def dropped(self) -> Iterator[SplitReject]:
         """The rows that cleaning left out on purpose."""
         for name, split in self.manifest.splits.items():
-            yield from self._left_out(name, split.dropped)
+            yield from self.left_out(name, split.dropped)
 
-    def _left_out(self, split: str, parts: Sequence[Located]) -> Iterator[SplitReject]:
+    def left_out(self, split: str, parts: Sequence[Located]) -> Iterator[SplitReject]:
+        """The rows in some of a split's `rejects` or `dropped`."""
         for located in parts:
             columns = Table([(self.data_of(located.part), located.part.rows)]).read()
             for reject in read_rejects(columns, located.sources, self.data_of):

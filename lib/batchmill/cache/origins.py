@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchmill.cache.manifest import Located, Source, Stored
-from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged, rows_between
 from batchmill.columns.parts import view_part
 from batchmill.columns.table import Table
 from batchmill.storage.remote_path import normalized, path_of
@@ -25,6 +25,7 @@ WHOLE_FILE = "file"  # the unit of a source whose number n means a file of its `
 JOINED = "joined"  # the unit of a source whose numbers run on through the files of its `listing`
 
 KEPT_SOURCE, KEPT_NUMBER = "kept source", "kept number"  # in a part of duplicates: the row that stayed
+TEXT_HASH = "text hash"  # in a part of origins: of a sample's input texts, or of each document in a packed row
 
 
 class Place(NamedTuple):
@@ -107,6 +108,20 @@ def trace(data_of: DataOf, origins: Sequence[Located], position: int) -> list[Or
             place = place_in(source, int(number), data_of)
             traced.append({"file": place.file, place.unit: place.number})
     return traced
+
+
+def stored_text_hashes(data_of: DataOf, origins: Sequence[Located], start: int, stop: int) -> Array | None:
+    """Those of the samples from `start` up to `stop`. None if the build kept none."""
+    pieces = []
+    for located in origins:
+        rows = located.part.rows
+        if start < rows and stop > 0:
+            columns = view_part(data_of(located.part))
+            if TEXT_HASH not in columns:
+                return None
+            pieces.append(_values(rows_between(columns, max(start, 0), min(stop, rows))[TEXT_HASH]))
+        start, stop = start - rows, stop - rows
+    return np.concatenate(pieces, dtype=np.int64)
 
 
 def _values(column: Array | Ragged) -> Array:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array, Ragged
+
+LabelUse = Literal["one", "several", "tags"]  # a sample has one label, any number, or one for each of its words
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Measures:
     label_names: Sequence[str] = ()
     tokens: Array | None = None  # without padding
     unknown_id: int | None = None
+    label_use: LabelUse = "one"
+    reserved_labels: Sequence[str] = ()  # names that only the model uses, such as a CRF's start tag
+    labels_by_target: Mapping[str, Array] = field(default_factory=dict)  # the same ids, if there are several targets
+    numbers: Mapping[str, Array] = field(default_factory=dict)  # the values of each target that is a number
+    documents: Array | None = None  # how many each packed row holds; `inputs` then have a row for each document
 
 
 def unknown_id(tokenizer: Any) -> int | None:

@@ -21,6 +21,11 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Verbatim(Piece):
+    """A piece that has its own spaces and line breaks. With a `target`, the model should predict the piece itself."""
+
+
+@dataclass(frozen=True)
 class Picture:
     pixels: Array  # [height, width, 3] uint8
 

@@ -64,7 +64,7 @@ class TokenKind:
         [Results, str, Sequence[Chunk]], Iterable[Shard]
     ]  # for a split's chunks; each is given `chunk` here
     describe: Callable[[Results, Mapping[str, Tally]], Description]
-    version: int = 1  # of the tokenize shard
+    version: int = 2  # of the tokenize shard
     libraries: Sequence[str] = ("tokenizers",)
     pack_to: Callable[[Results], int | None] = lambda _: None  # the length of a packed row
 
@@ -104,7 +104,7 @@ class _SplitStages:
             check=self._check,
         )
         self.batch = handles.listed(
-            f"batch {name}", "batch", self._batch_shards, facts=NoFacts, needs=[*before, self.tokenize]
+            f"batch {name}", "batch", self._batch_shards, facts=NoFacts, needs=[*before, self.tokenize], version=2
         )
 
     def _tokenize_shards(self, results: Results) -> Iterator[Shard]:

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow
 from xxhash import xxh3_64_intdigest
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged, rows_between
 from batchmill.columns.packing import best_fit
-from batchmill.pipeline.ledger import ORIGINS, Ledger, several_origins
+from batchmill.pipeline.ledger import ORIGINS, Ledger, packed_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.carry import Carried, carried_columns, typed_columns
@@ -75,10 +76,13 @@ class ChunkWork:
         """Count a row for a note of the build, which can also name the first such row."""
         self._findings.setdefault(topic, set()).add(row)
 
-    def write(self, out: Output, samples: Columns, row_of_sample: Sequence[int], part_scale: int = 1) -> ChunkFacts:
+    def write(
+        self, out: Output, samples: Columns, row_of_sample: Sequence[int], text_hashes: Array, part_scale: int = 1
+    ) -> ChunkFacts:
         """`samples` are the final columns, in the rows' order. Those of rows that are bad or dropped are left out.
 
-        `part_scale` makes the parts of the cache that many times as large.
+        `text_hashes` has a number for each sample's input texts. `part_scale` makes the parts of the cache that many
+        times as large.
         """
         gone = {*self._faults, *self._dropped}
         kept = np.array([sample for sample, row in enumerate(row_of_sample) if row not in gone], np.int64)
@@ -88,6 +92,7 @@ class ChunkWork:
 
         columns = take(samples, kept) if len(kept) < len(row_of_sample) else samples
         places = {name: self._places[name][rows] for name in ("line", "row")}
+        places[TEXT_HASH] = text_hashes[kept]
         out.part(SAMPLES, columns)
         sizes = _sizes(columns)
         out.part(SIZES, {**sizes, "bytes": sizes["bytes"] // part_scale})
@@ -140,13 +145,14 @@ def join_samples(out: Output, *, runs: Sequence[Run], carried: Sequence[Carried]
     samples = _joined([rows_between(run.samples.view(), run.start, run.stop) for run in runs])
     places = _joined([rows_between(run.places.view(), run.start, run.stop) for run in runs])
     sources = np.arange(len(runs)).repeat([run.stop - run.start for run in runs])
+    origins = {"source": sources, "number": places["line"], "row": places["row"], TEXT_HASH: places[TEXT_HASH]}
     if pack_to is None:
         out.part(SAMPLES, {**samples, **typed_columns(places, carried)})
-        out.part(ORIGINS, {"source": sources, "number": places["line"], "row": places["row"]})
+        out.part(ORIGINS, origins)
         return
     packed, held = pack(samples, pack_to)
     out.part(SAMPLES, packed)
-    out.part(ORIGINS, several_origins(sources[held.values], places["line"][held.values], held.lengths))
+    out.part(ORIGINS, packed_origins(origins, held))
 
 
 class Packed(NamedTuple):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.errors import InputError
 from batchmill.pipeline.rejects import bad_rows_fault
@@ -63,6 +64,11 @@ class Ledger:
 def several_origins(sources: Array, numbers: Array, counts: Array) -> Columns:
     """For samples that each come from several places: the first sample has the first `counts[0]` of them, and so on."""
     return {"source": Ragged.from_lengths(sources, counts), "number": Ragged.from_lengths(numbers, counts)}
+
+
+def packed_origins(origins: Columns, held: Ragged) -> Columns:
+    """From the origins of samples to those of packed rows. `held` has the samples in each row."""
+    return {name: Ragged(origins[name][held.values], held.offsets) for name in ("source", "number", TEXT_HASH)}
 
 
 @dataclass(frozen=True)

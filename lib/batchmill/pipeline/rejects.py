@@ -23,8 +23,12 @@ _PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|(?<![\w-])-?\d[\d,.]*')
 
 def reject_note(split: str, rejects: Sequence[LocatedBlob]) -> str | None:
     if bad := _count(rejects):
-        return f"split `{split}` leaves out {counted(bad, 'bad row')}; `cache.rejects` has the list{by_cause(rejects)}"
+        return reject_heading(split, bad) + by_cause(rejects)
     return None
+
+
+def reject_heading(split: str, bad: int) -> str:
+    return f"split `{split}` leaves out {counted(bad, 'bad row')}; `cache.rejects` has the list"
 
 
 def cleaning_note(split: str, counts: Sequence[StepCount]) -> str:

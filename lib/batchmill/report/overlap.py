@@ -1,4 +1,4 @@
-"""Finding identical samples in two splits, by a fingerprint of each sample's inputs."""
+"""Finding the samples that are in two splits, by fingerprints of their inputs and of their texts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,33 +8,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchmill.columns.arrays import Array, Ragged, run_indices
-from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
+from batchmill.columns.arrays import Array
 
-PILE_SAMPLES = 2_000_000  # on average, at most
+PILE_SAMPLES = 1_000_000  # on average, at most
+MOST_TWINS = 1_000  # that are kept of one pair of splits
+
+# `input` stands for what the model reads, and `whole` for that together with the text. `slot` is as in `Spot`.
+RECORD = np.dtype([("input", np.int64), ("whole", np.int64), ("row", np.int64), ("slot", np.int64)])
+
+
+class Spot(NamedTuple):
+    """Where a sample lies in its split's table."""
+
+    row: int
+    slot: int  # its place among the documents of a packed row; else 0
 
 
 class Twins(NamedTuple):
-    """The positions of one sample in two splits."""
+    in_second: Spot
+    in_first: Spot  # the earliest, if there are several
 
-    in_first: int
-    in_second: int
+
+@dataclass(frozen=True)
+class Matches:
+    count: int = 0
+    twins: Sequence[Twins] = ()  # the first `MOST_TWINS`, in the order of the second split
+
+    def joined(self, other: "Matches") -> "Matches":
+        return Matches(self.count + other.count, sorted([*self.twins, *other.twins])[:MOST_TWINS])
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """`count` samples of split `second` are also in split `first`."""
+    """The samples of split `second` that are also in split `first`."""
 
     first: str
     second: str
-    count: int
-    example: Twins
+    shared: Matches
+    alike: Matches  # others, whose text differs though the model reads the same
 
 
 class Piles:
-    """Fingerprints, sorted into files so that memory does not grow with the cache.
+    """Records, sorted into files so that memory does not grow with the cache.
 
-    Equal fingerprints land in the same pile, so the splits are compared one pile at a time.
+    Equal inputs land in the same pile, so the splits are compared one pile at a time.
     """
 
     def __init__(self, folder: Path, splits: Sequence[str], samples: int) -> None:
@@ -42,57 +59,43 @@ class Piles:
         self._splits = list(splits)
         self._pile_count = samples // PILE_SAMPLES + 1
 
-    def add(self, split: str, fingerprints: Array, positions: Array) -> None:
-        pile_of_sample = fingerprints % self._pile_count
+    def add(self, split: str, records: Array) -> None:
+        """A split's records come in the order of its rows."""
+        pile_of_sample = records["input"] % self._pile_count
         for pile in np.unique(pile_of_sample).tolist():
             with self._path(split, pile).open("ab") as file:
-                np.stack([fingerprints, positions], 1)[pile_of_sample == pile].tofile(file)
+                records[pile_of_sample == pile].tofile(file)
 
     def overlaps(self) -> list[Overlap]:
         compared = [self._overlap(first, second) for first, second in combinations(self._splits, 2)]
-        return [overlap for overlap in compared if overlap]
+        return [overlap for overlap in compared if overlap.shared.count or overlap.alike.count]
 
-    def _overlap(self, first: str, second: str) -> Overlap | None:
-        count = 0
-        examples = []
+    def _overlap(self, first: str, second: str) -> Overlap:
+        shared, alike = Matches(), Matches()
         for pile in range(self._pile_count):
-            first_prints, first_positions = self._read(first, pile)
-            second_prints, second_positions = self._read(second, pile)
-            shared = np.flatnonzero(np.isin(second_prints, first_prints))
-            if len(shared):
-                count += len(shared)
-                twin = (first_prints == second_prints[shared[0]]).argmax()
-                examples.append(Twins(int(first_positions[twin]), int(second_positions[shared[0]])))
-        if not count:
-            return None
-        return Overlap(first, second, count, min(examples, key=lambda twins: twins.in_second))
+            known, records = self._read(first, pile), self._read(second, pile)
+            is_shared = np.isin(records["whole"], known["whole"])
+            is_alike = np.isin(records["input"], known["input"]) & ~is_shared
+            shared = shared.joined(_matches(known, records[is_shared], "whole"))
+            alike = alike.joined(_matches(known, records[is_alike], "input"))
+        return Overlap(first, second, shared, alike)
 
     def _read(self, split: str, pile: int) -> Array:
-        """[2, samples]: the fingerprints, and the positions."""
         path = self._path(split, pile)
-        pairs = np.fromfile(path, np.int64) if path.exists() else np.empty(0, np.int64)
-        return pairs.reshape(-1, 2).T
+        return np.fromfile(path, RECORD) if path.exists() else np.empty(0, RECORD)
 
     def _path(self, split: str, pile: int) -> Path:
         return self._folder / f"{self._splits.index(split)}-{pile}"
 
 
-def fingerprints(inputs: Sequence[Array | Ragged], count: int) -> Array:
-    """An int64 for each of `count` samples. It does not depend on how narrow the integers are."""
-    total = np.zeros(count, np.int64)
-    for column in inputs:
-        rows = column if isinstance(column, Ragged) else Ragged.from_lengths(column, np.ones(count, np.int64))
-        total = mix(total + _row_hashes(rows))
-    return total
+def _matches(known: Array, found: Array, field: str) -> Matches:
+    """Each of the `found` records equals a `known` one in this field."""
+    listed = found[:MOST_TWINS]
+    candidates = known[np.isin(known[field], listed[field])]
+    values, earliest = np.unique(candidates[field], return_index=True)
+    partners = candidates[earliest[values.searchsorted(listed[field])]]
+    return Matches(len(found), list(map(Twins, _spots(listed), _spots(partners))))
 
 
-def _row_hashes(rows: Ragged) -> Array:
-    """For each row, the sum of a hash of each of its numbers together with that number's place."""
-    numbers_per_value = int(np.prod(rows.values.shape[1:]))
-    values = rows.values.ravel()
-    numbers = values.astype(np.float64).view(np.int64) if values.dtype.kind == "f" else values.astype(np.int64)
-    places = run_indices(np.ones(len(rows), np.int64), rows.lengths * numbers_per_value)
-    hashes = mix(mix(numbers ^ key_of("value")) + places * GOLDEN_STEP)
-    running_sums = np.append(0, hashes.cumsum())
-    row_sums: Array = np.diff(running_sums[rows.offsets * numbers_per_value])
-    return row_sums
+def _spots(records: Array) -> list[Spot]:
+    return list(map(Spot, records["row"].tolist(), records["slot"].tolist()))

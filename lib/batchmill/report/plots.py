@@ -14,15 +14,17 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
 from batchmill.cache.lineage_graph import Node
+from batchmill.columns.arrays import Array
 from batchmill.errors import printable
 from batchmill.kind.shown import Picture
+from batchmill.report.spread import Spread, shared_exponent
 
 BINS = 40
-SHOWN_LABELS = 20
 LABEL_LETTERS = 28
-TITLE_LETTERS = 60
-BARS_HEIGHT = 0.8  # of one label's bars together, where labels lie 1 apart
+TITLE_LETTERS = 44
+PHONE_INCHES = 3.8  # a plot this wide fits a window of 400 pixels without shrinking
 PICTURE_SIDE = 320
+SPLIT_COLOURS = ("#1f6fb4", "#e07000", "#2a8f3c", "#c42b2b", "#8558b8", "#84564b", "#c9539f", "#11909e")
 COLOURS = {"input": "#fdf0d5", "stage": "#e3eefb", "cache": "#d9f2df"}
 _STYLE = {
     "svg.fonttype": "none",  # the browser has fonts for every script
@@ -34,46 +36,50 @@ _STYLE = {
 }
 
 
-def histogram(title: str, counts_of: Mapping[str, Counter[int]]) -> str:
+def size_histogram(title: str, counts_of: Mapping[str, Counter[int]], colours: Mapping[str, str]) -> str:
     """`counts_of` says, for each split, how often each size occurs."""
     sizes = [size for counts in counts_of.values() for size in counts]
     low, high = min(sizes), max(sizes)
     bin_width = (high - low) // BINS + 1
     # The edges lie between whole numbers, and leave an empty bin at either end.
     edges = np.arange(low - bin_width, high + 2 * bin_width + 1, bin_width) - 0.5
+    heights = {split: np.histogram(list(own), edges, weights=list(own.values()))[0] for split, own in counts_of.items()}
+    return _histogram(title, edges, heights, colours, whole_numbers=True)
+
+
+def number_histogram(title: str, spreads: Mapping[str, Spread], colours: Mapping[str, str]) -> str:
+    values = {value for spread in spreads.values() for value in (spread.least, spread.most)}
+    if len(values) == 1:  # its bin would be too narrow to draw
+        (value,) = values
+        edges = value + max(abs(value) / 100, 1) * np.array([-1.5, -0.5, 0.5, 1.5])
+        return _histogram(title, edges, dict.fromkeys(spreads, np.array([0, 1, 0])), colours)
+    exponent = shared_exponent(list(spreads.values()))
+    bins_of = {split: spread.merged(exponent) for split, spread in spreads.items()}
+    bins = range(min(map(min, bins_of.values())) - 1, max(map(max, bins_of.values())) + 2)
+    edges = np.ldexp(np.arange(bins.start, bins.stop + 1.0), exponent)
+    heights = {split: np.array([own[number] for number in bins]) for split, own in bins_of.items()}
+    return _histogram(title, edges, heights, colours)
+
+
+def _histogram(
+    title: str, edges: Array, heights: Mapping[str, Array], colours: Mapping[str, str], whole_numbers: bool = False
+) -> str:
+    """It has no legend, since the table beside it has the splits' colours."""
 
     def draw(axes: Axes) -> None:
-        for number, counts in enumerate(counts_of.values()):
-            heights, _ = np.histogram(list(counts), edges, weights=list(counts.values()))
-            axes.stairs(heights / counts.total(), edges, fill=True, alpha=0.45, color=f"C{number}")
-        axes.set(xlabel=_short(title, TITLE_LETTERS), ylabel="share")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(axes.patches, list(map(_short, counts_of)), frameon=False)
+        for split, counts in heights.items():
+            shares = counts / counts.sum()
+            axes.stairs(shares, edges, fill=True, alpha=0.25, color=colours[split])
+            axes.stairs(shares, edges, color=colours[split])
+        axes.set(xlabel=_short(title, TITLE_LETTERS), ylabel="share of the split")
+        axes.xaxis.set_major_locator(
+            MaxNLocator(7 if np.abs(edges).max() < 1e4 else 4, integer=whole_numbers, steps=[1, 2, 5, 10])
+        )
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=None))
+        axes.ticklabel_format(axis="x", useOffset=False)
 
-    return _svg(draw, width=4.6, height=2.5)
-
-
-def label_shares(names: Sequence[str], counts_of: Mapping[str, Counter[int]]) -> str:
-    """Each of the most frequent labels gets a bar for its share of each split."""
-    overall = sum(counts_of.values(), Counter[int]())
-    shown = [label for label, _ in overall.most_common(SHOWN_LABELS)]
-    rows = np.arange(len(shown))
-    bar_height = BARS_HEIGHT / len(counts_of)
-
-    def draw(axes: Axes) -> None:
-        bars = []
-        for number, counts in enumerate(counts_of.values()):
-            shares = [counts[label] / counts.total() for label in shown]
-            bars.append(axes.barh(rows + number * bar_height, shares, bar_height))
-        middles = rows + BARS_HEIGHT / 2 - bar_height / 2
-        axes.set_yticks(middles, [_short(names[label]) for label in shown])
-        axes.invert_yaxis()
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(bars, list(map(_short, counts_of)), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-
-    inches_per_label = 0.12 + 0.1 * len(counts_of)
-    return _svg(draw, width=7, height=0.7 + len(shown) * inches_per_label)
+    return _svg(draw, width=PHONE_INCHES, height=2.2)
 
 
 def lineage(nodes: Sequence[Node]) -> str:
@@ -100,7 +106,7 @@ def lineage(nodes: Sequence[Node]) -> str:
         axes.set(xlim=(-widest / 2, widest / 2), ylim=(0.5 - len(rows), 0.5))
         axes.axis("off")
 
-    return _svg(draw, width=1.8 * widest + 0.4, height=0.7 * len(rows))
+    return _svg(draw, width=1.8 * widest + 0.2, height=0.7 * len(rows))
 
 
 def _depths(nodes: Sequence[Node]) -> list[int]:
@@ -136,7 +142,7 @@ def _svg(draw: Callable[[Axes], None], width: float, height: float) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((width, height), layout="constrained")
         draw(figure.add_subplot())
-        figure.savefig(file, format="svg")
+        figure.savefig(file, format="svg", transparent=True)
     return _address("image/svg+xml", file)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from batchmill.kind import KindContents
-from batchmill.kind.shown import Picture, Piece, Shown
+from batchmill.kind.shown import Picture, Piece, Shown, Verbatim
 from batchmill.loading.arguments import sample_positions
 
 
@@ -34,6 +34,7 @@ def as_text(value: str | Sequence[Piece] | Picture) -> str:
 
 
 def _piece_as_text(piece: Piece) -> str:
+    text = piece.text.replace("\n", "\\n") if isinstance(piece, Verbatim) else piece.text
     if piece.target is None:
-        return piece.text
-    return "{" + f"{piece.text} -> {piece.target}" + "}"
+        return text
+    return "{" + f"{text} -> {piece.target}" + "}"

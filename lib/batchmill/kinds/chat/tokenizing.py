@@ -15,6 +15,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.errors import BadRow, InputError, suggest
+from batchmill.kind.fingerprints import fingerprints, text_hashes
 from batchmill.kind.token_plan import CUT
 from batchmill.kind.token_shards import ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.chat.conversations import Cells, Conversation, conversation_of, pair_of, text_of
@@ -130,6 +131,7 @@ def _chosen_template(template: InputFile | str, named: Mapping[str, str]) -> str
 class Sample(NamedTuple):
     ids: Array
     runs: list[int]
+    text: str  # as printed, and never cut
 
 
 @dataclass
@@ -176,7 +178,7 @@ class Encoder:
         pieces = located_pieces(self._backend, [sample.text for _, sample in printed])
         for (outcome, sample), (first, stop) in zip(printed, pairwise(pieces.ids.offsets.tolist()), strict=True):
             ids = pieces.ids.values[first:stop]
-            outcome.samples.append(Sample(ids, _runs(sample.targets, pieces.details[first:stop])))
+            outcome.samples.append(Sample(ids, _runs(sample.targets, pieces.details[first:stop]), sample.text))
         for outcome in outcomes:
             if outcome.samples:
                 self._fit(outcome)
@@ -248,7 +250,8 @@ def _runs(targets: Sequence[Span], extents: Array) -> list[int]:
 
 
 def _cut(sample: Sample, limit: int) -> Sample:
-    return Sample(sample.ids[:limit], _runs_within([0, *np.cumsum(sample.runs).tolist()], min(limit, len(sample.ids))))
+    runs = _runs_within([0, *np.cumsum(sample.runs).tolist()], min(limit, len(sample.ids)))
+    return Sample(sample.ids[:limit], runs, sample.text)
 
 
 def _runs_within(bounds: Sequence[int], length: int) -> list[int]:
@@ -284,4 +287,6 @@ def tokenize(out: Output, *, chunk: TableChunk, tokenizer: Blob, setup: Blob, ru
             row_of_sample += [row] * (len(outcome.samples) // len(PREFIXES[rules.task]))
             for topic in sorted(outcome.topics):
                 work.note(row, topic)
-    return work.write(out, columns_of(samples, rules.task), row_of_sample)
+    sides = len(PREFIXES[rules.task])
+    hashes = text_hashes(sample.text for sample in samples).reshape(-1, sides)
+    return work.write(out, columns_of(samples, rules.task), row_of_sample, fingerprints([hashes], len(hashes)))

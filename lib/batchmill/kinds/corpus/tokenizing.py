@@ -11,6 +11,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged, narrow
 from batchmill.errors import BadRow, InputError
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.kind.token_shards import ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.corpus.recipe import IDS
 from batchmill.pipeline.stage import shard
@@ -89,7 +90,8 @@ def tokenize_shard(
 ) -> ChunkFacts:
     work = ChunkWork(chunk)
     backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens)
-    encoded = encode_cells(backend, {row: cells[column] for row, cells in work.rows()}, column)
+    texts = {row: cells[column] for row, cells in work.rows()}
+    encoded = encode_cells(backend, texts, column)
     for row, cause in encoded.faults.items():
         work.reject(row, cause)
     documents = {}
@@ -101,4 +103,5 @@ def tokenize_shard(
             work.note(row, SPELLS_END)
         documents[row] = frame.around(ids)
     stream = Ragged.from_rows(list(documents.values()), np.uint32)
-    return work.write(out, {IDS: stream}, list(documents), part_scale=PART_SCALE)
+    hashes = text_hashes(str(texts[row]) for row in documents)
+    return work.write(out, {IDS: stream}, list(documents), hashes, part_scale=PART_SCALE)

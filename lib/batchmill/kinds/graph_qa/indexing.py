@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Columns
 from batchmill.errors import LISTED, BadRow, InputError, bullets, counted, quoted
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
@@ -79,6 +81,8 @@ def index_statements(out: Output, *, span: Span) -> StatementFacts:
     texts = text_columns(questions)
     out.part(STEMS, texts.stems)
     out.part(CHOICES, texts.choices)
+    whole_texts = ("\0".join([question.preface + question.stem, *question.choices]) for question in questions)
+    out.part(TEXT_HASH, {TEXT_HASH: text_hashes(whole_texts)})
 
     unreadable = [
         UnreadableLine(number, question.fault)

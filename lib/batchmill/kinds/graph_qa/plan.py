@@ -18,6 +18,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from batchmill.cache.manifest import VOCAB_FILE, Source
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.errors import InputError, counted, quoted
 from batchmill.kind.notes import double_bos_note
 from batchmill.kinds.graph_qa import (
@@ -135,7 +136,7 @@ class _SplitStages:
             "index",
             indexing.index_statements,
             span=handles.for_each(lambda _: self._spans()),
-            version=2,
+            version=3,
             check=self._check_has_questions,
         )
         self.graphs: ReadGraphs | FoundNodes
@@ -152,7 +153,7 @@ class _SplitStages:
             self._select_shards,
             facts=selection.SelectionFacts,
             needs=[self.statements, self.graphs.stages[-1]],
-            version=2,
+            version=3,
             check=self._check_selection,
         )
 
@@ -223,6 +224,7 @@ class _SplitStages:
             selection.select_shard,
             wanted=self._wanted(),
             questions=self.statements.blobs(results, indexing.QUESTIONS),
+            text_hashes=self.statements.blobs(results, TEXT_HASH),
             graph_sizes=sizes,
             graph_faults=faults,
             graphs_if_unreadable=if_unreadable,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged, run_indices
 from batchmill.errors import InputError, counted, quoted
 from batchmill.kinds.graph_qa.indexing import NO_LABEL, UNKNOWN, WITHHELD
@@ -118,6 +119,7 @@ def select_shard(
     out: Output,
     *,
     questions: Sequence[Blob],
+    text_hashes: Sequence[Blob],
     graph_sizes: Sequence[Blob],
     graph_faults: Sequence[Blob],
     graphs_if_unreadable: int | None,
@@ -140,7 +142,8 @@ def select_shard(
     rows = _good_rows(ledger, table, rows, faults_by_graph, choices, may_pad=bool(wanted.num_choices))
     ledger.write_rejects(out)
     lines = {"source": table.spans[rows], "number": table.lines[rows]}
-    out.part(ORIGINS, lines if graphs_if_unreadable is None else _origins(table, rows))
+    origins = lines if graphs_if_unreadable is None else _origins(table, rows)
+    out.part(ORIGINS, {**origins, TEXT_HASH: table_of(text_hashes).column(TEXT_HASH)[rows]})
 
     sizes = _edge_bytes(table, rows, graph_sizes) + choices * bytes_per_choice
     parts = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.padding import windows_at
 from batchmill.kinds.image_text.attached import CONTENT
@@ -63,6 +64,7 @@ def batch_shard(
     columns = dict(samples.view())
     if tokens:
         columns["tokens"] = Ragged.join([blob.view()["tokens"] for blob in tokens])
+        columns[TEXT_HASH] = np.concatenate([blob.view()[TEXT_HASH] for blob in tokens])
     else:
         frame = None  # the recipe may have a tokenizer for its other splits
     if images is not None:
@@ -140,7 +142,8 @@ def _origins(part: Columns, folder_source: int, has_records: bool) -> Columns:
     if CONTENT in part:  # a photo in the table has no place but its record
         is_place[:, -1] = [not digest for digest in part[CONTENT].to_pylist()]
     places = several_origins(np.column_stack(sources)[is_place], np.column_stack(numbers)[is_place], is_place.sum(1))
-    return {**names, **places}
+    hashes = {TEXT_HASH: part[TEXT_HASH]} if TEXT_HASH in part else {}
+    return {**names, **places, **hashes}
 
 
 def _framed(tokens: Ragged, frame: Frame, device: str) -> Columns:

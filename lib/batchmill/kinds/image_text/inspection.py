@@ -9,7 +9,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.kind import KindContents
-from batchmill.kind.measures import Measures, Sizes, unknown_id
+from batchmill.kind.measures import LabelUse, Measures, Sizes, unknown_id
 from batchmill.kind.shown import Picture, Piece, Shown, masked_text
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL
 from batchmill.loading.request import Batch
@@ -31,7 +31,8 @@ def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     image_sizes = contents.table(IMAGE_TABLE).take(rows["images"].ravel().astype(np.int64), only="size")["size"]
     sizes["pixels on an image's short side"] = Sizes(image_sizes.min(1))
     labels = rows["labels"].values if "labels" in rows else rows.get("label")
-    return Measures(inputs, sizes, labels, info.get("labels", ()), tokens, unknown)
+    use: LabelUse = "several" if "labels" in rows else "one"
+    return Measures(inputs, sizes, labels, info.get("labels", ()), tokens, unknown, use)
 
 
 def show(contents: KindContents, batch: Batch) -> Shown:

@@ -72,7 +72,7 @@ class _Planner:
         self._features = self._features_stage(first)
         heavy = [self._text.tokens, self._features] if self._text else [self._features]
         self._batch = handles.listed(
-            "batch", "batch", self._batch_shards, facts=BatchFacts, needs=[*first, *heavy], version=2, check=self._check
+            "batch", "batch", self._batch_shards, facts=BatchFacts, needs=[*first, *heavy], version=3, check=self._check
         )
         self.stages = [*first, *heavy, self._batch]
 
@@ -102,7 +102,7 @@ class _Planner:
 
         needs = [tokenizer, *self._index.stages]
         tokens = handles.listed(
-            "tokenize", "tokenize", shards, facts=NoFacts, needs=needs, libraries=tokenizer.libraries
+            "tokenize", "tokenize", shards, facts=NoFacts, needs=needs, version=2, libraries=tokenizer.libraries
         )
         return _TextStages(tokenizer, tokens)
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.errors import InputError
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import Shard, shard
@@ -60,7 +62,8 @@ def save_model(out: Output, *, file: InputFile) -> TokenizerFacts:
 
 @shard("batchmill.kinds.image_text.tokenizing.by_model")
 def tokenize_by_model(out: Output, *, texts: Blob, model: Blob) -> None:
-    out.part(TOKENS, {"tokens": _load_model(model).token_ids(texts.view()["text"].to_pylist())})
+    given = texts.view()["text"].to_pylist()
+    out.part(TOKENS, {"tokens": _load_model(model).token_ids(given), TEXT_HASH: text_hashes(given)})
 
 
 @shard("batchmill.kinds.image_text.tokenizing.save_hub")
@@ -117,7 +120,8 @@ def _only(added: list[int]) -> int | None:
 @shard("batchmill.kinds.image_text.tokenizing.by_hub")
 def tokenize_by_hub(out: Output, *, texts: Blob, backend: Blob, splits_special_tokens: bool) -> None:
     tokenizer = hub_tokenizer.backend(backend.read_bytes, backend.digest, splits_special_tokens)
-    out.part(TOKENS, {"tokens": token_ids(tokenizer, texts.view()["text"].to_pylist())})
+    given = texts.view()["text"].to_pylist()
+    out.part(TOKENS, {"tokens": token_ids(tokenizer, given), TEXT_HASH: text_hashes(given)})
 
 
 @lru_cache(1)

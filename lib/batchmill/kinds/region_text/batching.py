@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.kind.fingerprints import fingerprints
 from batchmill.kinds.region_text.decoding import Fault
 from batchmill.kinds.region_text.indexing import ANSWER, LABEL, NONE, PICTURE, Role, describe_id
 from batchmill.ops import either
@@ -90,21 +92,32 @@ def label_sizes(out: Output, *, items: Sequence[Blob], files: Sequence[SearchedF
 
 @shard("batchmill.kinds.region_text.links.link_shard")
 def link_samples(
-    out: Output, *, pieces: Sequence[Piece], files: Sequence[SearchedFile], label_tokens: Sequence[Blob]
+    out: Output,
+    *,
+    pieces: Sequence[Piece],
+    files: Sequence[SearchedFile],
+    label_tokens: Sequence[Blob],
+    a_hashes: Sequence[Blob],
+    b_hashes: Sequence[Blob],
 ) -> LinkFacts:
-    """Write a split's links and questions, which `tables` describes, its origins, and which rows of a piece to keep."""
+    """Write a split's links and questions, which `tables` describes, its origins, and which rows of a piece to keep.
+
+    `a_hashes` has a blob for each piece, and `b_hashes` one for each of `label_tokens`.
+    """
     join = _Join(files)
-    items, lines = [], []  # of the kept rows, by piece
+    items, lines, of_a = [], [], []  # of the kept rows, by piece
     for number, piece in enumerate(pieces):
         sifted = join.sift(piece)
         out.part(f"keep {number}", {"keep": sifted.keep})
         sifted.ledger.write_rejects(out, f"{REJECTS} {number}")
         items.append(sifted.items)
         lines.append(piece.ids.view()["line"][sifted.keep])
+        of_a.append(a_hashes[number].view()[TEXT_HASH][sifted.keep])
 
     linker = _Linker(join, items)
     out.part("questions", {"sample": linker.questions})
     has_tokens = np.concatenate([np.zeros(0, bool), *(blob.view()["tokens"].lengths > 0 for blob in label_tokens)])
+    of_b = np.concatenate([np.zeros(0, np.int64), *(blob.view()[TEXT_HASH] for blob in b_hashes)])
 
     parts = list(_cut_into_parts([len(piece_items) for piece_items in items]))
     kept = without_b = 0
@@ -112,7 +125,8 @@ def link_samples(
         part_items = np.concatenate(items[first:stop])
         links = linker.links(part_items, first_sample=kept)
         out.part(f"links {number}", links)
-        out.part(f"{ORIGINS} {number}", _origins(join, part_items, lines[first:stop]))
+        hashes = fingerprints([np.concatenate(of_a[first:stop]), of_b[links["b"]]], len(part_items))
+        out.part(f"{ORIGINS} {number}", {**_origins(join, part_items, lines[first:stop]), TEXT_HASH: hashes})
         kept += len(part_items)
         without_b += int((~has_tokens[links["b"]]).sum())
     return LinkFacts(kept, linker.count_pictures(), len(linker.questions), without_b, parts)

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from batchmill.cache.manifest import Source
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.errors import counted
 from batchmill.kind.notes import double_bos_note
 from batchmill.kinds.region_text import batching, corpus, decoding, indexing, tables, tokenizing
@@ -188,6 +189,7 @@ class _SharedStages:
             tokenizing.tokenize_shard,
             tokenizer=self.tokenizer.only_blob(hub_tokenizer.BACKEND_FILE),
             texts=index.each_blob("texts"),
+            version=2,
             libraries=["tokenizers"],
         )
 
@@ -317,7 +319,16 @@ class _SplitStages:
             "batch",
             self._link_shards,
             facts=LinkFacts,
-            needs=[index.stage, shared.ids, shared.rows, shared.labels, shared.label_tokens, shared.features],
+            needs=[
+                index.stage,
+                shared.ids,
+                shared.rows,
+                shared.labels,
+                shared.label_tokens,
+                shared.features,
+                self.tokens,
+            ],
+            version=2,
             check=lambda results: shared.check_selection(results, index, self.links),
         )
         self.batch = handles.each(
@@ -360,6 +371,8 @@ class _SplitStages:
             pieces=self._shared.pieces(self._index, results),
             files=self._shared.searched_files(results, label_faults=True, feature_faults=True),
             label_tokens=self._shared.label_tokens.blobs(results, "tokens"),
+            a_hashes=self.tokens.blobs(results, TEXT_HASH),
+            b_hashes=self._shared.label_tokens.blobs(results, TEXT_HASH),
         )
 
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.errors import InputError
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -34,4 +36,6 @@ def save_tokenizer(out: Output, *, files: hub_tokenizer.TokenizerSource) -> Toke
 @shard("batchmill.kinds.region_text.texts.tokenize_shard")
 def tokenize_shard(out: Output, *, texts: Blob, tokenizer: Blob) -> None:
     backend = hub_tokenizer.backend(tokenizer.read_bytes, tokenizer.digest, split_special_tokens=False)
-    out.part("tokens", {"tokens": token_ids(backend, texts.view()["text"].to_pylist())})
+    given = texts.view()["text"].to_pylist()
+    out.part("tokens", {"tokens": token_ids(backend, given)})
+    out.part(TEXT_HASH, {TEXT_HASH: text_hashes(given)})

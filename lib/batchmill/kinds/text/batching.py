@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Columns, Ragged
 from batchmill.columns.carried import carried_column
 from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
@@ -14,7 +15,7 @@ from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, voc
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.ops import either
-from batchmill.pipeline.ledger import ORIGINS, several_origins
+from batchmill.pipeline.ledger import ORIGINS, packed_origins
 from batchmill.pipeline.part_cuts import SAMPLE_BYTES
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -93,7 +94,7 @@ def batch_shard(
         counts["lost_answers"] = framed.lost_answers + in_no_window
     if isinstance(framing.frame, HubFrame) and framing.frame.pack and framing.frame.max_length:
         rows, held = pack(rows, framing.frame.max_length)
-        origins = several_origins(origins["source"][held.values], origins["number"][held.values], held.lengths)
+        origins = packed_origins(origins, held)
         counts["tokens"] = len(rows["ids"])
     stored = either.fetched(rows)
     out.part(SAMPLES, {**stored, **typed_columns(carried_cells, carried)})
@@ -103,13 +104,19 @@ def batch_shard(
 
 def _origins(pieces: Sequence[SampleRun]) -> Columns:
     """Each piece is a source of its own."""
-    lines, rows = [], []
+    lines, rows, hashes = [], [], []
     for piece in pieces:
         places = piece.places.view()
         lines.append(places["line"][piece.start : piece.stop])
         rows.append(places["row"][piece.start : piece.stop])
+        hashes.append(places[TEXT_HASH][piece.start : piece.stop])
     sources = np.arange(len(pieces)).repeat([piece.stop - piece.start for piece in pieces])
-    return {"source": sources, "number": np.concatenate(lines), "row": np.concatenate(rows)}
+    return {
+        "source": sources,
+        "number": np.concatenate(lines),
+        "row": np.concatenate(rows),
+        TEXT_HASH: np.concatenate(hashes),
+    }
 
 
 def _carried_cells(pieces: Sequence[SampleRun], carried: Sequence[Carried]) -> Columns:

@@ -8,18 +8,23 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.kind import KindContents
-from batchmill.kind.measures import Measures, Sizes, unknown_id
+from batchmill.kind.measures import LabelUse, Measures, Sizes, unknown_id
 from batchmill.kind.shown import Piece, Shown, masked_text, numbers
-from batchmill.kinds.text.tables import PAD, UNK, Info, target_keys
+from batchmill.kinds.text.tables import PAD, SPECIALS, UNK, Info, target_keys
 from batchmill.loading.served import Batch
+
+LABEL_USES: Mapping[str, LabelUse] = {"multi_label": "several", "tagging": "tags"}
 
 
 def measure(contents: KindContents, split: str, positions: Array) -> Measures:
     info = contents.manifest.info
     rows = contents.table(split).take(positions)
+    documents = rows.get("documents")
     if "ids" in rows:
-        inputs = {"a sample": rows["ids"]}
         tokens = rows["ids"].values
+        inputs = {"a sample": rows["ids"]}
+        if documents is not None:
+            inputs = {"a document": Ragged.from_lengths(tokens, documents.values)}
         unknown = unknown_id(contents.tokenizer)
     else:
         inputs = {name: _without_pads(rows[f"word {index}"]) for index, name in enumerate(info["inputs"])}
@@ -27,7 +32,28 @@ def measure(contents: KindContents, split: str, positions: Array) -> Measures:
         tokens = ids[ids >= UNK]  # without <start> and <eos>
         unknown = UNK
     sizes = {f"tokens in {name}": Sizes(column.lengths) for name, column in inputs.items()}
-    return Measures(list(inputs.values()), sizes, _label_ids(rows, info), info["labels"] or (), tokens, unknown)
+    if documents is not None:
+        sizes["tokens in a packed row"] = Sizes(rows["ids"].lengths)
+    labels = {target: _label_ids(column, rows, info) for target, column in _by_target(rows, "labels", info).items()}
+    return Measures(
+        inputs=list(inputs.values()),
+        sizes=sizes,
+        labels=np.concatenate(list(labels.values())) if labels else None,
+        label_names=info["labels"] or (),
+        tokens=tokens,
+        unknown_id=unknown,
+        label_use=LABEL_USES.get(info["task"], "one"),
+        reserved_labels=SPECIALS[:UNK] if info["task"] == "tagging" else (),
+        labels_by_target=labels if len(labels) > 1 else {},
+        numbers=_by_target(rows, "number", info),
+        documents=None if documents is None else documents.lengths,
+    )
+
+
+def _by_target(rows: Mapping[str, Any], prefix: str, info: Info) -> dict[str, Any]:
+    """The columns `<prefix> t`, by the name of target t."""
+    columns = {target: f"{prefix} {number}" for number, target in enumerate(info["targets"])}
+    return {target: rows[column] for target, column in columns.items() if column in rows}
 
 
 def _without_pads(words: Ragged) -> Ragged:
@@ -36,15 +62,11 @@ def _without_pads(words: Ragged) -> Ragged:
     return Ragged(words.values[is_word], np.append(0, is_word.cumsum())[words.offsets])
 
 
-def _label_ids(rows: Mapping[str, Any], info: Info) -> Array | None:
-    """Those of all targets together, without missing labels and the tags of pads."""
-    columns = [column for name, column in rows.items() if name.startswith("labels ")]
-    if not columns:
-        return None
-    flat = [column.values if isinstance(column, Ragged) else column for column in columns]
-    labels: Array = np.concatenate(flat, dtype=np.int64)
+def _label_ids(column: Array | Ragged, rows: Mapping[str, Any], info: Info) -> Array:
+    """Without missing labels, and the tags of pads and of start and end tokens."""
+    labels: Array = (column.values if isinstance(column, Ragged) else column).astype(np.int64)
     if info["task"] == "tagging" and "ids" not in rows:
-        labels = labels[np.tile(rows["word 0"].values != PAD, len(columns))]
+        labels = labels[rows["word 0"].values >= UNK]
     return labels[labels >= 0]
 
 

@@ -143,7 +143,7 @@ class _Planner:
             ),
             wanted=index.wanted,
             carried=index.carried,
-            version=2,
+            version=3,
             libraries=libraries,
             check=partial(self._check_rows, split),
         )
@@ -285,7 +285,7 @@ class _Planner:
             pieces=for_each(partial(self._cut_parts, split), *self._tables.stages, self._tokenize[split]),
             vocab=self._final_vocab.only_blob(VOCAB_FILE) if self._final_vocab else None,
             carried=later(lambda results: Carry(self._indexes, results).columns(split), *self._before_reading),
-            version=3,
+            version=4,
             check=partial(self._check_labels, split),
         )
 

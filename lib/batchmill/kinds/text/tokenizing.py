@@ -12,8 +12,10 @@ from operator import attrgetter
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import BadRow
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.by_hub import HubUse, by_hub
 from batchmill.kinds.text.by_words import by_words
@@ -30,7 +32,7 @@ from batchmill.tabular.index import ChunkColumns, read_columns
 from batchmill.tokenizing import hub_tokenizer
 
 SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch step's parts are cut
-PLACES = "places"  # the blob with each sample's line, row and carried cells
+PLACES = "places"  # the blob with each sample's line, row, text hash and carried cells
 
 _TOKEN_BYTES = 4  # of text, roughly
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
@@ -75,12 +77,14 @@ def tokenize_shard(
 
     tokenized = outcome.tokenized if is_kept.all() else outcome.tokenized.take(kept)
     tokenized.write(out)
-    sizes = _sizes(kept_samples)
+    texts = _joined_inputs(kept_samples)
+    sizes = _sizes(texts)
     if hub_use and hub_use.windowing:  # overlaps make a row weigh more than its text
         later_windows = layout_of(tokenized, hub_use.windowing).counts - 1
         sizes = {**sizes, "bytes": sizes["bytes"] + later_windows * hub_use.windowing.room * _TOKEN_BYTES}
     out.part(SIZES, sizes)
     kept_places = {name: places[name][kept_rows] for name in ("line", "row")}
+    kept_places[TEXT_HASH] = text_hashes(texts)
     if carried:
         rows = list(stored.rows())
         kept_places |= carried_columns([rows[row] for row in kept_rows.tolist()], carried)
@@ -120,11 +124,15 @@ def _number_style(cell: Cell) -> str:
     return "decimal" if "." in text else "whole"
 
 
-def _sizes(samples: Sequence[Sample]) -> Columns:
+def _joined_inputs(samples: Sequence[Sample]) -> list[str]:
     inputs = []
     for column in zip(*(sample.texts for sample in samples), strict=True):
         inputs.append([text if isinstance(text, str) else " ".join(text) for text in column])
-    texts = ["\t".join(row).encode() for row in zip(*inputs, strict=True)]
+    return ["\t".join(row) for row in zip(*inputs, strict=True)]
+
+
+def _sizes(joined_inputs: Sequence[str]) -> Columns:
+    texts = [text.encode() for text in joined_inputs]
     hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64)
     return {"bytes": np.fromiter(map(len, texts), np.int64), "hash": (hashes >> np.uint64(32)).astype(np.uint32)}
 

@@ -4,7 +4,7 @@ from batchmill.columns.arrays import Array, Ragged
 from batchmill.kind import KindContents
 from batchmill.kind.measures import Measures, Sizes, unknown_id
 from batchmill.kind.shown import Shown, numbers
-from batchmill.kinds.text_pairs.tables import TARGET, limit_of, stored_inputs
+from batchmill.kinds.text_pairs.tables import SCORE, TARGET, limit_of, stored_inputs
 from batchmill.loading.served import Batch
 
 
@@ -17,7 +17,11 @@ def measure(contents: KindContents, split: str, positions: Array) -> Measures:
         sizes["tokens in the target"] = Sizes(rows[TARGET].lengths, info["max_target_length"])
     tokens = Ragged.join([column for column in rows.values() if isinstance(column, Ragged)]).values
     return Measures(
-        [rows[own.column] for own in inputs], sizes, tokens=tokens, unknown_id=unknown_id(contents.tokenizer)
+        [rows[own.column] for own in inputs],
+        sizes,
+        tokens=tokens,
+        unknown_id=unknown_id(contents.tokenizer),
+        numbers={SCORE: rows[SCORE]} if SCORE in rows else {},
     )
 
 
@@ -28,5 +32,5 @@ def show(contents: KindContents, batch: Batch) -> Shown:
     shown = {name: decode(batch[f"{prefix}input_ids"][0]) for name, _, prefix in stored_inputs(info)}
     if "labels" in batch:
         labels = batch["labels"][0]
-        shown["labels"] = decode(labels) if info["task"] == "seq2seq" else numbers(labels)
+        shown |= {TARGET: decode(labels)} if info["task"] == "seq2seq" else {SCORE: numbers(labels)}
     return shown

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Columns, Ragged, run_indices
 from batchmill.errors import BadRow, quoted
+from batchmill.kind.fingerprints import text_hashes
 from batchmill.kind.token_plan import CUT
 from batchmill.kind.token_shards import ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.text_pairs.recipe import TextPairsRecipe
@@ -93,7 +94,9 @@ def tokenize_shard(
     for topic, own in noted.items():
         for row in own.tolist():
             work.note(row, topic)
-    return work.write(out, columns, list(samples))
+    input_count = len([side for side in layout.sides if side.stored != TARGET])  # the target comes last
+    hashes = text_hashes("\0".join(sample.texts[:input_count]) for sample in samples.values())
+    return work.write(out, columns, list(samples), hashes)
 
 
 def sample_of(cells: Mapping[str, Cell], layout: Layout, backend: Backend) -> Sample:

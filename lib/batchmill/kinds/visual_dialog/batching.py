@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns
 from batchmill.errors import counted
 from batchmill.kinds.visual_dialog.features import FeatureFile
@@ -91,7 +92,10 @@ def _link(
         links["dense"] = dense_rows.view()["row"][kept]
     out.part("links", links)
     out.part("names", {"name": list(compress(dialogs["name"].to_pylist(), keep))})
-    out.part(ORIGINS, _origins(np.column_stack(places)))
+    origins = dict(_origins(np.column_stack(places)))
+    if TEXT_HASH in tokens[0].view():  # preprocessed dialogs come as ids
+        origins[TEXT_HASH] = np.concatenate([piece.view()[TEXT_HASH] for piece in tokens])[kept]
+    out.part(ORIGINS, origins)
     return LinkFacts(len(kept))
 
 

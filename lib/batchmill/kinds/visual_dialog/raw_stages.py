@@ -64,6 +64,7 @@ class _RawFile:
             name=recipe.tokenizer,
             punkt=tokenizer.only_blob("punkt"),
             texts=handles.for_each(self._text_parts, self.index),
+            version=2,
             libraries=splitters.LIBRARIES[recipe.tokenizer],
         )
 
@@ -76,6 +77,7 @@ class _RawFile:
             answers=handles.later(lambda results: self.tokenized(results, "answers"), self.index, self.tokenize),
             vocab=vocab.only_blob(VOCAB_FILE),
             widths=tokenizing.PoolWidths(self._recipe.max_ques_len, self._recipe.max_ans_len),
+            version=2,
         )
 
     def parts(self, results: Results, name: str) -> list[Blob]:
@@ -117,6 +119,7 @@ class _RawSplit:
             ques=pools.only_blob("ques"),
             ans=pools.only_blob("ans"),
             width=self._recipe.max_cap_len,
+            version=2,
         )
         return DialogStages(self.index, tokens, pools, self._image_shard, image_needs=[self.file.index])
 

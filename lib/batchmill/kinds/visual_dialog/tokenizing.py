@@ -10,9 +10,11 @@ import pyarrow
 import pyarrow.compute as pc
 
 from batchmill.cache.manifest import VOCAB_FILE
+from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged, Strings, strings
 from batchmill.columns.padding import windows_at
 from batchmill.errors import BadRow, InputError, quoted
+from batchmill.kind.fingerprints import fingerprints, text_hashes
 from batchmill.kinds.visual_dialog.indexing import TextFacts
 from batchmill.kinds.visual_dialog.raw_file import ABSENT
 from batchmill.kinds.visual_dialog.tables import TEXTS, UNKNOWN, vocabulary_of, words_in
@@ -43,8 +45,9 @@ def save_punkt(out: Output, *, data: PunktData | None) -> None:
 @shard("batchmill.kinds.visual_dialog.tokenizing.tokenize_shard")
 def tokenize_shard(out: Output, *, texts: Blob, name: str, punkt: Blob) -> None:
     tokenize = splitters.splitter(name, punkt.json())
-    tokens = tokenize(texts.view()["text"].to_pylist())
-    out.part("ids", {"ids": tokens.ids})
+    given = texts.view()["text"].to_pylist()
+    tokens = tokenize(given)
+    out.part("ids", {"ids": tokens.ids, TEXT_HASH: text_hashes(given)})
     out.part("spellings", {"spelling": tokens.spellings})
 
 
@@ -177,11 +180,13 @@ def number_dialogs(
         "answer": ans.view(),
         "caption": _numbered("cap", [captions], _read_words(vocab), width),
     }
-    tokens = {}
+    tokens: dict[str, Array] = {}
+    hashes = []
     for role, pool in pools.items():
-        for name, column in pool.items():
-            tokens[name] = column[positions[role]]
-    out.part("tokens", tokens)
+        used = {name: column[positions[role]] for name, column in pool.items()}
+        hashes.append(used.pop(TEXT_HASH))
+        tokens |= used
+    out.part("tokens", {**tokens, TEXT_HASH: fingerprints(hashes, dialogs.rows)})
     return TextFacts(list(TEXTS))
 
 
@@ -191,11 +196,12 @@ def _read_words(vocab: Blob) -> Strings:
 
 
 def _numbered(name: str, parts: Sequence[Tokenized], words: Strings, width: int) -> Columns:
-    """A padded matrix of word ids, and its lengths. It has a row for each text, and one for the empty text."""
+    """A padded matrix of word ids, with lengths and hashes. It has a row for each text, and one for the empty text."""
     tokens = _joined(parts)
     word_ids = ids_in(words, tokens.spellings, words.index(UNKNOWN).as_py()).astype(np.int32) + 1  # 0 is padding
     lengths = tokens.ids.lengths.clip(max=width)
     matrix: Array = windows_at(word_ids[tokens.ids.values], tokens.ids.offsets[:-1], width)
     # A window runs on into the next text. Multiplying by a mask is the quick way to clear that.
     matrix *= np.arange(width) < lengths[:, None]
-    return {name: matrix, f"{name}_len": lengths}
+    hashes = np.concatenate([*(part.ids.view()[TEXT_HASH] for part in parts), text_hashes([""])])
+    return {name: matrix, f"{name}_len": lengths, TEXT_HASH: hashes}
