@@ -7,8 +7,8 @@ import logging
 import os
 import pkgutil
 import signal
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
@@ -122,23 +122,32 @@ def _start_local(choice: ClusterChoice, closing: ExitStack) -> LocalCluster:
 
     closing.callback(_restore_environment, dict(os.environ))
     closing.enter_context(config.set(WITHOUT_WATCHING))
-    # Workers inherit this thread's signal mask. So Ctrl-C reaches only the flow, which stops them in good order.
-    resource_tracker.ensure_running()  # if it started later, it would undo the mask
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    local = LocalCluster(
-        n_workers=choice.workers or min(CPU_COUNT, MAX_DEFAULT_WORKERS),
-        threads_per_worker=1,
-        memory_limit=None,  # Dask would kill the worker that reads one big file for exceeding an even share
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-        preload=[*config.get("distributed.worker.preload"), "batchmill.pipeline.local_worker"],
-        env={"TOKENIZERS_PARALLELISM": "false"},
-    )
+    with _deaf_to_interrupts():
+        local = LocalCluster(
+            n_workers=choice.workers or min(CPU_COUNT, MAX_DEFAULT_WORKERS),
+            threads_per_worker=1,
+            memory_limit=None,  # Dask would kill the worker that reads one big file for exceeding an even share
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+            preload=[*config.get("distributed.worker.preload"), "batchmill.pipeline.local_worker"],
+            env={"TOKENIZERS_PARALLELISM": "false"},
+        )
     closing.enter_context(local)
     closing.callback(local.sync, _stop_workers, local)
     return local
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Threads and workers that start meanwhile stay so. Only the flow hears Ctrl-C, and stops them in good order."""
+    resource_tracker.ensure_running()  # if it started later, it would undo the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 async def _stop_workers(local: LocalCluster) -> None:

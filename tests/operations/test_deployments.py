@@ -152,7 +152,12 @@ def check_a_bad_row(url, parent, file):
     message = final_state(url, subflow)["message"]
     assert message.startswith(f"split `train` has 1 bad row among 10:\n  {file}, line 11: ")
     assert (state["type"], state["message"]) == ("FAILED", f"strict failed: {message}")
-    eventually(lambda: (task := task_runs(url, subflow).get("tokenize train")) and task["state"]["message"] == message)
+
+    def task_state():
+        """The server may list a run a moment before it has stored its state."""
+        return task_runs(url, subflow).get("tokenize train", {}).get("state") or {}
+
+    eventually(lambda: task_state().get("message") == message)
     of_subflow, of_parent = (log_ending_in(url, one, "Finished in state Failed") for one in (subflow, parent))
     assert f"tokenize train failed: {message}" in of_subflow
     assert of_subflow[-2] == f"strict failed: {message}"

@@ -1,6 +1,7 @@
 """The order in which a stage's shards go to two workers."""
 
-from contextlib import closing
+import signal
+from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
@@ -53,3 +54,9 @@ def test_the_last_shards_go_largest_first(tmp_path, cluster):
 def test_the_earliest_shards_error_is_raised_though_a_later_one_failed_first(tmp_path, cluster):
     with pytest.raises(InputError, match="the file of 2 bytes"):
         run_stage(tmp_path, cluster, bad_sizes=(2, SHARDS))
+
+
+def test_starting_a_cluster_leaves_the_calling_thread_hearing_ctrl_c():
+    with ExitStack() as stack:
+        cluster_choice.connect(cluster_choice.ClusterChoice(workers=1), stack)
+        assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, set())
