@@ -146,8 +146,8 @@ class Loader(DealingLoader["_Run"]):
         to_serve = self._samples_to_serve(samples - cursor)
         wanted = self._collator.limit_ahead(ORDER_BLOCK) if order.state.bucket else ORDER_BLOCK  # bucketing reads rows
         block_size = divide_up(wanted, self._batch_size) * self._batch_size
-        firsts = chain([0], range(self._batch_size, to_serve, block_size)) if to_serve else []
-        for first, stop in pairwise(chain(firsts, [to_serve])):
+        bounds = sorted({0, *range(self._batch_size, to_serve, block_size), to_serve})
+        for first, stop in pairwise(bounds):
             turns = np.arange(first, stop)
             places = cursor + turns * self._world_size + self._rank
             yield order.at(places % samples)  # to even out the ranks, the order starts over

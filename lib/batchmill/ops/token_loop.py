@@ -18,7 +18,6 @@ from batchmill.ops.draws import Draws
 from batchmill.ops.hashing import key_of
 from batchmill.ops.masking import FATE_SALT, highest_chosen
 
-_NOTHING = np.empty(0, np.int64)
 _ALL_IDS, _MASKED_IDS, _RUNS_OF_IDS = range(3)  # what the labels are; as in loops.c
 
 
@@ -68,16 +67,16 @@ def token_jobs(
 
 
 def _label_fields(labels: Masks | Runs | None) -> tuple[Any, ...]:
-    no_masks = (_NOTHING, _NOTHING, _NOTHING, 0, 0, 0, 0, 0, 0, 0)
+    no_masks = (None, None, None, 0, 0, 0, 0, 0, 0, 0)
     if labels is None:
-        return (_ALL_IDS, _NOTHING, 0, *no_masks)
+        return (_ALL_IDS, None, 0, *no_masks)
     if isinstance(labels, Runs):
         runs = np.ascontiguousarray(labels.lengths.values, np.int64)
         return (_RUNS_OF_IDS, runs, runs.shape[1], *no_masks)
     arrays = (np.ascontiguousarray(labels.flags.values, np.uint8), labels.draws.keys, labels.special_ids)
     choice = (labels.starts_word, key_of("unit"), highest_chosen(labels.share))
     fate = (FATE_SALT, labels.mask_id, 0, labels.vocab_size)
-    return (_MASKED_IDS, _NOTHING, 0, *arrays, *choice, *fate)
+    return (_MASKED_IDS, None, 0, *arrays, *choice, *fate)
 
 
 def _batch(loop: loops.Loop, keys: Keys, first: int, shape: tuple[int, int]) -> dict[str, Any]:
