@@ -31,7 +31,8 @@ def values_of(field: Schema) -> str:
         return ", ".join(f"`{value}`" for value in field["enum"])
     if field["type"] == "array":
         return f"list ({values_of(field['items'])})"
-    bounds = [f"{word} {field[key]:,}" for key, word in BOUNDS.items() if key in field and field[key] < NO_REAL_BOUND]
+    shown = [key for key in BOUNDS if key in field and field[key] < NO_REAL_BOUND]
+    bounds = [f"{BOUNDS[key]} {field[key]:,}".removesuffix(".0") for key in shown]  # pydantic's versions differ in it
     type_name = "path" if field.get("format") == "path" else TYPES[field["type"]]
     return " ".join([type_name, *bounds])
 

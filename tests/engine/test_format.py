@@ -3,10 +3,13 @@
 import json
 import shutil
 from functools import reduce
+from importlib import metadata
 from operator import getitem
 from pathlib import Path
 
 import pytest
+import torch
+from packaging.version import Version
 
 import batchmill
 from batchmill.cache.manifest import FORMAT_VERSION
@@ -29,6 +32,13 @@ UNRELEASED = {
     "corpus": ["45e1da65d9708333ee7e198a58a39142", "9de6164f15e38dd8ce1b28f733bc4bfa"],
     "text_pairs": ["f24533236de0c565b41e18e1abfd34da", "8e0ed1769b7c4642ba9f27eb98cef44f"],
 }  # of the kinds that no released cache has
+PIXEL_LIBRARIES = {"pillow": "13", "opencv-python-headless": "5.1"}  # older ones round a few pixels otherwise
+HAS_OTHER_PIXELS = any(Version(metadata.version(name)) < Version(first) for name, first in PIXEL_LIBRARIES.items())
+
+
+def skip_other_pixels(kind):
+    if kind == "image_text" and HAS_OTHER_PIXELS:
+        pytest.skip(f"the digests are of {PIXEL_LIBRARIES}")
 
 
 def fingerprints(cache):
@@ -50,7 +60,10 @@ def rewrite_manifest(cache, change):
 @pytest.mark.parametrize("version", [f"v{number + 1}" for number in range(FORMAT_VERSION)])
 @pytest.mark.parametrize("kind", FINGERPRINTS)
 def test_a_released_cache_gives_the_batches_that_it_gave(version, kind):
-    assert fingerprints(batchmill.open(RELEASED / version / kind, verify=True)) == FINGERPRINTS[kind]
+    plain, augmented = fingerprints(batchmill.open(RELEASED / version / kind, verify=True))
+    assert plain == FINGERPRINTS[kind][0]
+    skip_other_pixels(kind)
+    assert augmented == FINGERPRINTS[kind][1]
 
 
 def test_a_released_cache_keeps_its_tokenizer_and_origins():
@@ -62,7 +75,16 @@ def test_a_released_cache_keeps_its_tokenizer_and_origins():
 @pytest.mark.parametrize("kind", BUNDLED)
 def test_the_example_still_builds_into_those_batches(tmp_path, kind):
     """If this fails, raise the version of the stage that changed, or stores will serve its old results."""
+    skip_other_pixels(kind)
     assert fingerprints(batchmill.build(find_kind(kind).example, tmp_path)) == (FINGERPRINTS | UNRELEASED)[kind]
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_with_any_pillow_the_example_has_nearly_the_released_pixels(tmp_path, augment):
+    caches = batchmill.build(find_kind("image_text").example, tmp_path), batchmill.open(RELEASED / "v1/image_text")
+    built, released = (cache.batch("train", range(18), augment=augment) for cache in caches)
+    assert (built.pop("image") != released.pop("image")).float().mean() < 0.02
+    torch.testing.assert_close(built, released)
 
 
 def test_a_newer_format_is_neither_read_nor_overwritten(cache):
