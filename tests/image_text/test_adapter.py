@@ -86,6 +86,31 @@ def test_a_flag_that_the_cache_contradicts_is_refused(cache, flag):
         upstream.create_downstream_dataset(Namespace(data_path=cache.path, **FLAGS | flag))
 
 
+@pytest.mark.parametrize(
+    ("flags", "refused"),
+    [
+        ({"train_interpolation": "random"}, "train_interpolation"),
+        ({"aa": "v0"}, "aa"),
+        ({"aa": ""}, "color_jitter"),
+        ({"remode": "const"}, "remode"),
+        ({"recount": 2}, "recount"),
+        ({}, None),
+        ({"aa": "", "color_jitter": 0.0}, None),
+        ({"reprob": 0.0, "recount": 2}, None),
+    ],
+)
+def test_augmentation_that_a_loader_lacks_is_refused(tmp_path, flags, refused):
+    classes = data.build(tmp_path, {f"train/{name}/1.jpg": data.photo() for name in "abcd"}, "imagenet")
+    defaults = {"aa": "rand-m9-mstd0.5-inc1", "color_jitter": 0.4, "reprob": 0.25, "remode": "pixel", "recount": 1}
+    fitting = {"task": "imagenet", "input_size": classes.info["input_size"], "crop_pct": None}
+    args = Namespace(data_path=classes.path, **FLAGS | defaults | fitting | flags)
+    if refused:
+        with pytest.raises(batchmill.InputError, match=f"--{refused} is .*, and can only be"):
+            upstream.create_downstream_dataset(args)
+    else:
+        assert len(pixels(upstream.create_downstream_dataset(args)[0])) == 4
+
+
 def test_the_tokenizer_has_what_the_engine_uses(cache):
     tokenizer = cache.tokenizer
     assert (tokenizer.cls_token_id, tokenizer.sep_token_id, len(tokenizer)) == (0, 2, cache.info["vocab_size"])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchmill.errors import InputError
+from batchmill.errors import InputError, bullets, quoted
 from batchmill.kinds.image_text import references
 from batchmill.kinds.image_text.recipe import CAPTIONING, RETRIEVAL, TRAIN, WITH_CLASSES
 from batchmill.loading.epochs import Epochs
@@ -27,6 +27,7 @@ __all__ = ["Batches", "create_downstream_dataset", "get_sentencepiece_model_for_
 
 _KEYS_TO_CAPTION = ("image", "image_id")  # all that the engine takes when it writes captions
 _HANDLED_ALIKE = (CAPTIONING, RETRIEVAL, WITH_CLASSES)
+_RANDAUG = "rand-m9-mstd0.5-inc1"  # timm's name for the one policy that a loader has for classes
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class _TrainingBatches(Batches):
     """Starts at the script's `start_epoch`, which it reads from a checkpoint only after making its loaders."""
 
     def __init__(self, cache: Cache, args: Namespace) -> None:
+        _check_augmentation(args, cache.info["task"])
         augment = _augment(args, cache.info["task"])
         super().__init__(cache, TRAIN, args.batch_size, True, augment=augment, seed=args.seed, threads=args.num_workers)
         self._args = args
@@ -180,6 +182,23 @@ def _check_fits(args: Namespace, cache: Cache) -> None:
     if "crop_pct" in info and args.crop_pct is not None:
         built_with["crop_pct"] = info["crop_pct"]
     check_flags(vars(args), built_with, cache.path)
+
+
+def _check_augmentation(args: Namespace, task: str) -> None:
+    """These flags have no key in `[augment]`, so another value would silently have no effect."""
+    fixed: dict[str, object] = {"train_interpolation": "bicubic"}
+    if task in WITH_CLASSES:
+        fixed |= {"aa": _RANDAUG} if args.aa else {"color_jitter": 0}  # timm jitters only without RandAugment
+        if args.reprob:
+            fixed |= {"remode": "pixel", "recount": 1}
+    given = vars(args)
+    faults = [
+        f"--{flag} is {quoted(given[flag])}, and can only be {quoted(value)}"
+        for flag, value in fixed.items()
+        if given.get(flag, value) != value
+    ]
+    if faults:
+        raise InputError(f"batchmill cannot augment as the script's flags ask:{bullets(faults)}")
 
 
 def _augment(args: Namespace, task: str) -> dict[str, Any]:
