@@ -1,6 +1,7 @@
 """What DRAGON's script asks of its data."""
 
 import shutil
+import sys
 from argparse import Namespace
 
 import pytest
@@ -61,7 +62,6 @@ def test_each_pass_is_the_next_epoch_until_one_is_set(cache):
 def test_the_dataset_has_what_the_script_uses(cache, monkeypatch):
     dataset = dataset_of(cache)
     assert (dataset.train_size(), dataset.final_num_relation, len(dataset.id2relation)) == (24, 5, 3)
-    assert len(dataset.tokenizer) == cache.info["vocab_size"]
     assert qids(dataset.train(steps=-1, local_rank=-1)) == order(cache, 0)
     short = dataset.train(steps=2, local_rank=-1)
     assert (len(short), qids(short)) == (2, order(cache, 1)[:10])
@@ -72,6 +72,12 @@ def test_the_dataset_has_what_the_script_uses(cache, monkeypatch):
     dataset = dataset_of(cache)
     assert (dataset.train_size(), qids(dataset.train())) == (12, order(cache, 0)[1::2])
     assert (len(qids(dataset.dev())), len(qids(dataset.test()))) == (6, 4)
+
+
+def test_the_size_of_the_tokenizer_needs_no_transformers(cache, monkeypatch):
+    size = len(cache.tokenizer)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert len(dataset_of(cache).tokenizer) == size
 
 
 def test_a_resumed_run_goes_on_with_the_next_epoch(cache, caplog):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -172,10 +172,8 @@ class DRAGON_DataLoader:
         info = self._cache.info
         self.final_num_relation: int = info["num_edge_types"] // 2
         self.id2relation = [str(number) for number in range(info["num_relations"])]  # the script only counts them
-
-    @property
-    def tokenizer(self) -> Any:
-        return self._cache.tokenizer
+        # The script only takes its length. DRAGON's model needs a Transformers too old to load the cache's tokenizer.
+        self.tokenizer: Sized = range(info["vocab_size"])
 
     def train_size(self) -> int:
         """This rank's share, from which the script works out its schedule."""
