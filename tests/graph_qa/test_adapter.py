@@ -86,6 +86,15 @@ def test_a_resumed_run_goes_on_with_the_next_epoch(cache, caplog):
     assert "best.pt does not end in its epoch" in caplog.text
 
 
+def test_a_resumed_run_evaluates_on_the_targets_of_an_unbroken_one(cache):
+    def targets(batches):
+        return [batch[LM_LABELS].tolist() for batch in batches]
+
+    unbroken = dataset_of(cache).dev()
+    first, second = targets(unbroken), targets(unbroken)
+    assert targets(dataset_of(cache, resume_checkpoint="model.pt.0").dev()) == second != first
+
+
 def test_evaluation_has_targets_in_pre_training(cache, caplog):
     dev = dataset_of(cache).dev()
     for is_end_task in (False, True, False, True):

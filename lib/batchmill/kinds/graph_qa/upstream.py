@@ -166,8 +166,9 @@ class DRAGON_DataLoader:
         self._eval_batch_size = eval_batch_size
         self._devices = device
         self._options = {"augment": _augment(args), "seed": args.seed}
+        self._first_epoch = _first_epoch(args.resume_checkpoint)
         self._train = Batches(self._cache, "train", batch_size, device, shuffle=True, **self._options)
-        self._train._epochs.go_on_from(_first_epoch(args.resume_checkpoint))
+        self._train._epochs.go_on_from(self._first_epoch)
 
         info = self._cache.info
         self.final_num_relation: int = info["num_edge_types"] // 2
@@ -191,7 +192,9 @@ class DRAGON_DataLoader:
 
     def _evaluation(self, split: str) -> Batches:
         """Only one rank evaluates. Pre-training's losses are NaN without targets, so these are augmented too."""
-        return Batches(self._cache, split, self._eval_batch_size, self._devices, world_size=1, **self._options)
+        batches = Batches(self._cache, split, self._eval_batch_size, self._devices, world_size=1, **self._options)
+        batches._epochs.go_on_from(self._first_epoch)
+        return batches
 
 
 def _check_fits(flags: Mapping[str, Any], cache: Cache) -> None:
