@@ -1,6 +1,7 @@
 """What Oscar's script asks of its data."""
 
 import json
+import shutil
 import sys
 from argparse import Namespace
 
@@ -15,7 +16,7 @@ FLAGS = {
     **{"max_seq_length": 16, "max_img_seq_length": 5, "img_feature_dim": 10, "use_b": 1, "use_gtlabels": 1},
     **{"texta_false_prob": 0.0, "textb_sample_mode": 0, "extra_textb_sample_mode": 1, "mask_loss_for_unmatched": 1},
     **{"train_batch_size": 8, "gradient_accumulation_steps": 2, "max_iters": 6, "seed": 3, "num_workers": 0},
-    "extra_dataset_file": None,
+    **{"extra_dataset_file": None, "chunk_start_id": -1, "chunk_end_id": -1},
 }
 
 
@@ -58,6 +59,17 @@ def test_the_scripts_flags_shape_the_loader(cache):
         from_flags(cache, max_seq_length=35)
     with pytest.raises(batchmill.InputError, match="should be a multiple of 2"):
         from_flags(cache, train_batch_size=7)
+
+
+def test_a_range_of_chunks_must_be_the_recipes(cache, tmp_path):
+    with pytest.raises(batchmill.InputError, match="--chunk_end_id is 2, and the cache has -1"):
+        from_flags(cache, chunk_start_id=0, chunk_end_id=2)
+    recipe = shutil.copytree(KIND.example, tmp_path / "data") / "recipe.toml"
+    recipe.write_text(recipe.read_text().replace("[splits.train]", "[splits.train]\nchunks = [0, 2]"))
+    chunked = batchmill.build(recipe, tmp_path / "out")
+    assert served(*from_flags(chunked, chunk_start_id=0, chunk_end_id=2)) == served(*from_flags(chunked))
+    with pytest.raises(batchmill.InputError, match="--chunk_start_id is 1, and the cache has 0"):
+        from_flags(chunked, chunk_start_id=1, chunk_end_id=2)
 
 
 def test_a_checkpoint_gets_vocab_txt_without_transformers(cache, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchmill.errors import InputError
 from batchmill.kinds.region_text.checkpoint_tokenizer import CheckpointTokenizer
+from batchmill.kinds.region_text.recipe import RegionTextRecipe
 from batchmill.loading.arguments import whole_number
 from batchmill.loading.epochs import Epochs
 from batchmill.loading.ranks import place_in_job
@@ -120,8 +121,7 @@ def _from_flags(args: Namespace, name: str, textb_sample_mode: int, start_iter: 
     from batchmill.api.reader import open_cache
 
     cache = open_cache(Path(args.data_dir or "", name))
-    recipe = cache._contents.recipe
-    check_flags(vars(args), {flag: getattr(recipe, key) for flag, key in _RECIPE_KEYS.items()}, cache.path)
+    _check_fits(vars(args), cache)
 
     parts = args.gradient_accumulation_steps * place_in_job(None, None).world_size
     if args.train_batch_size % parts:
@@ -137,3 +137,14 @@ def _from_flags(args: Namespace, name: str, textb_sample_mode: int, start_iter: 
     max_iters = args.max_iters * args.gradient_accumulation_steps
     options = {"augment": augment, "seed": args.seed, "threads": args.num_workers}
     return Batches(cache, "train", args.train_batch_size // parts, max_iters, start_iter, **options)
+
+
+def _check_fits(flags: Mapping[str, Any], cache: Cache) -> None:
+    recipe = cache._contents.recipe
+    assert isinstance(recipe, RegionTextRecipe)
+    cache._contents.split("train")  # raises if there is none
+    built_with = {flag: getattr(recipe, key) for flag, key in _RECIPE_KEYS.items()}
+    # A recipe may choose chunks where the flags do not, but flags that ask for a range must find it chosen.
+    if 0 <= flags["chunk_start_id"] <= flags["chunk_end_id"]:
+        built_with["chunk_start_id"], built_with["chunk_end_id"] = recipe.splits["train"].chunks or (-1, -1)
+    check_flags(flags, built_with, cache.path)
