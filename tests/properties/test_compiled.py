@@ -19,7 +19,8 @@ from batchmill.kinds.chat import collation as chat
 from batchmill.kinds.graph_qa import edges
 from batchmill.ops import large_rows, token_loop
 from batchmill.ops.draws import Draws
-from batchmill.ops.masking import IGNORED, choose_each, hide, is_among
+from batchmill.ops.ignored import IGNORED
+from batchmill.ops.masking import choose_each, hide, is_among
 from tests.engine.test_columns import write_part
 
 SANITIZED = "TEST_SANITIZED_LOOPS"

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow
 
 from batchmill.columns.arrays import Array
+from batchmill.ops.ignored import IGNORED
 
-IGNORED = -100
 _POSITION_KEYS = ("start_positions", "end_positions")  # they count padding on the left
 _OF_PICTURES = ("img_feat", "lm_label_ids")  # few enough dimensions to pass for a sample's own values
 _OF_GRAPHS = ("concept_ids", "node_type_ids", "special_nodes_mask")  # there may be as many nodes as tokens

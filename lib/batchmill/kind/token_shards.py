@@ -6,15 +6,15 @@ The kind writes the tokenize shard, around a `ChunkWork`. The batch shard here t
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow
 from xxhash import xxh3_64_intdigest
 
 from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged, rows_between
 from batchmill.columns.packing import best_fit
+from batchmill.columns.rows import join_rows, take_rows
 from batchmill.pipeline.ledger import ORIGINS, Ledger, packed_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
@@ -90,7 +90,7 @@ class ChunkWork:
         kept_rows = set(rows.tolist())
         assert len(kept_rows) + len(gone) == len(self._cells), "a row has vanished"
 
-        columns = take(samples, kept) if len(kept) < len(row_of_sample) else samples
+        columns = take_rows(samples, kept) if len(kept) < len(row_of_sample) else samples
         places = {name: self._places[name][rows] for name in ("line", "row")}
         places[TEXT_HASH] = text_hashes[kept]
         out.part(SAMPLES, columns)
@@ -115,12 +115,6 @@ class ChunkWork:
         return ledger
 
 
-def take(columns: Columns, rows: Array) -> Columns:
-    return {
-        name: column[rows] if isinstance(column, np.ndarray) else column.take(rows) for name, column in columns.items()
-    }
-
-
 def _sizes(columns: Columns) -> Columns:
     """The first ragged column gives each sample its hash."""
     ragged = [column for column in columns.values() if isinstance(column, Ragged)]
@@ -142,8 +136,8 @@ class Run:
 @shard("kind.join_samples")
 def join_samples(out: Output, *, runs: Sequence[Run], carried: Sequence[Carried], pack_to: int | None) -> None:
     """One part of a split's table. Each run is a source of its origins."""
-    samples = _joined([rows_between(run.samples.view(), run.start, run.stop) for run in runs])
-    places = _joined([rows_between(run.places.view(), run.start, run.stop) for run in runs])
+    samples = join_rows([rows_between(run.samples.view(), run.start, run.stop) for run in runs])
+    places = join_rows([rows_between(run.places.view(), run.start, run.stop) for run in runs])
     sources = np.arange(len(runs)).repeat([run.stop - run.start for run in runs])
     origins = {"source": sources, "number": places["line"], "row": places["row"], TEXT_HASH: places[TEXT_HASH]}
     if pack_to is None:
@@ -169,14 +163,3 @@ def pack(samples: Columns, length: int) -> Packed:
         ordered = column.take(held.values)
         columns[name] = Ragged(ordered.values, ordered.offsets[held.offsets])
     return Packed(columns, held)
-
-
-def _joined(pieces: Sequence[Columns]) -> dict[str, Any]:
-    joined: dict[str, Any] = {}
-    for name, first in pieces[0].items():
-        parts = [piece[name] for piece in pieces]
-        if isinstance(first, Ragged):
-            joined[name] = Ragged.join(parts)
-        else:
-            joined[name] = np.concatenate(parts) if isinstance(first, np.ndarray) else pyarrow.concat_arrays(parts)
-    return joined

@@ -17,8 +17,8 @@ from batchmill.ops import routes
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
 from batchmill.ops.hashing import key_of
+from batchmill.ops.ignored import IGNORED
 
-IGNORED = -100  # the label of a token that is not predicted
 MAX_PREDICTIONS = 512  # in one row
 SPAN_WEIGHTS = [0.8**extra for extra in range(10)]  # of the lengths 1 to 10
 FATE_SALT = key_of("fate")  # with it, a compiled loop does the work of `Draws.of`

@@ -12,7 +12,7 @@ from batchmill.kinds.chat.recipe import PREFIXES
 from batchmill.loading.request import Request
 from batchmill.loading.served import Batch, BatchJobs
 from batchmill.ops import token_loop
-from batchmill.ops.masking import IGNORED
+from batchmill.ops.ignored import IGNORED
 from batchmill.ops.token_rows import Rows, before, position_ids
 
 

@@ -18,7 +18,7 @@ from batchmill.loading.served import BatchJobs
 from batchmill.ops import token_loop
 from batchmill.ops.devices import send
 from batchmill.ops.either import runs
-from batchmill.ops.masking import IGNORED
+from batchmill.ops.ignored import IGNORED
 from batchmill.ops.outputs import chosen_ids
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import Cell

@@ -14,6 +14,7 @@ from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Columns
 from batchmill.errors import LISTED, BadRow, InputError, bullets, counted, quoted
 from batchmill.kind.fingerprints import text_hashes
+from batchmill.ops.ignored import IGNORED
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
@@ -23,7 +24,7 @@ from batchmill.sources.lines import decoded, json_object, numbered_lines
 
 QUESTIONS, STEMS, CHOICES = "questions", "stems", "choices"  # the parts that a shard writes
 
-NO_LABEL = -100
+NO_LABEL = IGNORED
 # The label of an answerKey such as -1. It is a fault in `train` and NO_LABEL elsewhere, but an index knows no split.
 WITHHELD = -1
 WITHHELD_KEYS = ("-1", "-100")

@@ -15,6 +15,7 @@ from batchmill.loading.arguments import whole_number
 from batchmill.loading.epochs import Epochs
 from batchmill.loading.ranks import place_in_job
 from batchmill.loading.script_flags import check_flags
+from batchmill.ops.ignored import IGNORED
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from batchmill.api.reader import Cache
 
 __all__ = ["Batches", "DRAGON_DataLoader", "to_tuple"]
-
-_NOT_PREDICTED = -100  # in `lm_labels`
 
 
 def to_tuple(batch: Mapping[str, Any], devices: Sequence[Any] | None = None) -> tuple[Any, ...]:
@@ -49,7 +48,7 @@ def to_tuple(batch: Mapping[str, Any], devices: Sequence[Any] | None = None) -> 
         batch["qids"],
         tensors["labels"],
         tensors.get("lm_input_ids", ids),
-        tensors["lm_labels"] if "lm_labels" in tensors else ids.new_full(ids.shape, _NOT_PREDICTED),
+        tensors["lm_labels"] if "lm_labels" in tensors else ids.new_full(ids.shape, IGNORED),
         ids,
         tensors["input_mask"],
         tensors["segment_ids"],

@@ -8,6 +8,7 @@ import numpy as np
 from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.padding import windows_at
+from batchmill.columns.rows import take_rows
 from batchmill.kinds.image_text.attached import CONTENT
 from batchmill.kinds.image_text.indexing import MAX_NAME_LENGTH
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, NUMBER_KEYS
@@ -77,7 +78,7 @@ def batch_shard(
     part_rows = PART_TOKENS // (frame.length if frame else TOKENS_WITHOUT_TEXT)
     starts = range(0, len(kept), part_rows)
     for number, start in enumerate(starts):
-        part = _take(columns, kept[start : start + part_rows])
+        part = take_rows(columns, kept[start : start + part_rows])
         served = {name: part[name] for name in SERVED_COLUMNS if name in part}
         served.update(typed_columns(part, carried))
         if frame:
@@ -116,12 +117,6 @@ def _write_rejects(out: Output, columns: Columns, causes: Mapping[int, str]) -> 
             cause=causes[sample],
         )
     ledger.write_rejects(out)
-
-
-def _take(columns: Columns, rows: Array) -> Columns:
-    return {
-        name: column[rows] if isinstance(column, np.ndarray) else column.take(rows) for name, column in columns.items()
-    }
 
 
 def _origins(part: Columns, folder_source: int, has_records: bool) -> Columns:

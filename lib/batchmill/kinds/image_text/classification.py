@@ -14,12 +14,13 @@ from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.photo_folders import PhotoFolder, index_folder
 from batchmill.kinds.image_text.photo_tables import PhotoTables
 from batchmill.kinds.image_text.recipe import PREDICT, TRAIN, ImageTextRecipe
-from batchmill.kinds.image_text.table_labels import HIDDEN, WHOLE_NUMBER, LabelledRows, LabelReading, plain_spelling
+from batchmill.kinds.image_text.table_labels import LabelledRows, LabelReading
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.profiles import Profile
+from batchmill.tabular.spellings import HIDDEN, has_numbers_for_names, plain_spelling
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
@@ -125,7 +126,7 @@ class _Stages:
             if profile.class_names:
                 readings[file] = LabelReading(_class_names(profile), holds_only_ids=True, hides=True)
                 continue
-            if profile.filled and not is_hidden and _has_numbers_for_names(declared):
+            if profile.filled and not is_hidden and has_numbers_for_names(declared):
                 raise InputError(
                     f"{file}: a number in `{self._column}` could be a ClassLabel's id or its name, as the names are "
                     "numbers too. Save this file with the same ClassLabel, or all files without one."
@@ -178,11 +179,6 @@ def _class_names(profile: Profile) -> list[str]:
     """Of a ClassLabel, by id. Names that repeat, as ImageNet's `crane` does, would join classes, so ids stand in."""
     names = list(profile.class_names)
     return names if len(set(names)) == len(names) else list(map(str, range(len(names))))
-
-
-def _has_numbers_for_names(names: Sequence[str]) -> bool:
-    """Whether a name is a whole number other than its own id."""
-    return any(WHOLE_NUMBER.fullmatch(name) and int(name) != number for number, name in enumerate(names))
 
 
 def _defining_splits(recipe: ImageTextRecipe) -> list[str]:

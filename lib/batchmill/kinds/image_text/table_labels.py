@@ -1,6 +1,5 @@
 """A user's own table of images and labels: the classes that it has, and its samples."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,11 +16,9 @@ from batchmill.tabular.carry import carried_texts
 from batchmill.tabular.cells import Cell, is_empty, listed, plain_path
 from batchmill.tabular.index import read_chunk
 from batchmill.tabular.printed_lists import printed_list
+from batchmill.tabular.spellings import HIDDEN, WHOLE_NUMBER, plain_spelling
 
 FOUND = "labels"  # the blob of `find_labels`
-HIDDEN = "-1"  # what `datasets` and many benchmarks put for a label that is withheld
-WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WHOLE_WITH_POINT = re.compile(rf"({WHOLE_NUMBER.pattern})\.0+")
 
 
 @dataclass(frozen=True)
@@ -65,13 +62,6 @@ class _Row:
     label: str | None
     fault: str
     others: Mapping[str, str]  # more columns of its sample
-
-
-def plain_spelling(label: str) -> str:
-    """A label as JSON Lines would give it. pandas writes 1 as 1.0 in a column that had a gap, and true as True."""
-    if match := _WHOLE_WITH_POINT.fullmatch(label):
-        return match[1]
-    return label.lower() if label in ("True", "False", "TRUE", "FALSE") else label
 
 
 @shard("image_text.find_labels")

@@ -12,6 +12,7 @@ from batchmill.kinds.image_text.pixels import View
 from batchmill.kinds.image_text.processor import ProcessorFacts
 from batchmill.kinds.image_text.recipe import CAPTIONING, MASK_PROB, MODEL_LENGTH, WITH_CLASSES, ImageTextRecipe
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
+from batchmill.ops.ignored import IGNORED
 
 IMAGE_TABLE = "shared/images"  # no split has a slash in its name
 
@@ -22,7 +23,7 @@ REST_VAL, TRAINABLE_VAL = "rest_val", "trainable_val"
 IMAGE_KEYS = ("image", "image2")  # only NLVR2 has the second
 NUMBER_KEYS = ("label", "image_id", "qid")  # one number for each sample, served as it is stored
 
-NO_LABEL = -100
+NO_LABEL = IGNORED
 NLVR2_LABELS = ["False", "True"]
 VQA_SCORES = (0.0, 0.3, 0.6, 0.9, 1.0)  # of an answer with 0, 1, 2, 3 and more votes
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchmill.errors import BadRow, quoted
-from batchmill.kinds.text.values import plain_spelling, single_value
+from batchmill.kinds.text.values import single_value
 from batchmill.tabular.cells import Cell, is_empty
+from batchmill.tabular.spellings import plain_spelling
 
 _OFFSET = re.compile(r"([-+]?[0-9]{1,18})(?:\.0*)?")  # pandas writes 4.0 in a column with gaps
 _NO_SPAN = {("", ""), ("-1", "-1"), ("-1", ""), ("-1", "0"), ("0", "0")}  # the starts and ends that mean no answer

@@ -20,7 +20,8 @@ from batchmill.loading.served import BatchJobs
 from batchmill.ops import token_loop
 from batchmill.ops.devices import send
 from batchmill.ops.draws import Draws
-from batchmill.ops.masking import IGNORED, choose_each, hide, is_among
+from batchmill.ops.ignored import IGNORED
+from batchmill.ops.masking import choose_each, hide, is_among
 from batchmill.ops.token_rows import Rows, before, padded_column, padded_left, padded_to, position_ids
 
 

@@ -9,12 +9,12 @@ from itertools import chain
 
 from batchmill.errors import InputError
 from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
-from batchmill.kinds.text.samples import HIDDEN, NO_LABEL, LabelReading, Roles
-from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling
+from batchmill.kinds.text.samples import NO_LABEL, LabelReading, Roles
 from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.printed_lists import looks_printed
 from batchmill.tabular.profiles import Profile
+from batchmill.tabular.spellings import HIDDEN, WHOLE_NUMBER, has_numbers_for_names, plain_spelling
 from batchmill.tabular.table_index import TableIndex
 
 
@@ -152,7 +152,7 @@ class ColumnReading:
         if names_in_file:
             return LabelReading(column, unlabelled, names_in_file, holds_only_ids=True)
         # Only other files declare the names, and this one may hold names or ids.
-        if not _has_numbers_for_names(self.class_names):
+        if not has_numbers_for_names(self.class_names):
             return LabelReading(column, unlabelled, self.class_names)
         if not self._given_labels and not is_hidden:
             raise InputError(
@@ -202,8 +202,3 @@ def _unlabelled(recipe: TextRecipe, labels: Sequence[str], may_hide: bool) -> li
     if may_hide and HIDDEN not in map(plain_spelling, labels):
         values.append(HIDDEN)
     return values
-
-
-def _has_numbers_for_names(names: Sequence[str]) -> bool:
-    """Whether a name is a whole number other than its own id."""
-    return any(WHOLE_NUMBER.fullmatch(name) and int(name) != number for number, name in enumerate(names))

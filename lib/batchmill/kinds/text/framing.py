@@ -17,7 +17,6 @@ from batchmill.columns.arrays import Array, Ragged, run_indices, strings
 from batchmill.columns.packing import best_fit
 from batchmill.kinds.text.tables import (
     EOS,
-    IGNORED,
     IN_WORD,
     LABELS,
     NO_TOKEN,
@@ -47,6 +46,7 @@ from batchmill.ops.either import (
     row_sums,
     runs,
 )
+from batchmill.ops.ignored import IGNORED
 from batchmill.ops.pairs import cut_longest_first
 from batchmill.tokenizing import vocabulary
 from batchmill.tokenizing.words.tokens import Tokens

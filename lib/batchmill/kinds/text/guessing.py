@@ -7,7 +7,7 @@ from itertools import permutations
 from batchmill.errors import quoted
 from batchmill.guessing.columns import FEW_CLASSES, label_column, text_column
 from batchmill.guessing.guess import Column, Guess, Look, Setting, table_splits
-from batchmill.kinds.text.samples import NUMBER
+from batchmill.tabular.spellings import NUMBER
 
 PAIRS = (
     *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from batchmill.errors import BadRow, quoted
-from batchmill.kinds.text.values import plain_spelling, single_value
+from batchmill.kinds.text.values import single_value
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import printed_list
+from batchmill.tabular.spellings import plain_spelling
 
 _YES, _NO = ("1", "true"), ("0", "false")
 _USUAL_SEPARATOR = re.compile(r"[,;|]")

@@ -11,12 +11,11 @@ from batchmill.kinds.text.batching import BatchCounts
 from batchmill.kinds.text.conf import Conf
 from batchmill.kinds.text.outcome import TokenizeFacts
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.kinds.text.samples import HIDDEN
 from batchmill.kinds.text.tables import SPECIALS, UNK
 from batchmill.kinds.text.tokenizer import HubFrame
-from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling
 from batchmill.kinds.text.vocab import EmbeddingFacts, numeric_value
 from batchmill.tabular.cells import name_key
+from batchmill.tabular.spellings import HIDDEN, WHOLE_NUMBER, plain_spelling
 from batchmill.tokenizing.traits import Traits
 
 _WRITTEN_FOR_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")

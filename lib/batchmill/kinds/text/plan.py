@@ -26,7 +26,6 @@ from batchmill.kinds.text.samples import NO_LABEL, Roles
 from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
 from batchmill.kinds.text.tokenizer import LEXICON_FILE, check_fit, lexicon_contents, save_lexicon
 from batchmill.kinds.text.tokenizing import PLACES, SIZES, tokenize_shard
-from batchmill.kinds.text.values import plain_spelling
 from batchmill.kinds.text.vocab import (
     VECTORS,
     EmbeddingFacts,
@@ -50,6 +49,7 @@ from batchmill.sources.streams import compression_of
 from batchmill.tabular.carry import Carry
 from batchmill.tabular.cells import listed
 from batchmill.tabular.reader import Needs
+from batchmill.tabular.spellings import plain_spelling
 from batchmill.tabular.tables import GETS_NO_ROW, Tables
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.traits import Traits, save_tokenizer

@@ -27,7 +27,7 @@ from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
-from batchmill.ops.masking import IGNORED
+from batchmill.ops.ignored import IGNORED
 from batchmill.ops.outputs import as_tensor, chosen_ids, named
 from batchmill.tabular.asked import Asked, field_names
 from batchmill.tabular.cells import Cell, listed

@@ -16,15 +16,15 @@ from batchmill.errors import BadRow, counted, quoted
 from batchmill.kinds.text.answers import NO_ANSWER, Answer, AnswerReading, answer_of
 from batchmill.kinds.text.label_sets import LabelSetReading, is_set, listed_in
 from batchmill.kinds.text.recipe import Task, TextRecipe
-from batchmill.kinds.text.values import WHOLE_NUMBER, plain_spelling, single_value
+from batchmill.kinds.text.values import single_value
+from batchmill.ops.ignored import IGNORED
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import printed_list
+from batchmill.tabular.spellings import HIDDEN, NUMBER, WHOLE_NUMBER, plain_spelling
 from batchmill.tokenizing.hub_encoding import Text
 
-NO_LABEL = "-100"  # never a class; its id is the same number, which torch's losses ignore
-HIDDEN = "-1"  # what `datasets` and many benchmarks put for a label that is withheld
+NO_LABEL = str(IGNORED)  # never a class; its id is the same number
 
-NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 _NUMBER_WITH_SEPARATORS = re.compile(r"[-+\d.,' ]+")
 _OPENS_A_LIST = re.compile(r"""\[['"].*['"],? """)
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity

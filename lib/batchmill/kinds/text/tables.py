@@ -34,6 +34,7 @@ import numpy as np
 import pyarrow
 
 from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
+from batchmill.columns.rows import join_column, take_rows
 from batchmill.kinds.text.recipe import POSITION_KEYS, TextRecipe
 from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.pipeline.store import Blob, Output
@@ -47,7 +48,6 @@ PAD, START, EOS, UNK = range(4)
 OUTSIDE_TAG = "O"  # the tag of <start> and <eos>
 IN_WORD, STARTS_WORD = 1, 2
 NO_TOKEN = -1  # `first` and `last` where there is no answer, until the batch step points them at the row's first token
-IGNORED = -100  # is stored for a tag or an answer's position that the loss should skip
 
 Vocab = Mapping[str, Sequence[str]]  # each vocabulary's items, by id
 Info = Mapping[str, Any]
@@ -103,7 +103,7 @@ class Tokenized:
         return vocabulary_of(column) in self.spellings
 
     def take(self, rows: Array) -> Tokenized:
-        return Tokenized({name: column.take(rows) for name, column in self.columns.items()}, self.spellings)
+        return Tokenized(take_rows(self.columns, rows), self.spellings)
 
     def between(self, start: int, stop: int) -> Tokenized:
         return Tokenized(rows_between(self.columns, start, stop), self.spellings)
@@ -137,9 +137,7 @@ def _joined_column(pieces: Sequence[Tokenized], name: str) -> Any:
     if pieces[0].uses_spellings(name):
         first_ids = np.cumsum([0, *(len(piece.spellings[vocabulary_of(name)]) for piece in pieces[:-1])])
         parts = [Ragged(part.values + first_id, part.offsets) for part, first_id in zip(parts, first_ids, strict=True)]
-    if isinstance(parts[0], Ragged):
-        return Ragged.join(parts)
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pyarrow.concat_arrays(parts)
+    return join_column(parts)
 
 
 @dataclass(frozen=True)

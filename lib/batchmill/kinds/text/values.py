@@ -1,21 +1,7 @@
-"""Single values in the cells of targets, as different tools write them."""
-
-import functools
-import re
+"""The one value in a target's cell."""
 
 from batchmill.errors import BadRow
 from batchmill.tabular.cells import Cell
-
-WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WHOLE_WITH_POINT = re.compile(rf"({WHOLE_NUMBER.pattern})\.0+")
-
-
-@functools.lru_cache(1 << 12)
-def plain_spelling(label: str) -> str:
-    """A label as JSON Lines would give it. pandas writes 1 as 1.0 in a column that had a gap, and true as True."""
-    if match := _WHOLE_WITH_POINT.fullmatch(label):
-        return match[1]
-    return label.lower() if label in ("True", "False", "TRUE", "FALSE") else label
 
 
 def single_value(cell: Cell, column: str) -> str:

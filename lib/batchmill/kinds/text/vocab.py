@@ -17,9 +17,8 @@ import orjson
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.columns.arrays import Array, Columns, strings
 from batchmill.errors import InputError
-from batchmill.kinds.text.samples import NO_LABEL, NUMBER
+from batchmill.kinds.text.samples import NO_LABEL
 from batchmill.kinds.text.tables import EOS, LABELS, PAD, SPECIALS, START, Tokenized, Vocab
-from batchmill.kinds.text.values import plain_spelling
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
@@ -27,6 +26,7 @@ from batchmill.sources.pickle_sizes import Oversized, size_checked
 from batchmill.sources.pickles import Globals, Refused, load_allowed
 from batchmill.sources.streams import unpacked
 from batchmill.storage.nesting import PastLimit, check_json
+from batchmill.tabular.spellings import NUMBER, plain_spelling
 from batchmill.tokenizing import embeddings, vocabulary
 from batchmill.tokenizing.words.tokens import Tokens
 

@@ -7,7 +7,7 @@ from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array
 from batchmill.kinds.text_pairs.tables import SCORE, TARGET, Info, stored_inputs
 from batchmill.loading.served import Batch
-from batchmill.ops.masking import IGNORED
+from batchmill.ops.ignored import IGNORED
 from batchmill.ops.token_rows import Rows, before, padded_column, padded_left
 
 

@@ -1,6 +1,5 @@
 """From the cells of rows to their final ids, for a build and for `cache.encode`."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,11 +17,11 @@ from batchmill.kinds.text_pairs.tokenizer import Frame, Frames
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell, is_empty
+from batchmill.tabular.spellings import NUMBER
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.hub_encoding import Backend, check_length, token_ids
 
 CUT_TARGET, UNKNOWN_IN_TARGET = "cut target", "unknown in target"  # topics of notes
-_NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
 
 
@@ -120,7 +119,7 @@ def _score(cell: Cell, column: str) -> float:
     text = _text(cell, column).strip()
     if text.lower() in ("true", "false"):
         return 1.0 if text.lower() == "true" else 0.0
-    if not _NUMBER.fullmatch(text) or abs(float(text)) > _LARGEST_SCORE:
+    if not NUMBER.fullmatch(text) or abs(float(text)) > _LARGEST_SCORE:
         advice = "; write it with a decimal point, and no other separator" if "," in text else ""
         raise BadRow(f"`{column}` is {quoted(text)}, which is no finite number{advice}")
     return float(text)
