@@ -13,7 +13,7 @@ from batchmill.recipe.explaining import explain
 from batchmill.recipe.file_keys import named_files, not_utf8
 from batchmill.recipe.toml_file import DEFAULT_FILE, default_name, read_toml
 from batchmill.registry import find_kind, kind_names
-from batchmill.sources.inputs import why_unreadable
+from batchmill.sources.file_checks import why_unreadable
 from batchmill.sources.scanners import look_at_each
 from batchmill.storage.remote_view import start_view
 from batchmill.tabular.held_tables import held_table

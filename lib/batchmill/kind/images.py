@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageEr
 from batchmill.columns.arrays import Array
 from batchmill.errors import BadRow
 from batchmill.kind.jpeg_rows import shortened
-from batchmill.sources.inputs import LFS_POINTER
+from batchmill.sources.file_checks import LFS_POINTER
 from batchmill.storage.forks import thread_lock
 
 MAX_PIXELS = 89_000_000  # just under where Pillow starts to warn

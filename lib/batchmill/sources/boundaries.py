@@ -11,6 +11,7 @@ from batchmill.columns.arrays import Array
 
 MIN_TARGETS, MAX_TARGETS = 0.25, 6  # the bounds of a shard's size, as multiples of the target
 TEXT_OVERHEAD_BYTES = 8  # what a text weighs besides its characters
+LEAST_FILE_WEIGHT = 1 << 10  # in its shard's size, since opening a file takes time too
 
 Item = TypeVar("Item")
 

@@ -13,8 +13,8 @@ import pyarrow
 import zstandard
 
 from batchmill.errors import InputError, quoted
-from batchmill.sources.expansion import limit_in_words, most_bytes
-from batchmill.sources.inputs import refuse_lfs_pointer
+from batchmill.sources.expansion import check_expansion
+from batchmill.sources.file_checks import refuse_lfs_pointer
 from batchmill.sources.lines import BLOCK_BYTES
 
 UNPACK_IT = "If the data is real, unpack the file and name that."
@@ -90,10 +90,7 @@ def _zip_pieces(path: Path, file: IO[bytes]) -> Iterator[bytes]:
             raise NotImplementedError(f"zip's method {member.compress_type}")
         if member.header_offset < 0:
             raise zipfile.BadZipFile("its start is missing")
-        if member.file_size > most_bytes(path):
-            raise InputError(
-                f"{path} expands to at least {member.file_size:,} bytes, and {limit_in_words(path)}. {UNPACK_IT}"
-            )
+        check_expansion(path, [member.file_size], UNPACK_IT)
         with archive.open(member) as stream:
             yield from iter(partial(stream.read, BLOCK_BYTES), b"")
 

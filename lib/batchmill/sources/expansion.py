@@ -9,6 +9,7 @@ from batchmill.errors import InputError
 ANY_FILE_BYTES = 1 << 30  # even the smallest file may expand to this
 MAX_RATIO = 200  # a larger one may expand to this many times its size
 USUAL_RATIO = 16  # natural text and numbers stay well below it
+LEAST_VALUE_BYTES = 8  # what any value counts for; nulls, and a run of equal ones, are stored in almost nothing
 
 
 def most_bytes(path: Path) -> int:
@@ -21,6 +22,14 @@ def limit_in_words(path: Path) -> str:
         f"the limit for a file of {path.stat().st_size:,} bytes is {most_bytes(path):,} "
         f"({ANY_FILE_BYTES >> 30} GiB, or {MAX_RATIO} times its size if that is more)"
     )
+
+
+def check_expansion(path: Path, sizes: Iterable[int], advice: str) -> None:
+    """Refuse the file as soon as the sizes of its pieces add up past its limit. `advice` ends the refusal."""
+    most = most_bytes(path)
+    for total in accumulate(sizes):
+        if total > most:
+            raise InputError(f"{path} expands to at least {total:,} bytes, and {limit_in_words(path)}. {advice}")
 
 
 class Meter:
@@ -43,12 +52,4 @@ class Meter:
         if self._is_measured or self._expanded <= USUAL_RATIO * stored_so_far:
             return
         self._is_measured = True
-        most = most_bytes(self._path)
-        for total in accumulate(self._all_sizes()):
-            self.check(total, most)
-
-    def check(self, total: int, most: int) -> None:
-        if total > most:
-            raise InputError(
-                f"{self._path} expands to at least {total:,} bytes, and {limit_in_words(self._path)}. {self._advice}"
-            )
+        check_expansion(self._path, self._all_sizes(), self._advice)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import stat
 import time
 from collections import defaultdict
@@ -13,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from batchmill.errors import InputError, counted, log
+from batchmill.errors import counted, log
 from batchmill.sources.inputs import SCAN_VERSION, SETTLE_SECONDS, InputFile, Inputs
 from batchmill.sources.scanners import Scanners, look_at_each
 from batchmill.storage.files import digest_file, digest_json, read_note, write_note
@@ -24,22 +23,6 @@ ANNOUNCED_FILES = 20_000  # checking more takes long enough to look like a hang
 WAVE_FILES = 50_000  # folders are scanned together up to about so many files, since their notes are held in memory
 BATCH_FILES, BATCH_BYTES = 256, 64 << 20  # the most that one thread or worker is given at a time
 BATCH_OBJECTS = 32  # fewer, since each waits for its request
-# Folders that tools leave behind. Several hold thumbnails or deleted photos.
-# They are matched by their whole name, since a class too may start with a mark such as `@` or `#`.
-_LEFTOVER = re.compile(
-    "|".join(
-        [
-            r"__MACOSX( \(?[0-9]+\)?)?|@?PaxHeaders?(\.\w+)?",  # zip and tar
-            r"@eaDir|@tmp|@sharebin|@SynoResource|#recycle|#snapshot",  # Synology
-            r"@Recycle|@Recently-Snapshot|@Transcode|@__\w+",  # QNAP
-            r"~snapshot|Network Trash Folder|Temporary Items|TheVolumeSettingsFolder",  # other file servers
-            r"\$RECYCLE\.BIN|(?-i:RECYCLER)|System Volume Information|FOUND\.[0-9]{3}|lost\+found",  # file systems
-            r"__pycache__|_?ipynb_checkpoints|_gsdata_|_vti_cnf",  # notebooks and copying tools
-        ]
-    ),
-    re.IGNORECASE,
-)
-_LEFTOVER_FILES = ("thumbs.db", "desktop.ini")
 
 _Place = str | Path  # text for a local file, since that is quicker
 
@@ -296,30 +279,3 @@ def _fault(error: OSError | ValueError) -> str:
     if is_transient(error):
         raise error
     return f"cannot be read ({error.strerror})"
-
-
-class Entries(NamedTuple):
-    """The names in a folder, each list sorted by code point."""
-
-    folders: list[str]
-    files: list[str]  # all that is no folder
-
-
-def entries(folder: Path) -> Entries:
-    """A link counts as what it leads to."""
-    if isinstance(folder, RemotePath):
-        listing = [(path.name, path.is_dir()) for path in folder.iterdir()]
-    else:
-        with os.scandir(folder) as scanned:
-            listing = sorted((entry.name, entry.is_dir()) for entry in scanned)
-    for name, _ in listing:
-        if not name.isascii() and any("\ud800" <= letter <= "\udfff" for letter in name):
-            raise InputError(f"{folder} holds {name!a}, whose name is not UTF-8. Rename it.")
-    folders = [name for name, is_folder in listing if is_folder]
-    files = [name for name, is_folder in listing if not is_folder]
-    return Entries(folders, files)
-
-
-def is_leftover(name: str) -> bool:
-    """Whether a tool left this file or folder among the data."""
-    return bool(_LEFTOVER.fullmatch(name)) or name.lower() in _LEFTOVER_FILES

@@ -10,7 +10,8 @@ import h5py
 
 from batchmill.errors import InputError
 from batchmill.sources.expansion import limit_in_words, most_bytes
-from batchmill.sources.inputs import InputFile, refuse_lfs_pointer
+from batchmill.sources.file_checks import refuse_lfs_pointer
+from batchmill.sources.inputs import InputFile
 from batchmill.storage.remote_path import RemotePath
 
 MAX_CHUNK_BYTES = 1 << 30  # a compressed chunk is expanded whole, to read any of it

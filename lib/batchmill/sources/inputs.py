@@ -5,30 +5,26 @@ a note in the store, so a later build need not read a file that is unchanged.
 """
 
 import os
-import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from io import BufferedReader
-from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import xxhash
 from rich import filesize
 
-from batchmill.errors import InputError, log
-from batchmill.sources.boundaries import Cutter
-from batchmill.sources.csv_records import Record, records
-from batchmill.sources.lines import lf_lines, raw_lines
-from batchmill.sources.scanners import Scanners, look_at_each
+from batchmill.errors import log
+from batchmill.sources.file_checks import refuse_lfs_pointer
+from batchmill.sources.scanners import Scan, Scanners, look_at_each
+from batchmill.sources.span_scan import scan_spans
 from batchmill.storage.files import digest_bytes, digest_file, digest_json, read_note, write_note
 from batchmill.storage.remote import Remote
-from batchmill.storage.remote_path import RemotePath, on_disk
+from batchmill.storage.remote_path import on_disk
 from batchmill.storage.remote_reads import changed
 from batchmill.storage.remote_view import current_view, reading_in_bulk, viewing
 
@@ -36,11 +32,8 @@ SCAN_VERSION = 1  # part of every note's name, so raising it has every file read
 WHOLE = "whole"  # the scan that learns only the digest and the size
 # A file written this recently could change again within one tick of the file system's clock, unseen.
 SETTLE_SECONDS = 2
-LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 SENT_BYTES = 8 << 20  # a smaller file is scanned sooner than a worker could be asked
 ANNOUNCED_BYTES = 10**10  # reading more takes long enough to look like a hang
-
-Scan = dict[str, Any]  # a note's JSON: `digest`, `size`, and whatever else this sort of scan learns
 
 
 @dataclass(frozen=True)
@@ -115,7 +108,7 @@ class Inputs:
     ) -> list[Span]:
         """A line-based file, cut where its content says, and never inside a quoted cell of a CSV."""
         settings = (target_bytes, skip_lines, csv_delimiter, only_lf)  # their repr is part of the note's name
-        scan = self.scan_anywhere(path, repr(settings), partial(_scan_spans, path, *settings))
+        scan = self.scan_anywhere(path, repr(settings), partial(scan_spans, path, *settings))
         return [Span(path, *fields) for fields in scan["spans"]]
 
     def record_file(self, file: InputFile) -> None:
@@ -273,27 +266,6 @@ def _as_one(path: Path, sizes: Mapping[str, int]) -> InputFile:
     return InputFile(path, digest, sum(sizes.values()))
 
 
-def why_unreadable(path: Path) -> str | None:
-    """Words that follow "which", or None for a file that can be opened."""
-    try:
-        mode = path.stat().st_mode
-        if not stat.S_ISREG(mode):
-            return f"cannot be read: it is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}"
-        if not isinstance(path, RemotePath):
-            path.open("rb", buffering=0).close()
-    except FileNotFoundError:
-        return "does not exist"
-    except OSError as error:
-        return f"cannot be read: {error.strerror or error}"
-    return None
-
-
-def refuse_lfs_pointer(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(len(LFS_POINTER)) == LFS_POINTER:
-            raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
-
-
 def read_checked(path: Path, file: IO[bytes], start: int, size: int, digest: str) -> bytes:
     """A range of an open file, which must still have this digest."""
     file.seek(start)
@@ -306,41 +278,3 @@ def read_checked(path: Path, file: IO[bytes], start: int, size: int, digest: str
 def _read_range(path: Path, start: int, size: int, digest: str) -> bytes:
     with path.open("rb") as file:
         return read_checked(path, file, start, size, digest)
-
-
-def _scan_spans(path: Path, target_bytes: int, skip_lines: int, csv_delimiter: str | None, only_lf: bool) -> Scan:
-    """Hash the file and cut it, in one pass. Each of the `spans` lists the fields of a `Span` after its path."""
-    read_lines = lf_lines if only_lf else raw_lines
-    file_hash = xxhash.xxh3_128()
-    spans = []
-    start = 0
-    lines_before = skip_lines
-    with path.open("rb") as file:
-        lines = read_lines(path, file.read)
-        for line in islice(lines, skip_lines):
-            file_hash.update(line)
-            start += len(line)
-        for data, line_count in _joined_into_spans(records(lines, csv_delimiter), target_bytes):
-            file_hash.update(data)
-            spans.append((digest_bytes(data), start, len(data), lines_before))
-            start += len(data)
-            lines_before += line_count
-    if not spans:  # a file without rows still gets a shard
-        spans.append((digest_bytes(b""), start, 0, lines_before))
-    return {"digest": file_hash.hexdigest(), "size": start, "spans": spans}
-
-
-def _joined_into_spans(file_records: Iterable[Record], target_bytes: int) -> Iterator[tuple[bytes, int]]:
-    """Each span's bytes, and its number of lines."""
-    cutter = Cutter(target_bytes)
-    held: list[bytes] = []
-    lines_held = 0
-    for record, line_count in file_records:
-        held.append(record)
-        lines_held += line_count
-        if cutter.ends_shard(record, len(record)):
-            yield b"".join(held), lines_held
-            held = []
-            lines_held = 0
-    if held:
-        yield b"".join(held), lines_held

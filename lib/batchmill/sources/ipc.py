@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,12 +10,12 @@ import pyarrow
 from pyarrow import types
 
 from batchmill.errors import InputError
-from batchmill.sources.expansion import Meter, most_bytes
-from batchmill.sources.ipc_sizes import ROW_BYTES, declared_sizes, is_file_format
+from batchmill.sources.expansion import LEAST_VALUE_BYTES, Meter, check_expansion
+from batchmill.sources.ipc_sizes import declared_sizes, is_file_format
+from batchmill.sources.record_batches import batch_rows
 
 SUFFIXES = (".arrow", ".feather")
 OLD_FEATHER = b"FEA1"
-BATCH_ROWS = 1024
 BATCH_BYTES = 16 << 20  # a batch of long rows has fewer of them
 VIEW_NUMBERS = 4  # a string view is four int32, of which the first is its length
 ADVICE = "If the data is real, save it without compression or dictionaries, or in several files."
@@ -39,22 +38,23 @@ class IpcFile:
         def all_sizes() -> Iterator[int]:
             return map(_batch_bytes, self._stored_batches(columns))
 
+        check_expansion(self._path, self._declared_sizes(), ADVICE)
         meter = Meter(self._path, all_sizes, ADVICE)
-        most = most_bytes(self._path)
-        for total in accumulate(declared_sizes(self._content)):
-            meter.check(total, most)
-            self._release_pages()
         file_size = self._path.stat().st_size
         for batch in self._stored_batches(columns):
             size = _batch_bytes(batch)
             meter.add(size, file_size)
-            rows_that_fit = BATCH_BYTES * len(batch) // max(size, 1)
-            step = max(min(BATCH_ROWS, rows_that_fit), 1)
+            step = batch_rows(rows_that_fit=BATCH_BYTES * len(batch) // max(size, 1))
             for start in range(0, len(batch), step):
                 piece = batch.slice(start, step)
                 _validate(filter(_is_flat, piece.columns))
                 yield piece
                 self._release_pages()
+
+    def _declared_sizes(self) -> Iterator[int]:
+        for size in declared_sizes(self._content):
+            yield size
+            self._release_pages()
 
     def _reader(self, positions: list[int]) -> Any:
         options = pyarrow.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
@@ -93,7 +93,7 @@ def _batch_bytes(batch: Any) -> int:
 
 def _decoded_bytes(array: Any) -> int:
     """What the values take once none of them share their bytes."""
-    least = len(array) * ROW_BYTES
+    least = len(array) * LEAST_VALUE_BYTES
     if types.is_dictionary(array.type):
         return least + int(_lengths(array.dictionary)[array.indices.drop_null().to_numpy()].sum())
     if types.is_string_view(array.type) or types.is_binary_view(array.type):

@@ -11,9 +11,10 @@ from typing import Any
 
 import pyarrow
 
+from batchmill.sources.expansion import LEAST_VALUE_BYTES
+
 FILE_MAGIC = b"ARROW1"
 _END_MARKERS = (b"\xff" * 4 + bytes(4), bytes(4))  # of a stream; the second is from before Arrow 0.15
-ROW_BYTES = 8  # the least that a value counts for; nulls are stored in nothing
 
 # The positions of fields: in a Footer, a Message, a DictionaryBatch and a RecordBatch.
 _DICTIONARIES, _RECORD_BATCHES = 2, 3
@@ -70,7 +71,7 @@ def _declared_size(message: Any) -> int:
     sizes = [size for _, size in stored]
     if batch.target(_COMPRESSION):  # each buffer then starts with its full size, or with -1 if it was left as it is
         sizes = [max(size, *struct.unpack_from("<q", message.body, offset)) for offset, size in stored]
-    return max(sum(sizes), most_values * ROW_BYTES)
+    return max(sum(sizes), most_values * LEAST_VALUE_BYTES)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from batchmill.columns.arrays import Array, Columns, Ragged, as_strings
 from batchmill.columns.parts import serialize, view_part
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.copies import CopiedFile, shared
-from batchmill.sources.inputs import InputFile, Inputs, Scan, read_checked
+from batchmill.sources.inputs import InputFile, Inputs, read_checked
 from batchmill.sources.lines import lf_lines
+from batchmill.sources.scanners import Scan
 from batchmill.storage.files import digest_bytes, fault_of, write_atomically
 
 MAX_ID_BYTES = 1024

@@ -8,15 +8,14 @@ from typing import IO, Any
 
 import pyarrow
 
-from batchmill.sources.expansion import Meter, most_bytes
+from batchmill.sources.expansion import LEAST_VALUE_BYTES, Meter, check_expansion, most_bytes
+from batchmill.sources.record_batches import batch_rows
 
 MAGIC = b"PAR1"
 SUFFIXES = (".parquet", ".parquet.gzip")
-BATCH_ROWS = 1024
 BATCH_BYTES = 64 << 20  # of one column; a batch of long rows has fewer of them
 BUFFER_BYTES = 1 << 20
 SMALL_CHUNK_BYTES = 256 << 10  # a chunk up to this size is not worth a look for its longest value
-VALUE_BYTES = 8  # the least that a value counts for; a run of equal ones is stored in almost nothing
 ADVICE = "If the data is real, save it as JSON Lines, or in several files."
 
 ParquetFile = Any  # pyarrow has no types
@@ -66,15 +65,15 @@ class ParquetColumns:
             return
         for position, leaf in self.stored.items():
             metadata = self.table.metadata.row_group(group).column(position)
-            least_bytes = metadata.num_values * max(leaf.length, VALUE_BYTES)
+            least_bytes = metadata.num_values * max(leaf.length, LEAST_VALUE_BYTES)
             yield Chunk(metadata, max(metadata.total_uncompressed_size, least_bytes))
 
     def declared_bytes(self, group: int) -> int:
-        return max(sum(chunk.declared_bytes for chunk in self.chunks(group)), self.rows(group) * VALUE_BYTES)
+        return max(sum(chunk.declared_bytes for chunk in self.chunks(group)), self.rows(group) * LEAST_VALUE_BYTES)
 
     def check_declared_size(self) -> None:
         total = sum(map(self.declared_bytes, self.all_groups))
-        Meter(self.path, list, ADVICE).check(total, most_bytes(self.path))
+        check_expansion(self.path, [total], ADVICE)
 
     def batches(self, groups: range, share: float) -> Iterator[Any]:
         """These row groups as Arrow record batches. They make up this share of the file.
@@ -99,9 +98,8 @@ class ParquetColumns:
 
     def _read(self, table: ParquetFile, groups: range) -> Iterator[Any]:
         for group in filter(self.rows, groups):
-            rows_that_fit = BATCH_BYTES // self._row_bytes(group)
-            batch_rows = max(min(BATCH_ROWS, rows_that_fit), 1)
-            yield from table.iter_batches(batch_rows, [group], self.names, use_threads=False)
+            rows = batch_rows(rows_that_fit=BATCH_BYTES // self._row_bytes(group))
+            yield from table.iter_batches(rows, [group], self.names, use_threads=False)
 
     def _row_bytes(self, group: int) -> int:
         """What a row may take in its largest column. In a dictionary of texts, each value counts as the longest."""

@@ -6,7 +6,8 @@ import pickle
 import pickletools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+
+from batchmill.sources.block_stream import BlockStream
 
 BLOCK_BYTES = 1 << 18
 MAX_TEXT_BYTES = 1 << 20  # of an argument that ends at a newline, such as a class's name
@@ -40,30 +41,7 @@ class PastTheEnd(Oversized):
 
 def size_checked(read: Read, position: int, size: int) -> io.BufferedReader:
     """A stream of what `read` gives, from `position` in a file of `size` bytes. It raises on reaching a fault."""
-    raw: Any = _BlockStream(_checked_blocks(read, position, size), position)
-    return io.BufferedReader(raw, BLOCK_BYTES)
-
-
-class _BlockStream(io.RawIOBase):
-    def __init__(self, blocks: Iterator[memoryview], position: int) -> None:
-        self._blocks = filter(None, blocks)  # an empty block would look like the end of the file
-        self._position = position
-        self._unread = memoryview(b"")  # of the current block
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._unread:
-            self._unread = next(self._blocks, memoryview(b""))
-        count = min(len(buffer), len(self._unread))
-        buffer[:count] = self._unread[:count]
-        self._unread = self._unread[count:]
-        self._position += count
-        return count
+    return io.BufferedReader(BlockStream(_checked_blocks(read, position, size), position), BLOCK_BYTES)
 
 
 def _checked_blocks(read: Read, position: int, size: int) -> Iterator[memoryview]:

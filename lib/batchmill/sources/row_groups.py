@@ -7,11 +7,12 @@ from pathlib import Path
 
 import xxhash
 
-from batchmill.errors import InputError
 from batchmill.sources.boundaries import cut_items
-from batchmill.sources.inputs import Inputs, Scan
+from batchmill.sources.inputs import Inputs
 from batchmill.sources.parquet import BUFFER_BYTES, ParquetColumns, open_parquet
+from batchmill.sources.scanners import Scan
 from batchmill.storage.files import digest_file, digest_json
+from batchmill.storage.remote_reads import changed
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class RowGroups:
     def check_unchanged(self, columns: ParquetColumns) -> None:
         numbers = columns.all_groups[self.start : self.stop]
         if _run_digest(columns, [_group_digest(columns, group) for group in numbers]) != self.digest:
-            raise InputError(f"{self.path} changed during the build. Build again once it is written.")
+            raise changed(self.path)
 
 
 def row_groups(inputs: Inputs, columns: ParquetColumns, target_bytes: int) -> list[RowGroups]:

@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 THREADS = 8
 LOOKS_AT_ONCE = 256
 WAITING_SECONDS = 0.05  # a run of looks that waits this long for the disk is worth threads
 
+Scan = dict[str, Any]  # a note's JSON: `digest`, `size`, and whatever else this sort of scan learns
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

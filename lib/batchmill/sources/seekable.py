@@ -4,16 +4,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO
 
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.streams import unpacked
-
-
-def starts_with(path: Path, magic: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(magic)) == magic
 
 
 @contextmanager

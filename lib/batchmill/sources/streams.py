@@ -4,9 +4,10 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from batchmill.errors import InputError
+from batchmill.sources.block_stream import BlockStream
 from batchmill.sources.compression import UNPACK_IT, pieces, zipped_name
 from batchmill.sources.expansion import Meter
 from batchmill.sources.lines import raw_lines
@@ -35,7 +36,7 @@ def suffix_of(path: Path) -> str:
 @contextmanager
 def unpacked(path: Path, file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
     """The content of the open file, decompressed if need be."""
-    yield io.BufferedReader(_Decompressor(path, file, compression)) if compression else file
+    yield io.BufferedReader(BlockStream(_metered_pieces(path, file, compression))) if compression else file
 
 
 def utf8_lines(path: Path, file: IO[bytes], encoding: str) -> Iterator[bytes]:
@@ -50,27 +51,14 @@ def utf8_lines(path: Path, file: IO[bytes], encoding: str) -> Iterator[bytes]:
         raise InputError(f"{path} is not {encoding} text ({error}). Correct `encoding`.") from None
 
 
-class _Decompressor(io.RawIOBase):
+def _metered_pieces(path: Path, file: IO[bytes], compression: str) -> Iterator[bytes]:
     """Refuses a file that expands past its limit."""
 
-    def __init__(self, path: Path, file: IO[bytes], compression: str) -> None:
-        def all_sizes() -> Iterator[int]:
-            with path.open("rb") as reopened:
-                yield from map(len, pieces(path, reopened, compression))
+    def all_sizes() -> Iterator[int]:
+        with path.open("rb") as reopened:
+            yield from map(len, pieces(path, reopened, compression))
 
-        self._file = file
-        self._pieces = filter(None, pieces(path, file, compression))
-        self._unread = memoryview(b"")
-        self._meter = Meter(path, all_sizes, UNPACK_IT)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._unread and (piece := next(self._pieces, None)):
-            self._meter.add(len(piece), self._file.tell())
-            self._unread = memoryview(piece)
-        count = min(len(buffer), len(self._unread))
-        buffer[:count] = self._unread[:count]
-        self._unread = self._unread[count:]
-        return count
+    meter = Meter(path, all_sizes, UNPACK_IT)
+    for piece in filter(None, pieces(path, file, compression)):
+        meter.add(len(piece), file.tell())
+        yield piece

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from batchmill.errors import BadRow, InputError, quoted
-from batchmill.sources.expansion import Meter, most_bytes
+from batchmill.sources.expansion import check_expansion
 from batchmill.sources.lines import BLOCK_BYTES, MAX_LINE_BYTES
 from batchmill.sources.streams import NAME_IT
 
@@ -28,9 +28,7 @@ class Archive:
             raise tarfile.ReadError(f"it is damaged at byte {self._tar.offset:,}, or another archive follows there")
         self._files = {member.name: member for member in self.members if member.isfile()}
         declared_bytes = sum(self._target(member).size for member in self.members)
-        Meter(path, list, "If the data is real, pack it without links or holes.").check(
-            declared_bytes, most_bytes(path)
-        )
+        check_expansion(path, [declared_bytes], "If the data is real, pack it without links or holes.")
 
     def read(self, member: tarfile.TarInfo) -> bytes:
         target = self._target(member)

@@ -14,7 +14,7 @@ from zipfile import BadZipFile, ZipFile
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from batchmill.errors import InputError, cause_of, quoted
-from batchmill.sources.expansion import Meter, limit_in_words, most_bytes
+from batchmill.sources.expansion import check_expansion, limit_in_words, most_bytes
 from batchmill.sources.sheet_survey import Package, Survey
 
 CELL_BYTES = 32  # calamine holds every cell up to the last row and column, filled or not
@@ -56,7 +56,7 @@ class Workbook:
         if not self._package.is_workbook:
             raise InputError(f"{path} is a zip, but no .xlsx workbook. {SAVE_AGAIN}")
         declared_bytes = sum(member.file_size for member in archive.infolist())
-        Meter(path, list, "If the data is real, save it as CSV.").check(declared_bytes, most_bytes(path))
+        check_expansion(path, [declared_bytes], "If the data is real, save it as CSV.")
         file.seek(0)
         self._book = CalamineWorkbook.from_filelike(file)
         sheets = [sheet for sheet in self._book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]

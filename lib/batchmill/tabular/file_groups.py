@@ -11,9 +11,10 @@ from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.recipe.file_keys import ListedLater
-from batchmill.sources.boundaries import MIN_TARGETS, cut_items
+from batchmill.sources.boundaries import LEAST_FILE_WEIGHT, MIN_TARGETS, cut_items
+from batchmill.sources.file_checks import refuse_lfs_pointer
 from batchmill.sources.folders import common_folder, small_files
-from batchmill.sources.inputs import InputFile, KnownInputs, refuse_lfs_pointer
+from batchmill.sources.inputs import InputFile, KnownInputs
 from batchmill.sources.scanners import in_threads
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.asked import Asked
@@ -25,7 +26,6 @@ from batchmill.tabular.partitions import partitioned, partitions_of
 from batchmill.tabular.reader import Needs, PlannedShard, TableFile
 
 MANY_FILES = 16  # fewer gain little from sharing a shard
-LEAST_WEIGHT = 1 << 10  # of a file in its shard's size, since opening it takes time too
 PACKING = 4  # how many times its size a compressed file weighs
 
 
@@ -85,7 +85,7 @@ def _groups(files: Sequence[InputFile], like: TableFile) -> Iterator[PlannedShar
 
 
 def _weight(file: InputFile) -> int:
-    return max(PACKING * file.size if compression_of(file.path) else file.size, LEAST_WEIGHT)
+    return max(PACKING * file.size if compression_of(file.path) else file.size, LEAST_FILE_WEIGHT)
 
 
 @shard("tabular.group")

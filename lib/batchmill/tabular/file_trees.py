@@ -10,7 +10,7 @@ from pydantic import ValidationInfo
 
 from batchmill.errors import InputError, quoted
 from batchmill.recipe.file_keys import ListedLater, beside_recipe, input_path, not_utf8
-from batchmill.sources.folders import entries, is_leftover
+from batchmill.sources.folder_entries import entries, is_leftover
 from batchmill.storage.remote_path import RemotePath, matching_names
 from batchmill.tabular.file_entries import fixed_folder, is_pattern
 

@@ -8,9 +8,8 @@ import pyarrow
 
 from batchmill.errors import BadRow, InputError, cause_of
 from batchmill.recipe.file_keys import ListedLater
+from batchmill.sources.record_batches import BATCH_ROWS
 from batchmill.tabular.cells import cell_of
-
-BATCH_ROWS = 1024
 
 
 class HeldTable(ListedLater):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from batchmill.errors import InputError
 from batchmill.sources import ipc, parquet
-from batchmill.sources.folders import entries
-from batchmill.sources.seekable import starts_with
+from batchmill.sources.file_checks import starts_with
+from batchmill.sources.folder_entries import entries
 from batchmill.tabular.cells import listed
 from batchmill.tabular.partitions import is_partition
 from batchmill.tabular.saved_datasets import is_saved_dataset, saved_files

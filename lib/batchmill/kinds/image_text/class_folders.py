@@ -15,7 +15,7 @@ from batchmill.kinds.image_text.indexing import SampleFacts, Samples
 from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.folders import Entries, entries, is_leftover
+from batchmill.sources.folder_entries import Entries, entries, is_leftover
 from batchmill.sources.scanners import look_at_each
 from batchmill.tabular.cells import listed, name_key
 

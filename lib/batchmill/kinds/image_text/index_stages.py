@@ -15,7 +15,7 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results
 from batchmill.pipeline.store import Blob
-from batchmill.sources.folders import entries
+from batchmill.sources.folder_entries import entries
 from batchmill.sources.inputs import Inputs
 
 

@@ -12,8 +12,9 @@ from PIL import Image
 
 from batchmill.columns.arrays import Array
 from batchmill.errors import InputError
+from batchmill.sources.file_checks import refuse_lfs_pointer
 from batchmill.sources.hub import download
-from batchmill.sources.inputs import InputFile, Inputs, refuse_lfs_pointer
+from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.storage.remote_path import kept_on_disk, path_of
 from batchmill.tokenizing.hub_tokenizer import MAX_CAUSE_CHARS
 

@@ -6,10 +6,11 @@ from functools import partial
 from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
+from batchmill.sources.file_checks import starts_with
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.parquet import MAGIC, SUFFIXES, ParquetColumns, open_parquet
 from batchmill.sources.row_groups import RowGroups, row_groups
-from batchmill.sources.seekable import seekable, starts_with
+from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.arrow_rows import Selection, arrow_rows, read_as, select
 from batchmill.tabular.asked import Asked

@@ -10,7 +10,7 @@ from batchmill.cache.manifest import Source
 from batchmill.errors import BadRow, quoted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.folders import is_leftover
+from batchmill.sources.folder_entries import is_leftover
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import json_value
 from batchmill.sources.seekable import seekable

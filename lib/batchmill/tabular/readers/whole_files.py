@@ -12,9 +12,10 @@ from batchmill.columns.arrays import strings
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.boundaries import cut_items
+from batchmill.sources.boundaries import LEAST_FILE_WEIGHT, cut_items
+from batchmill.sources.file_checks import LFS_POINTER
 from batchmill.sources.folders import DIGESTS_ONLY, Scanned, scan_files
-from batchmill.sources.inputs import LFS_POINTER, InputFile
+from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import MAX_LINE_BYTES
 from batchmill.sources.streams import UTF8, compression_of, unpacked
 from batchmill.storage.remote_path import path_of
@@ -26,7 +27,6 @@ from batchmill.tabular.index import LISTING, IndexFacts, write_rows
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
 from batchmill.tabular.rows import Found, Row
 
-LEAST_WEIGHT = 1 << 10  # of a file in its shard's size, since opening it takes time too
 TOO_LARGE = f"is larger than the limit of {MAX_LINE_BYTES >> 20} MiB for a row"
 
 
@@ -71,9 +71,9 @@ def _needs_paths(asked: Asked) -> bool:
 def _weighed(tree: FileTree, name: str, scanned: Scanned | str) -> tuple[TextFile, str, int]:
     path = tree.top / name
     if isinstance(scanned, str):
-        return TextFile(name, path.parent.name, scanned), name, LEAST_WEIGHT
+        return TextFile(name, path.parent.name, scanned), name, LEAST_FILE_WEIGHT
     file = InputFile(path, scanned.digest, scanned.size)
-    return TextFile(name, path.parent.name, file), name, max(scanned.size, LEAST_WEIGHT)
+    return TextFile(name, path.parent.name, file), name, max(scanned.size, LEAST_FILE_WEIGHT)
 
 
 @shard("tabular.files")

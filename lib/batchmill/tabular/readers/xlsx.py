@@ -11,7 +11,8 @@ from batchmill.cache.manifest import Source
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.inputs import InputFile, Scan
+from batchmill.sources.inputs import InputFile
+from batchmill.sources.scanners import Scan
 from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of, suffix_of
 from batchmill.sources.workbooks import SAVE_AGAIN, SheetRow, Unusable, Workbook, open_workbook
