@@ -45,9 +45,8 @@ def post_dataset(summary: Summary) -> None:
         manifest = find_version(summary.path, summary.digest)
         _post_stages(summary)
         post_lineage(manifest)
-        _post_rejects(summary.path, manifest)
         _post_cleaning(manifest)
-        _post_dropped(summary.path, manifest)
+        _post_left_out(summary.path, manifest)
 
 
 def _post_stages(summary: Summary) -> None:
@@ -65,21 +64,19 @@ def _post_cleaning(manifest: Manifest) -> None:
         post_table(key, "The rows left after each step", ("split", "step", "rows", "dropped"), rows)
 
 
-def _post_rejects(cache: Place, manifest: Manifest) -> None:
-    if total := sum(split.rejected for split in manifest.splits.values()):
-        with _contents_of(cache, manifest) as contents:
-            key = artifact_keys.artifact_key(manifest.name, "rejects")
-            _post_left_out(key, contents.rejects(), total, "bad row")
+def _post_left_out(cache: Place, manifest: Manifest) -> None:
+    bad = sum(split.rejected for split in manifest.splits.values())
+    dropped = sum(count.dropped for split in manifest.splits.values() for count in split.counts)
+    if not (bad or dropped):
+        return
+    with _contents_of(cache, manifest) as contents:
+        if bad:
+            _post_rows(artifact_keys.artifact_key(manifest.name, "rejects"), contents.rejects(), bad, "bad row")
+        if dropped:
+            _post_rows(artifact_keys.artifact_key(manifest.name, "dropped"), contents.dropped(), dropped, "dropped row")
 
 
-def _post_dropped(cache: Place, manifest: Manifest) -> None:
-    if total := sum(count.dropped for split in manifest.splits.values() for count in split.counts):
-        with _contents_of(cache, manifest) as contents:
-            key = artifact_keys.artifact_key(manifest.name, "dropped")
-            _post_left_out(key, contents.dropped(), total, "dropped row")
-
-
-def _post_left_out(key: str, left_out: Iterable[SplitReject], total: int, noun: str) -> None:
+def _post_rows(key: str, left_out: Iterable[SplitReject], total: int, noun: str) -> None:
     rows: list[Row] = []
     for file, of_file in groupby(islice(left_out, SHOWN_ROWS), lambda one: one.reject.file):
         rows.append(Heading(file))

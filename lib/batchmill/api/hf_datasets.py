@@ -7,18 +7,18 @@ write beside a dataset's file, which is one more reason for it not to lie in the
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import orjson
 import pyarrow
 from xxhash import xxh3_128_hexdigest
 
-from batchmill.api.freezing import CORRECTIONS
+from batchmill.api.frozen_files import CORRECTIONS
 from batchmill.api.unpadding import Arrays, has_text, unpadded
 from batchmill.errors import InputError, MissingPackage
 from batchmill.kind import KindContents
 from batchmill.loading.served import Batch
+from batchmill.storage.files import replacing
 
 VERSION = 1  # raise it when the same batches give other rows
 BATCH_SIZE = 64  # few, since a kind's batches may hold pictures too
@@ -55,10 +55,10 @@ def _record_batches(contents: KindContents, split: str, batches: Iterable[Batch]
 def _write(file: Path, record_batches: Iterator[Any]) -> None:
     """Ranks may do this at once. Each writes the same rows, and the file appears whole."""
     first = next(record_batches)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=file.parent) as folder:
-        draft = Path(folder, file.name)
-        with pyarrow.OSFile(str(draft), "wb") as sink, pyarrow.ipc.new_stream(sink, first.schema) as writer:
-            for record_batch in chain([first], record_batches):
-                writer.write_batch(record_batch)
-        draft.replace(file)
+    with (
+        replacing(file) as draft,
+        pyarrow.OSFile(str(draft), "wb") as sink,
+        pyarrow.ipc.new_stream(sink, first.schema) as writer,
+    ):
+        for record_batch in chain([first], record_batches):
+            writer.write_batch(record_batch)

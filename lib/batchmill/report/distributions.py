@@ -1,11 +1,11 @@
-"""The histograms of sizes and of numeric targets, each with a row of figures for every split."""
+"""Sizes and numeric targets, each with its histogram and a row of figures for every split."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from batchmill.report import plots
+from batchmill.report import histograms
 from batchmill.report.survey import Tally
 
 
@@ -32,7 +32,7 @@ def size_distributions(tallies: Mapping[str, Tally], colours: Mapping[str, str])
         if limit := tallies[next(iter(counts_of))].limits[title]:
             headings.append(f"at the limit of {limit:,}")
         rows = [_size_figures(split, tallies[split], title) for split in counts_of]
-        yield Distribution(title, plots.size_histogram(title, counts_of, colours), headings, rows)
+        yield Distribution(title, histograms.size_histogram(title, counts_of, colours), headings, rows)
 
 
 def _size_figures(split: str, tally: Tally, title: str) -> Figures:
@@ -54,7 +54,7 @@ def target_distributions(tallies: Mapping[str, Tally], colours: Mapping[str, str
                 Figures(split, [own.bins.total(), *map(_number, (own.least, own.mean, own.most))])
                 for split, own in spreads.items()
             ]
-            plot = plots.number_histogram(target, spreads, colours)
+            plot = histograms.number_histogram(target, spreads, colours)
             yield Distribution(target, plot, ["values", "least", "mean", "most"], rows)
 
 

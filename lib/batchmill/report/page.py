@@ -10,10 +10,11 @@ from batchmill.cache.lineage_graph import lineage_graph
 from batchmill.cache.windows import STREAM_COLUMN
 from batchmill.errors import counted, printable
 from batchmill.kind import KindContents
-from batchmill.report import plots
 from batchmill.report.attention import attention
 from batchmill.report.distributions import share, size_distributions, target_distributions
+from batchmill.report.histograms import SPLIT_COLOURS
 from batchmill.report.labels import label_tables
+from batchmill.report.lineage_diagram import lineage_diagram
 from batchmill.report.places import data_folder
 from batchmill.report.sample_tables import is_verbatim, sample_tables
 from batchmill.report.survey import survey
@@ -27,7 +28,7 @@ def render(contents: KindContents) -> str:
     manifest = contents.manifest
     surveyed = survey(contents)
     folder = data_folder(manifest)
-    colours = dict(zip(manifest.splits, cycle(plots.SPLIT_COLOURS)))
+    colours = dict(zip(manifest.splits, cycle(SPLIT_COLOURS)))
     return _template().render(
         manifest=manifest,
         folder=folder,
@@ -40,7 +41,7 @@ def render(contents: KindContents) -> str:
         targets=list(target_distributions(surveyed.tallies, colours)),
         sizes=list(size_distributions(surveyed.tallies, colours)),
         samples=list(sample_tables(contents, folder)),
-        lineage=plots.lineage(lineage_graph(manifest)),
+        lineage=lineage_diagram(lineage_graph(manifest)),
         most_inputs=MOST_INPUTS,
         most_pieces=MOST_PIECES,
     )

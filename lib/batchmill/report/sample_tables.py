@@ -7,7 +7,7 @@ from itertools import chain
 from batchmill.errors import InputError
 from batchmill.kind import KindContents
 from batchmill.kind.shown import Picture, Piece, Shown, Verbatim
-from batchmill.report import plots
+from batchmill.report import drawing
 from batchmill.report.places import in_short
 from batchmill.report.samples import show_sample
 
@@ -63,7 +63,7 @@ def _sample_column(shown: Shown) -> SampleColumn:
     column: SampleColumn = {}
     for title, value in shown.items():
         if isinstance(value, Picture):
-            column[title] = plots.picture(value)
+            column[title] = drawing.picture(value)
         elif isinstance(value, str):
             column[title] = [Piece(value)]
         else:
