@@ -23,7 +23,7 @@ from batchmill.sources.streams import unpacked, utf8_lines
 from batchmill.storage import nesting
 from batchmill.tabular.arrow_rows import arrow_rows, select
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.header import Dialect
+from batchmill.tabular.dialects import Dialect
 from batchmill.tabular.rows import Found, Row
 from batchmill.tabular.text_records import Format, all_text_rows, text_rows
 

@@ -7,13 +7,11 @@ from pathlib import Path
 
 from batchmill.errors import BadRow, InputError
 from batchmill.guessing.guess import Setting
-from batchmill.sources.json_stream import JsonStream, text_of
-from batchmill.sources.lines import BLOCK_BYTES
-from batchmill.sources.streams import UTF8, compression_of, suffix_of
+from batchmill.sources.streams import suffix_of
 from batchmill.tabular.conll_lines import blocks
+from batchmill.tabular.first_lines import first_lines
 from batchmill.tabular.formats import READERS, reader_for
-from batchmill.tabular.header import first_lines
-from batchmill.tabular.json_records import outline
+from batchmill.tabular.json_records import head_of, outline, peeked
 from batchmill.tabular.options import Reading
 from batchmill.tabular.readers.conll import CONLLU_COLUMNS
 
@@ -32,12 +30,7 @@ def reading_of(path: Path) -> list[Setting]:
 
 def _json_reading(path: Path) -> list[Setting]:
     """A file of one object has its rows in an array."""
-    with (
-        suppress(InputError, BadRow),
-        path.open("rb") as raw,
-        text_of(path, raw, compression_of(path), UTF8, 0) as text,
-    ):
-        stream = JsonStream(path, text, 0)
+    with suppress(InputError, BadRow), peeked(path, Reading()) as stream:
         if stream.peek() != "{" or suffix_of(path) != ".json":  # a file of JSON Lines may have a single line
             return []
         arrays = outline(stream).arrays
@@ -45,15 +38,10 @@ def _json_reading(path: Path) -> list[Setting]:
             return []
         if {"images", "annotations"} <= set(arrays):
             return [Setting("format", "coco", "it has the arrays of COCO's captions")]
-        if "data" in arrays and '"paragraphs"' in _head(path):
+        if "data" in arrays and '"paragraphs"' in head_of(path, Reading()):
             return [Setting("format", "squad", "it has SQuAD's layout")]
         return [Setting("records", "data" if "data" in arrays else arrays[0], "this array seems to hold the rows")]
     return []
-
-
-def _head(path: Path) -> str:
-    with path.open("rb") as raw, text_of(path, raw, compression_of(path), UTF8, 0) as text:
-        return text.read(BLOCK_BYTES)
 
 
 def _conll_reading(path: Path, is_sure: bool) -> list[Setting]:

@@ -45,7 +45,7 @@ def layout_of(path: Path) -> Layout:
     if not path.is_dir():
         return Layout(text_files={TRAIN: [path]}) if _is_document(path) else Layout(tables={TRAIN: [path]})
     names = [Path(name) for name in names_below(path) if not _ABOUT_THE_DATA.fullmatch(Path(name).name.lower())]
-    photos = [name for name in names if name.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES]
+    photos = list(filter(_is_photo, names))
     tables = [name for name in names if _suffix(name) in _TABLE_SUFFIXES and not any(map(is_hidden, name.parts))]
     others = sorted(set(names).difference(photos, tables))
     texts = _of_main_suffix(others, weights=[1] * len(others))
@@ -112,6 +112,10 @@ def _suffix(name: Path) -> str:
     return (Path(name.stem) if name.suffix.lower() in (*COMPRESSIONS, ".gzip") else name).suffix.lower()
 
 
+def _is_photo(name: Path) -> bool:
+    return name.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES
+
+
 def _is_document(name: Path) -> bool:
     return name.suffix.lower() in _DOCUMENT_SUFFIXES
 
@@ -134,8 +138,7 @@ def _by_split(names: Sequence[Path], by_folder: bool = False) -> dict[str, list[
     """Files that name no split are left out if others name `train`, and are `train` otherwise."""
     groups: dict[str | None, list[Path]] = {}
     for name in names:
-        is_photo = name.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES
-        telling = Path(*name.parent.parts[:1]) if by_folder or is_photo else name
+        telling = Path(*name.parent.parts[:1]) if by_folder or _is_photo(name) else name
         groups.setdefault(_split_of(telling), []).append(name)
     first = groups.pop(TRAIN, None) or groups.pop(None, None) or groups.pop(next(iter(groups)))
     return {TRAIN: first} | {split: own for split, own in groups.items() if split}

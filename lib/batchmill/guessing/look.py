@@ -20,8 +20,8 @@ from batchmill.storage.remote_view import reading_in_bulk
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.attachments import is_file_struct
 from batchmill.tabular.file_trees import WHOLE_FILES
+from batchmill.tabular.first_lines import first_lines
 from batchmill.tabular.format_keys import chosen_reader
-from batchmill.tabular.header import first_lines
 from batchmill.tabular.index import part_name, read_records
 from batchmill.tabular.options import Reading, TableSplit
 from batchmill.tabular.reader import Needs, TableFile

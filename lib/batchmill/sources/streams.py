@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -37,6 +38,15 @@ def suffix_of(path: Path) -> str:
 def unpacked(path: Path, file: IO[bytes], compression: str | None) -> Iterator[IO[bytes]]:
     """The content of the open file, decompressed if need be."""
     yield io.BufferedReader(BlockStream(_metered_pieces(path, file, compression))) if compression else file
+
+
+@contextmanager
+def lines_of(
+    path: Path, file: IO[bytes], compression: str | None, encoding: str, skip_lines: int
+) -> Iterator[Iterator[bytes]]:
+    """The open file's lines after its first ones, as `utf8_lines` gives them."""
+    with unpacked(path, file, compression) as stream:
+        yield islice(utf8_lines(path, stream, encoding), skip_lines, None)
 
 
 def utf8_lines(path: Path, file: IO[bytes], encoding: str) -> Iterator[bytes]:

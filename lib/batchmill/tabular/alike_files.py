@@ -7,7 +7,7 @@ read alike share one.
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from batchmill.tabular.index import IndexFacts, Share
+from batchmill.tabular.index_facts import IndexFacts, Share
 
 
 def reading_of(facts: IndexFacts) -> Hashable:

@@ -1,6 +1,7 @@
 """From an entry of a recipe's `files` to the files that it means."""
 
 import os
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def paths_of(entry: object, info: ValidationInfo) -> list[Path]:
     written = Path(os.path.expanduser(str(entry)))  # noqa: PTH111 (never raises)
     if is_pattern(str(entry)) and not path.exists():
         names = _matches(str(entry), str(written), folder)
-        fixed_folders = len(list(takewhile(lambda part: not is_pattern(part), written.parts)))
+        fixed_folders = len(fixed_parts(written.parts))
     elif path.is_dir():
         names = [written / name for name in files_in(path)]
         fixed_folders = len(written.parts)
@@ -46,11 +47,15 @@ def _objects_of(path: RemotePath) -> list[Path]:
 
 def fixed_folder(path: RemotePath) -> RemotePath:
     """What stands before the first wildcard, which is then listed. Without one, that is the path itself."""
-    fixed = list(takewhile(lambda part: not is_pattern(part), path.parts[2:]))
-    top = RemotePath(*path.parts[:2], *fixed)
+    top = RemotePath(*path.parts[:2], *fixed_parts(path.parts[2:]))
     if top != path:
         top.list_below()
     return top
+
+
+def fixed_parts(parts: Sequence[str]) -> tuple[str, ...]:
+    """Those before the first that has a wildcard."""
+    return tuple(takewhile(lambda part: not is_pattern(part), parts))
 
 
 def is_pattern(name: str) -> bool:

@@ -19,7 +19,7 @@ from batchmill.sources.scanners import in_threads
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.format_keys import KEYS_OF_READERS, chosen_reader
-from batchmill.tabular.index import IndexFacts
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.joining import Joiner
 from batchmill.tabular.options import Reading
 from batchmill.tabular.partitions import partitioned, partitions_of

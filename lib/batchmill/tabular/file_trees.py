@@ -3,7 +3,6 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 from pydantic import ValidationInfo
@@ -12,7 +11,7 @@ from batchmill.errors import InputError, quoted
 from batchmill.recipe.file_keys import ListedLater, beside_recipe, input_path, not_utf8
 from batchmill.sources.folder_entries import entries, is_leftover
 from batchmill.storage.remote_path import RemotePath, matching_names
-from batchmill.tabular.file_entries import fixed_folder, is_pattern
+from batchmill.tabular.file_entries import fixed_folder, fixed_parts, is_pattern
 
 WHOLE_FILES = "files"
 
@@ -57,7 +56,7 @@ def file_tree(entry: object, info: ValidationInfo) -> FileTree:
     elif path.exists():
         fixed, pattern = parts[:-1], glob.escape(parts[-1])
     elif is_pattern(str(entry)):
-        fixed = tuple(takewhile(lambda part: not is_pattern(part), parts))
+        fixed = fixed_parts(parts)
         pattern = "/".join(parts[len(fixed) :])
     else:
         raise ValueError(f"names {path}, which does not exist")

@@ -1,14 +1,12 @@
-"""Storing a reader's rows as parts of raw cells, and `read_chunk`, which reads them back.
+"""How a chunk of rows lies in the store: `ChunkWriter` writes its raw cells, and `read_chunk` reads them back.
 
 A shard reads one or more chunks of rows. It writes a part for each chunk and side, where a side is one of the held-out
 splits or the rows that stay.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, repeat
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -17,14 +15,12 @@ import pyarrow
 from batchmill.columns.arrays import Columns, strings
 from batchmill.errors import BadRow
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.boundaries import Cutter
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.attachments import Attached, Attachment, Attachments
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.holdout import Holdout
-from batchmill.tabular.profiles import Profile
-from batchmill.tabular.rows import Found, Row
-from batchmill.tabular.spreads import Spread
+from batchmill.tabular.index_facts import ChunkFacts
+from batchmill.tabular.rows import NumberedRow, Row
 
 DROPPED = "dropped"  # the blob of a cleaning shard that lists the rows that it drops, in the form of rejects
 LISTING = "listing"  # the blob of a shard that reads many files, with the name that each of its numbers stands for
@@ -33,112 +29,6 @@ FILE = "file"  # the column of a chunk of several files, with the number of each
 # A cell is stored as a string, with its form beside it. The string of any form but text is JSON.
 _TEXT, _LIST, _NULL, _ATTACHED = range(4)
 _FORM_OF_TYPE = {str: _TEXT, list: _LIST, type(None): _NULL, Attached: _ATTACHED, Attachment: _ATTACHED}
-_PLAIN_RECORD_BYTES = 4096  # a larger record is taken to hold a file, where one is expected
-_ATTACHED_SHARE = 16  # only this fraction of a file counts towards its chunk's size, or a chunk would hold a few photos
-
-NumberedRow = tuple[int, Row]  # with its number in the chunk, which counts the rows of the file
-
-
-@dataclass(frozen=True)
-class ChunkFacts:
-    lines_before: int  # from the shard's first
-    rows: int
-    files: tuple[int, int] | None = None  # where a shard has several: the first of the chunk's, and the one after
-    unit: str = ""  # of its lines, where a shard has several files
-
-
-@dataclass(frozen=True)
-class Share:
-    """The facts of some files of a shard, which are alike. The first stands for them all."""
-
-    file: int
-    facts: "IndexFacts"
-
-
-@dataclass(frozen=True)
-class FileNote:
-    file: int
-    text: str  # it follows the file's path
-    is_on_quotes: bool
-
-
-@dataclass(frozen=True)
-class IndexFacts:
-    chunks: list[ChunkFacts]
-    names: list[str]  # of all the file's columns
-    present: list[str]  # the wanted columns that it has
-    profiles: dict[str, Profile]  # by wanted column
-    quoted_line: int | None  # the first line of a TSV that looks quoted
-    spreads: dict[str, Spread]  # by carried column
-    sound_rows: int
-    bad_rows: int
-    dropped_rows: int = 0
-    rewritten: Sequence[str] = ()  # the ClassLabel columns that `transform` has changed
-    shares: Sequence[Share] = ()  # a shard of several files has its columns and counts here
-    notes: Sequence[FileNote] = ()  # of such a shard
-
-
-class Filled(NamedTuple):
-    """A chunk that is not yet stored."""
-
-    rows: list[Row]
-    size: int
-
-
-class RowTaker(Output, ABC):
-    """An output that takes a reader's rows itself, to store them with those of other files."""
-
-    @abstractmethod
-    def take(self, chunks: Iterator[Filled], found: Found) -> IndexFacts:
-        """There is at least one chunk."""
-
-
-def write_rows(out: Output, rows: Iterable[Row], asked: Asked, found: Found) -> IndexFacts:
-    """Cut the rows into chunks by their content on the way, so that memory holds one chunk at a time."""
-    chunks = islice(_chunks(rows, asked), asked.most_chunks)
-    if isinstance(out, RowTaker):
-        return out.take(chunks, found)
-    return write_chunks(out, (chunk.rows for chunk in chunks), asked, found)
-
-
-def _chunks(rows: Iterable[Row], asked: Asked) -> Iterator[Filled]:
-    cutter = Cutter(asked.chunk_bytes)
-    chunk: list[Row] = []
-    filled = 0
-    for row in rows:
-        chunk.append(row)
-        content = row.record or orjson.dumps([row.cells, row.fault])
-        size = len(content)
-        if asked.paths:
-            files = [cell for cell in row.cells if isinstance(cell, Attached)]
-            content += "".join(file.digest for file in files).encode()
-            size += sum(len(file.content) for file in files) // _ATTACHED_SHARE
-            size = min(size, _PLAIN_RECORD_BYTES + size // _ATTACHED_SHARE) if row.record else size
-        filled += size
-        if cutter.ends_shard(content, size):
-            yield Filled(chunk, filled)
-            chunk, filled = [], 0
-    yield Filled(chunk, filled)
-
-
-def write_chunks(out: Output, chunks: Iterable[list[Row]], asked: Asked, found: Found) -> IndexFacts:
-    """`found` is complete only once all the chunks have been read."""
-    writer = ChunkWriter(out, asked)
-    tally = Tally(asked)
-    lines_before = 0
-    for rows in chunks:
-        numbered = numbered_rows(rows, asked)
-        writer.write(numbered, ChunkFacts(lines_before, len(rows)), lines_before)
-        tally.count(numbered)
-        if rows:
-            lines_before = rows[-1].line
-    return replace(tally.facts(found), chunks=writer.chunks)
-
-
-def numbered_rows(read: Sequence[Row], asked: Asked) -> list[NumberedRow]:
-    """Those that are stored."""
-    rows = map(asked.with_nested_cells, read) if asked.nested else read
-    return [(number, row) for number, row in enumerate(rows) if row.cells or row.fault or row.record]
 
 
 class ChunkWriter:
@@ -165,44 +55,6 @@ class ChunkWriter:
         if attachments.contents:
             self._out.file(attachments_name(number), *attachments.contents)
         self.chunks.append(chunk)
-
-
-class Tally:
-    """Sums up what rows hold."""
-
-    def __init__(self, asked: Asked) -> None:
-        self._asked = asked
-        self._profiles = dict.fromkeys(asked.columns, Profile())
-        self._spreads = dict.fromkeys(asked.carried, Spread())
-        self._sound_rows = 0
-        self._bad_rows = 0
-
-    def count(self, numbered: Sequence[NumberedRow]) -> Self:
-        sound = [row.cells for _, row in numbered if not row.fault]
-        self._sound_rows += len(sound)
-        self._bad_rows += len(numbered) - len(sound)
-        for position, column in enumerate(self._asked.columns):
-            cells = [cells[position] for cells in sound]
-            self._profiles[column] += Profile.of(cells)
-            if column in self._spreads:
-                self._spreads[column] += Spread.of(cells)
-        return self
-
-    def facts(self, found: Found) -> IndexFacts:
-        """Without any chunks."""
-        profiles = dict(self._profiles)
-        for column, names in found.class_names.items():
-            profiles[column] = replace(profiles.get(column, Profile()), class_names=names)
-        return IndexFacts(
-            chunks=[],
-            names=list(found.names),
-            present=sorted(found.present),
-            profiles=profiles,
-            quoted_line=found.quoted_line,
-            spreads=self._spreads,
-            sound_rows=self._sound_rows,
-            bad_rows=self._bad_rows,
-        )
 
 
 def listing_name(chunk_number: int) -> str:

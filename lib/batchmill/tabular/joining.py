@@ -14,21 +14,11 @@ from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import MAX_TARGETS
 from batchmill.tabular.alike_files import reading_of, summed
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.index import (
-    ChunkFacts,
-    ChunkWriter,
-    FileNote,
-    Filled,
-    IndexFacts,
-    NumberedRow,
-    RowTaker,
-    Share,
-    Tally,
-    listing_name,
-    numbered_rows,
-)
+from batchmill.tabular.index import ChunkWriter, listing_name
+from batchmill.tabular.index_facts import ChunkFacts, FileNote, IndexFacts, Share, Tally
 from batchmill.tabular.reader import PlannedShard
-from batchmill.tabular.rows import Found, Row
+from batchmill.tabular.row_writing import Filled, RowTaker, numbered_rows
+from batchmill.tabular.rows import Found, NumberedRow, Row
 from batchmill.tabular.tsv_quotes import SET_QUOTING
 
 

@@ -1,20 +1,20 @@
 """The records of a JSON file that is not JSON Lines: the items of its array, which may lie inside an object."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
 
-from batchmill.errors import BadRow, InputError
+from batchmill.errors import InputError
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.json_stream import JsonStream, text_of
 from batchmill.sources.lines import BLOCK_BYTES, MAX_LINE_BYTES
 from batchmill.sources.streams import NAME_IT, UTF8, compression_of
-from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import listed, name_key
-from batchmill.tabular.header import SET_ENCODING
+from batchmill.tabular.first_lines import SET_ENCODING
+from batchmill.tabular.options import Reading
 from batchmill.tabular.reader import TableFile
-from batchmill.tabular.rows import Found, Row
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class JsonFile:
 
     @classmethod
     def of(cls, table: TableFile) -> Self:
-        head_of(table)  # only to refuse a file that is not text
+        head_of(table.path, table.reading)  # only to refuse a file that is not text
         encoding = table.reading.encoding or UTF8
         return cls(table.inputs.file(table.path), compression_of(table.path), encoding, table.reading.skip_rows or 0)
 
@@ -39,15 +39,27 @@ class JsonFile:
             yield JsonStream(path, text, self.skip_lines)
 
 
-def head_of(table: TableFile) -> str:
+@contextmanager
+def _opened(path: Path, reading: Reading, errors: str) -> Iterator[IO[str]]:
+    encoding, skipped = reading.encoding or UTF8, reading.skip_rows or 0
+    with path.open("rb") as raw, text_of(path, raw, compression_of(path), encoding, skipped, errors) as text:
+        yield text
+
+
+@contextmanager
+def peeked(path: Path, reading: Reading) -> Iterator[JsonStream]:
+    """For a look at a file outside any shard, so its digest is not checked."""
+    with _opened(path, reading, "strict") as text:
+        yield JsonStream(path, text, reading.skip_rows or 0)
+
+
+def head_of(path: Path, reading: Reading) -> str:
     """The start of a file, which may be one very long line."""
-    path, encoding = table.path, table.reading.encoding or UTF8
-    skipped = table.reading.skip_rows or 0
-    with path.open("rb") as raw, text_of(path, raw, compression_of(path), encoding, skipped, "replace") as text:
+    with _opened(path, reading, "replace") as text:
         head = text.read(BLOCK_BYTES).lstrip("\ufeff \t\n")
     if "\0" in head.partition("\n")[0]:
         raise InputError(
-            f"{path} is not {table.reading.encoding or 'UTF-8'} text. If it is text, {SET_ENCODING}. "
+            f"{path} is not {reading.encoding or 'UTF-8'} text. If it is text, {SET_ENCODING}. "
             f"If it is compressed, {NAME_IT}."
         )
     return head
@@ -109,16 +121,3 @@ def outline(stream: JsonStream) -> Outline:
         elif dict in set(map(type, stream.items())):
             found.arrays.append(name)
     return found
-
-
-def record_rows(records: Iterable[Any], asked: Asked, found: Found) -> Iterator[Row]:
-    """A record's number, from 1, stands for its line. A `BadRow` may stand in place of a record."""
-    for number, record in enumerate(records, 1):
-        try:
-            if isinstance(record, BadRow):
-                raise record
-            if not isinstance(record, dict):
-                raise BadRow("is not a JSON object, which would name its columns")
-            yield asked.row(number, record, found)
-        except BadRow as error:
-            yield Row(number, fault=str(error))

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
 from batchmill.errors import quoted, suggest
-from batchmill.recipe import Settings
+from batchmill.recipe import Name, Recipe, Settings
 from batchmill.sources.streams import UTF8
 from batchmill.tabular.cleaning.keys import Keep, Options, Transform, TransformFile
 from batchmill.tabular.file_entries import paths_of
@@ -121,6 +121,15 @@ class TableSplit(Reading):
             raise ValueError("has `from`, so it needs `fraction`, such as 0.1")
         elif any(getattr(self, key) is not None for key in Reading.model_fields):
             raise ValueError(f"reads no file of its own; say how to read the files in [splits.{self.source}]")
+        return self
+
+
+class TableRecipe(Reading, Recipe):
+    splits: dict[Name, TableSplit] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _splits_agree(self) -> Self:
+        check_splits(self.splits, self)
         return self
 
 

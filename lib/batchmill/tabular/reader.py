@@ -33,6 +33,14 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class PlannedShard:
+    shard: Shard  # it gives its rows to a function of `row_writing.py`
+    source: Source  # where its rows start
+    notes: Sequence[str] = ()  # on its file, such as on the header; each starts with the file's path
+    files: Sequence[str] = ()  # of a shard that reads a group of small files
+
+
+@dataclass(frozen=True)
 class TableFile:
     """One of a split's files, and what is asked of it."""
 
@@ -42,7 +50,7 @@ class TableFile:
     required: Sequence[str]  # the columns that every row must have
     asked: Asked
     inputs: Inputs
-    in_one_shard: bool = False  # the reader must give a single shard, which uses `write_rows`
+    in_one_shard: bool = False  # the reader must give a single shard, which does not use `write_chunks`
 
     @property
     def wanted(self) -> list[str]:
@@ -63,13 +71,9 @@ class TableFile:
             return [self.wanted] if len(self.wanted) > 1 else []
         return [names for own in (self.wanted, self.required) for names in (list(own), self.asked.renamed(own))]
 
-
-@dataclass(frozen=True)
-class PlannedShard:
-    shard: Shard  # it gives its rows to `write_rows` or `write_chunks`
-    source: Source  # where its rows start
-    notes: Sequence[str] = ()  # on its file, such as on the header; each starts with the file's path
-    files: Sequence[str] = ()  # of a shard that reads a group of small files
+    def only_shard(self, shard: Shard) -> PlannedShard:
+        """For a file that one shard reads, and whose records are counted in place of lines."""
+        return PlannedShard(shard, Source(file=str(self.path), unit="record"))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.listings import with_listing
 from batchmill.pipeline.stage import Results
 from batchmill.tabular.file_groups import planned_shards
-from batchmill.tabular.index import LISTING, ChunkFacts, IndexFacts, attachments_name, listing_name, part_name
+from batchmill.tabular.index import LISTING, attachments_name, listing_name, part_name
+from batchmill.tabular.index_facts import ChunkFacts, IndexFacts
 from batchmill.tabular.reader import PlannedShard, TableFile
 from batchmill.tabular.steps import Chunk, FileFacts, by_file
 from batchmill.tabular.tsv_quotes import SET_QUOTING

@@ -8,8 +8,9 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.alike_files import reading_of, summed
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.index import FILE, ChunkFacts, ChunkWriter, IndexFacts, NumberedRow, Share, Tally, read_rows
-from batchmill.tabular.rows import Found
+from batchmill.tabular.index import FILE, ChunkWriter, read_rows
+from batchmill.tabular.index_facts import ChunkFacts, IndexFacts, Share, Tally
+from batchmill.tabular.rows import Found, NumberedRow
 
 
 def files_of_rows(chunk: Blob) -> dict[int, int]:

@@ -1,49 +1,37 @@
 """The whole build of a kind in which a sample is one row of a table, and perhaps a file that the row names."""
 
-import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import orjson
-from pydantic import Field, model_validator
 
 from batchmill.cache.manifest import Source
-from batchmill.columns.arrays import Array, Ragged
-from batchmill.errors import BadRow, quoted
+from batchmill.errors import quoted
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
-from batchmill.pipeline.ledger import ORIGINS, REJECTS, Ledger, SplitLedger
-from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, shard
-from batchmill.pipeline.store import BlobRange, Output
-from batchmill.recipe import Name, Recipe
+from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
+from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard
+from batchmill.pipeline.store import BlobRange
 from batchmill.sources.boundaries import cut_items
 from batchmill.sources.folders import DIGESTS_ONLY, scan_files
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.storage.remote_path import path_of
 from batchmill.tabular.attachments import Attachment
-from batchmill.tabular.carry import Carried, Carry, carried_columns, typed_columns
+from batchmill.tabular.carry import Carry
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import read_chunk
-from batchmill.tabular.options import Reading, TableSplit, check_splits
+from batchmill.tabular.options import TableRecipe
 from batchmill.tabular.reader import Needs
+from batchmill.tabular.row_conversion import SAMPLES, TableRow, convert_rows
 from batchmill.tabular.steps import Chunk
 from batchmill.tabular.tables import GETS_NO_ROW, Tables
 
-SAMPLES = "samples"
+__all__ = ["Rows", "TableRecipe", "plan_rows"]  # what a kind of another package imports
+
 SHARD_BYTES, SHARD_ROWS = 32 << 20, 128  # on average, whichever is reached first
-
-
-class TableRecipe(Reading, Recipe):
-    splits: dict[Name, TableSplit] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _splits_agree(self) -> Self:
-        check_splits(self.splits, self)
-        return self
 
 
 @dataclass(frozen=True)
@@ -62,14 +50,6 @@ class Rows:
     file: str | None = None  # one of `columns`; it holds files, or names that start at the table's folder
     version: int = 1  # raise it when `convert` would give another result
     libraries: Sequence[str] = ()  # packages whose version shapes that result
-
-
-@dataclass(frozen=True)
-class _Row:
-    line: int  # from its shard's first
-    cells: Mapping[str, Any]
-    file: InputFile | BlobRange | None
-    fault: str
 
 
 @dataclass(frozen=True)
@@ -131,14 +111,14 @@ class _Planner:
                 self._places.append(_Place(place.split, source))
                 yield partial(
                     convert_rows,
-                    rows=[_Row(row.line - first_line, row.cells, row.file, row.fault) for row in shard_rows],
+                    rows=[TableRow(row.line - first_line, row.cells, row.file, row.fault) for row in shard_rows],
                     function=f"{convert.func.__module__}:{convert.func.__qualname__}",
                     settings=convert.keywords,
                     file_column=file_column,
                     carried=carry.columns(place.split),
                 )
 
-    def _chunks(self, results: Results) -> Iterator[tuple[_Place, list[_Row]]]:
+    def _chunks(self, results: Results) -> Iterator[tuple[_Place, list[TableRow]]]:
         """The rows of every split, with only those files that the tables hold themselves."""
         for split, index in self._indexes.items():
             for chunk in index.chunks(results, split):
@@ -146,7 +126,7 @@ class _Planner:
                 fields = zip(stored.places["line"].tolist(), stored.cells, stored.places["fault"], strict=True)
                 yield (
                     _Place(split, chunk.source),
-                    [_Row(line, cells, self._attached(cells, chunk), fault) for line, cells, fault in fields],
+                    [TableRow(line, cells, self._attached(cells, chunk), fault) for line, cells, fault in fields],
                 )
 
     def _attached(self, cells: Mapping[str, Cell], chunk: Chunk) -> BlobRange | None:
@@ -202,7 +182,7 @@ def _files_in(inputs: Inputs, folder: Path, names: Sequence[str]) -> dict[str, I
     return files
 
 
-def _with_file(row: _Row, column: str, files: Mapping[str, InputFile | str]) -> _Row:
+def _with_file(row: TableRow, column: str, files: Mapping[str, InputFile | str]) -> TableRow:
     if row.fault or row.file:
         return row
     name = row.cells[column]
@@ -212,45 +192,7 @@ def _with_file(row: _Row, column: str, files: Mapping[str, InputFile | str]) -> 
     return replace(row, file=file_or_fault)
 
 
-def _weighed(row: _Row) -> tuple[_Row, str, int]:
+def _weighed(row: TableRow) -> tuple[TableRow, str, int]:
     """The row as `cut_items` takes it. Its least weight keeps a shard to about `SHARD_ROWS` rows."""
     file_size = row.file.size if row.file else 0
     return row, orjson.dumps(row.cells).decode(), max(file_size, SHARD_BYTES // SHARD_ROWS)
-
-
-@shard("batchmill.tabular.row_kind.convert_rows")
-def convert_rows(
-    out: Output,
-    *,
-    rows: Sequence[_Row],
-    function: str,
-    settings: Mapping[str, Any],
-    file_column: str | None,
-    carried: Sequence[Carried],
-) -> None:
-    convert = pkgutil.resolve_name(function)
-    ledger = Ledger()
-    samples = []
-    kept_cells = []
-    for row in rows:
-        try:
-            if row.fault:
-                raise BadRow(row.fault)
-            content = {file_column: row.file.read()} if file_column and row.file else {}
-            samples.append(convert({**row.cells, **content}, **settings))
-            kept_cells.append(row.cells)
-            ledger.keep(number=row.line)
-        except BadRow as error:
-            ledger.reject(number=row.line, cause=str(error))
-    ledger.write(out)
-    if samples:
-        columns = {name: _column(samples, name) for name in samples[0]}
-        carried_cells = carried_columns(kept_cells, [column.key for column in carried])
-        out.part(SAMPLES, columns | typed_columns(carried_cells, carried))
-
-
-def _column(samples: Sequence[Mapping[str, Any]], name: str) -> Ragged | list[str] | Array:
-    values = [sample[name] for sample in samples]
-    if isinstance(values[0], np.ndarray):
-        return Ragged.from_lengths(np.concatenate(values), list(map(len, values)))
-    return values if isinstance(values[0], str) else np.array(values)

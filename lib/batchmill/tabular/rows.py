@@ -18,6 +18,9 @@ class Row(NamedTuple):
     record: bytes = b""  # in place of cells, where whole records are asked for
 
 
+NumberedRow = tuple[int, Row]  # with its number in the chunk, which counts the rows of the file
+
+
 @dataclass
 class Found:
     """What is learnt of a file while its rows are read. The reader fills it in."""

@@ -9,7 +9,8 @@ from batchmill.errors import BadRow, InputError, counted
 from batchmill.sources.workbooks import SheetRow
 from batchmill.tabular.arrow_values import spelled_out
 from batchmill.tabular.cells import cell_of, listed, name_key
-from batchmill.tabular.header import EARLY_RECORDS, HEAD_LINES
+from batchmill.tabular.first_lines import HEAD_LINES
+from batchmill.tabular.header_advice import EARLY_RECORDS
 from batchmill.tabular.header_shape import header_position
 from batchmill.tabular.options import Reading
 from batchmill.tabular.reader import TableFile

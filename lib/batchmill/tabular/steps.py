@@ -9,7 +9,8 @@ from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Check, Handle
 from batchmill.pipeline.stage import LocatedBlob, Results, Shard, Stage
 from batchmill.pipeline.store import Blob
-from batchmill.tabular.index import DROPPED, IndexFacts, attachments_name, part_name
+from batchmill.tabular.index import DROPPED, attachments_name, part_name
+from batchmill.tabular.index_facts import IndexFacts
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from batchmill.errors import InputError
 from batchmill.pipeline.stage import Cleaned, LocatedBlob, Results, Shard, Stage
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.asked import CHUNK_BYTES, Asked
-from batchmill.tabular.cells import listed, name_key
+from batchmill.tabular.cells import name_key
 from batchmill.tabular.cleaning import dedup, keep, transform
 from batchmill.tabular.cleaning.scripts import script_of
+from batchmill.tabular.column_checks import check_forms, first_lack
 from batchmill.tabular.format_keys import check_keys
 from batchmill.tabular.holdout import Holdout
 from batchmill.tabular.options import Reading, TableSplit
@@ -163,17 +164,9 @@ class TableIndex:
         if lack := self.lack(results, self._expected if self.has_optional(results) else self._required):
             raise InputError(f"{lack}. Name your columns in the recipe.")
         if self._needs.forms:
-            self._check_forms(results)
+            check_forms(self._naming.facts(results), self._needs)
         if lack := self.lack(results, list(self.reading.keep or ())):
             raise InputError(f"{lack}. Correct `keep`, or move it into the splits that have that column.")
-
-    def _check_forms(self, results: Results) -> None:
-        if any(facts.bad_rows and not facts.sound_rows for _, facts in self._naming.facts(results)):
-            return  # the causes of those rows say more
-        for file, (names, present) in self._columns_by_file(results).items():
-            if names and not any(map(present.issuperset, self._needs.forms)):
-                forms = "; or ".join(" and ".join(f"`{column}`" for column in form) for form in self._needs.forms)
-                raise InputError(f"{file} needs the columns {forms}. It has {listed(names)}. {self._needs.layout}")
 
     # The results.
 
@@ -191,21 +184,8 @@ class TableIndex:
         return any(column in facts.present for _, facts in self._naming.facts(results))
 
     def lack(self, results: Results, columns: Sequence[str]) -> str | None:
-        """A sentence on the first file that lacks one of these columns. A file without any columns is passed over."""
-        when = " after `transform`" if self.reading.transform else ""
-        for file, (names, present) in self._columns_by_file(results).items():
-            missing = [column for column in columns if column not in present]
-            if names and missing:
-                return f"{file} has no column `{missing[0]}`{when}; it has {listed(names)}"
-        return None
-
-    def _columns_by_file(self, results: Results) -> dict[str, tuple[list[str], set[str]]]:
-        """The names of all its columns, and the wanted ones that it has."""
-        by_file: dict[str, tuple[list[str], set[str]]] = {}
-        for file, facts in self._naming.facts(results):
-            names, present = by_file.get(file, ([], set()))
-            by_file[file] = names or facts.names, present.union(facts.present)
-        return by_file
+        """A sentence on the first file that lacks one of these columns."""
+        return first_lack(self._naming.facts(results), columns, is_transformed=bool(self.reading.transform))
 
     def profiles(self, results: Results, column: str) -> dict[str, Profile]:
         """The column's profile in each file. One small file stands for those that are like it, as `Chunk.file` does."""

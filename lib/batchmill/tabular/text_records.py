@@ -11,7 +11,8 @@ from batchmill.sources.csv_records import Record, csv_cells, records
 from batchmill.sources.lines import json_object
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
-from batchmill.tabular.header import SET_ENCODING, Dialect
+from batchmill.tabular.dialects import Dialect
+from batchmill.tabular.first_lines import SET_ENCODING
 from batchmill.tabular.records import packed
 from batchmill.tabular.rows import Found, Row, named_positions
 from batchmill.tabular.tsv_quotes import SET_QUOTING, is_cut_in_quotes, looks_quoted

@@ -12,7 +12,8 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import Cell, cell_of
-from batchmill.tabular.index import DROPPED, IndexFacts, read_rows
+from batchmill.tabular.index import DROPPED, read_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.rewriting import rewrite_chunk
 from batchmill.tabular.rows import Row
 

@@ -21,7 +21,8 @@ from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, BlobRange, Output
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cleaning.fingerprints import ENTRY
-from batchmill.tabular.index import DROPPED, IndexFacts, read_rows
+from batchmill.tabular.index import DROPPED, read_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.rewriting import rewrite_chunk
 
 PAIRS, POSITIONS = "pairs", "positions"

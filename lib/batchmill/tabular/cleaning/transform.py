@@ -17,11 +17,12 @@ from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.cleaning.sandbox import SCRIPT_ERRORS, Loaded, described, loaded
 from batchmill.tabular.cleaning.scripts import Script
-from batchmill.tabular.index import DROPPED, IndexFacts, NumberedRow, read_rows
+from batchmill.tabular.index import DROPPED, read_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.nested import MISSING, value_at
 from batchmill.tabular.records import Record, unpacked_record
 from batchmill.tabular.rewriting import files_of_rows, rewrite_chunk
-from batchmill.tabular.rows import Found, Row
+from batchmill.tabular.rows import Found, NumberedRow, Row
 from batchmill.tabular.steps import Chunk
 
 COLLECTED_EVERY = 512  # rows; shards run without the garbage collector, and a script may make cycles

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
@@ -12,9 +11,10 @@ from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.arrow_rows import arrow_rows, read_as, select
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.partitions import folder_columns
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.row_writing import write_rows
 
 
 def arrow_shards(table: TableFile) -> Iterator[PlannedShard]:
@@ -25,7 +25,7 @@ def arrow_shards(table: TableFile) -> Iterator[PlannedShard]:
         from_folders=folder_columns(table.path),
         asked=table.asked,
     )
-    yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
+    yield table.only_shard(whole)
 
 
 ARROW = Reader("arrow", SUFFIXES, arrow_shards)

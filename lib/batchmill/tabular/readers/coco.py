@@ -4,44 +4,32 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from batchmill.cache.manifest import Source
 from batchmill.errors import BadRow, quoted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.index import IndexFacts, write_rows
-from batchmill.tabular.json_records import JsonFile, record_rows, records_under
+from batchmill.tabular.index_facts import IndexFacts
+from batchmill.tabular.json_records import JsonFile, records_under
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
-from batchmill.tabular.rows import Found
+from batchmill.tabular.row_writing import write_records
 
 _LAYOUT = 'COCO\'s layout has the arrays `images` and `annotations`; for another, set `format = "json"`.'
 
 
 def coco_shards(table: TableFile) -> Iterator[PlannedShard]:
-    whole = partial(
-        index_coco,
-        file=JsonFile.of(table),
-        asked=table.asked,
-    )
-    yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
+    yield table.only_shard(partial(index_coco, file=JsonFile.of(table), asked=table.asked))
 
 
 COCO = Reader("coco", (), coco_shards, keys=("encoding", "skip_rows"))
 
 
 @shard("tabular.coco")
-def index_coco(
-    out: Output,
-    *,
-    file: JsonFile,
-    asked: Asked,
-) -> IndexFacts:
+def index_coco(out: Output, *, file: JsonFile, asked: Asked) -> IndexFacts:
     with file.stream() as stream:
         file_names = _file_names(records_under(stream, "images", _LAYOUT))
-    found = Found()
     with file.stream() as stream:
-        captions = (_joined(caption, file_names) for caption in records_under(stream, "annotations", _LAYOUT))
-        return write_rows(out, record_rows(captions, asked, found), asked, found)
+        captions = records_under(stream, "annotations", _LAYOUT)
+        return write_records(out, captions, partial(_joined, file_names), asked)
 
 
 def _file_names(images: Iterable[Any]) -> dict[str, str | None]:
@@ -56,14 +44,14 @@ def _file_names(images: Iterable[Any]) -> dict[str, str | None]:
     return names
 
 
-def _joined(caption: object, file_names: Mapping[str, str | None]) -> dict[str, Any] | BadRow:
+def _joined(file_names: Mapping[str, str | None], caption: object) -> dict[str, Any]:
     if not isinstance(caption, dict) or caption.get("image_id") is None:
-        return BadRow("is not a JSON object with an `image_id`")
+        raise BadRow("is not a JSON object with an `image_id`")
     key = _id_key(caption["image_id"])
     if key not in file_names:
-        return BadRow(f"`image_id` is {quoted(key)}, and `images` has no `file_name` with that id")
+        raise BadRow(f"`image_id` is {quoted(key)}, and `images` has no `file_name` with that id")
     if file_names[key] is None:
-        return BadRow(f"`image_id` is {quoted(key)}, and `images` has several files with that id")
+        raise BadRow(f"`image_id` is {quoted(key)}, and `images` has several files with that id")
     return caption | {"file_name": file_names[key]}
 
 

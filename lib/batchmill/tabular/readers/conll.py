@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from batchmill.cache.manifest import Source
@@ -11,13 +10,14 @@ from batchmill.errors import BadRow, InputError, counted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
-from batchmill.sources.streams import UTF8, compression_of, unpacked, utf8_lines
+from batchmill.sources.streams import UTF8, compression_of, lines_of
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.conll_lines import Layout, Line, blocks, counts_words, word_lines
-from batchmill.tabular.header import SET_ENCODING, first_lines
-from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.first_lines import SET_ENCODING, first_lines
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.row_writing import write_rows
 from batchmill.tabular.rows import Found, Row, wanted_positions
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -79,8 +79,7 @@ def index_conll(
     asked: Asked,
 ) -> IndexFacts:
     found = Found()
-    with file.open() as raw, unpacked(file.path, raw, compression) as stream:
-        lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
+    with file.open() as raw, lines_of(file.path, raw, compression, encoding, skip_lines) as lines:
         return write_rows(out, _rows(file.path, lines, layout, asked, found), asked, found)
 
 

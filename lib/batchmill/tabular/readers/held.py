@@ -6,15 +6,15 @@ from functools import partial
 import pyarrow
 import xxhash
 
-from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import Aside, shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile
 from batchmill.tabular.arrow_rows import arrow_rows, select
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.held_tables import HeldTable
-from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.row_writing import write_rows
 
 
 def held_shards(table: TableFile) -> Iterator[PlannedShard]:
@@ -23,7 +23,7 @@ def held_shards(table: TableFile) -> Iterator[PlannedShard]:
     content = _content_of(held)
     table.inputs.record_folder(content, choice="")
     whole = partial(index_held, content=content, held=Aside(held), asked=table.asked)
-    yield PlannedShard(whole, Source(file=str(held), unit="record"))
+    yield table.only_shard(whole)
 
 
 HELD = Reader("data", (), held_shards)

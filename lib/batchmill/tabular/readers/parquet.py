@@ -14,9 +14,10 @@ from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.arrow_rows import Selection, arrow_rows, read_as, select
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.partitions import folder_columns
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.row_writing import write_rows
 
 
 def parquet_shards(table: TableFile) -> Iterator[PlannedShard]:
@@ -34,7 +35,7 @@ def parquet_shards(table: TableFile) -> Iterator[PlannedShard]:
             from_folders=from_folders,
             asked=table.asked,
         )
-        yield PlannedShard(whole, Source(file=str(path), unit="record"))
+        yield table.only_shard(whole)
         return
     with read_as("Parquet", path), path.open("rb") as file:
         parquet_file = open_parquet(file)

@@ -6,7 +6,6 @@ from functools import partial
 from tarfile import TarInfo
 from typing import Any
 
-from batchmill.cache.manifest import Source
 from batchmill.errors import BadRow, quoted
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
@@ -17,10 +16,10 @@ from batchmill.sources.seekable import seekable
 from batchmill.sources.streams import compression_of
 from batchmill.sources.tars import Archive, open_archive
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.nested import reach_of
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
-from batchmill.tabular.rows import Found, Row
+from batchmill.tabular.row_writing import write_records
 
 KEY = "__key__"  # the stem, as WebDataset calls it
 IMAGE = "image"  # a row's photo, whichever of these suffixes it has
@@ -31,7 +30,7 @@ TEXT_SUFFIXES = ("txt", "text", "cls", "json")
 def tar_shards(table: TableFile) -> Iterator[PlannedShard]:
     compression = "gzip" if table.path.suffix.lower() == ".tgz" else compression_of(table.path)
     whole = partial(index_tar, file=table.inputs.file(table.path), compression=compression, asked=table.asked)
-    yield PlannedShard(whole, Source(file=str(table.path), unit="record"))
+    yield table.only_shard(whole)
 
 
 TAR = Reader("tar", (".tar", ".tgz"), tar_shards)
@@ -45,17 +44,8 @@ class _Group:
 
 @shard("tabular.tar")
 def index_tar(out: Output, *, file: InputFile, compression: str | None, asked: Asked) -> IndexFacts:
-    found = Found()
     with seekable(file, compression) as stream, open_archive(file.path, stream) as archive:
-        return write_rows(out, _rows(archive, asked, found), asked, found)
-
-
-def _rows(archive: Archive, asked: Asked, found: Found) -> Iterator[Row]:
-    for number, group in enumerate(_groups(archive.members), 1):
-        try:
-            yield asked.row(number, _record(archive, group, asked), found)
-        except BadRow as error:
-            yield Row(number, fault=str(error))
+        return write_records(out, _groups(archive.members), partial(_record, archive, asked), asked)
 
 
 def _groups(members: Iterable[TarInfo]) -> list[_Group]:
@@ -75,7 +65,7 @@ def _groups(members: Iterable[TarInfo]) -> list[_Group]:
     return groups
 
 
-def _record(archive: Archive, group: _Group, asked: Asked) -> dict[str, Any]:
+def _record(archive: Archive, asked: Asked, group: _Group) -> dict[str, Any]:
     """A member that no wanted column reaches is not read."""
     members = dict(group.members)
     photos = [suffix for suffix in members if suffix in IMAGE_SUFFIXES]

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
 
 from batchmill.cache.manifest import Source
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.inputs import InputFile, Span
-from batchmill.sources.streams import UTF8, compression_of, suffix_of, unpacked, utf8_lines
+from batchmill.sources.streams import UTF8, compression_of, lines_of, suffix_of
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.header import find_header, first_lines
-from batchmill.tabular.index import IndexFacts, write_chunks, write_rows
+from batchmill.tabular.first_lines import first_lines
+from batchmill.tabular.header import find_header
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
+from batchmill.tabular.row_writing import write_chunks, write_rows
 from batchmill.tabular.rows import Found
 from batchmill.tabular.text_records import Format, all_text_rows, text_rows
 
@@ -83,6 +84,5 @@ def index_stream(
 ) -> IndexFacts:
     """A file that cannot be entered in the middle is read once, and cut by content on the way."""
     found = Found()
-    with file.open() as raw, unpacked(file.path, raw, compression) as stream:
-        lines = islice(utf8_lines(file.path, stream, encoding), skip_lines, None)
+    with file.open() as raw, lines_of(file.path, raw, compression, encoding, skip_lines) as lines:
         return write_rows(out, text_rows(file.path, lines, form, asked, found), asked, found)

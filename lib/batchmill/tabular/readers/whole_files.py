@@ -22,10 +22,12 @@ from batchmill.storage.remote_path import path_of
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.file_trees import WHOLE_FILES, FileTree
-from batchmill.tabular.header import SET_ENCODING
-from batchmill.tabular.index import LISTING, IndexFacts, write_rows
+from batchmill.tabular.first_lines import SET_ENCODING
+from batchmill.tabular.index import LISTING
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
-from batchmill.tabular.rows import Found, Row
+from batchmill.tabular.records import Record
+from batchmill.tabular.row_writing import write_records
 
 TOO_LARGE = f"is larger than the limit of {MAX_LINE_BYTES >> 20} MiB for a row"
 
@@ -79,17 +81,11 @@ def _weighed(tree: FileTree, name: str, scanned: Scanned | str) -> tuple[TextFil
 @shard("tabular.files")
 def index_files(out: Output, *, files: Sequence[TextFile], written: str, encoding: str, asked: Asked) -> IndexFacts:
     out.part(LISTING, {"name": strings([file.name for file in files])})
-    found = Found()
-    return write_rows(out, _rows(files, path_of(written), encoding, asked, found), asked, found)
+    return write_records(out, files, partial(_record, path_of(written), encoding), asked)
 
 
-def _rows(files: Sequence[TextFile], top: Path, encoding: str, asked: Asked, found: Found) -> Iterator[Row]:
-    for number, entry in enumerate(files, 1):
-        try:
-            record = {"text": _text_of(entry.file, encoding), "path": str(top / entry.name), "folder": entry.folder}
-            yield asked.row(number, record, found)
-        except BadRow as error:
-            yield Row(number, fault=str(error))
+def _record(top: Path, encoding: str, entry: TextFile) -> Record:
+    return {"text": _text_of(entry.file, encoding), "path": str(top / entry.name), "folder": entry.folder}
 
 
 def _text_of(file: InputFile | str, encoding: str) -> str:

@@ -19,9 +19,10 @@ from batchmill.sources.workbooks import SAVE_AGAIN, SheetRow, Unusable, Workbook
 from batchmill.tabular.arrow_values import spelled_out
 from batchmill.tabular.asked import Asked
 from batchmill.tabular.cells import Cell, cell_of, listed, name_key
-from batchmill.tabular.index import IndexFacts, write_rows
+from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.reader import PlannedShard, Reader, TableFile
 from batchmill.tabular.records import packed
+from batchmill.tabular.row_writing import write_rows
 from batchmill.tabular.rows import Found, Row, named_positions
 from batchmill.tabular.sheet_header import SheetHeader, as_name, find_sheet_header, is_blank
 
