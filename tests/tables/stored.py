@@ -13,14 +13,13 @@ class _Parts(list):
         self.append(columns)
 
 
-def stored_rows(folder, name, content, wanted, **keys):
+def stored_rows(folder, name, content, wanted, other_names=(), **keys):
     """By line or record: the row's cells, or its fault."""
     path = folder / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     reading = Reading(**keys)
-    table = TableFile(
-        path, reading, Needs(wanted, (), wanted), wanted, Asked(wanted, chunk_bytes=1 << 30), Inputs(folder / "notes")
-    )
+    asked = Asked(wanted, other_names=dict(other_names), chunk_bytes=1 << 30)
+    table = TableFile(path, reading, Needs(wanted, (), wanted), wanted, asked, Inputs(folder / "notes"))
     (planned,) = chosen_reader(path, reading).shards(table)
     planned.shard(parts := _Parts())
     (part,) = parts

@@ -53,6 +53,12 @@ def test_the_same_rows_give_the_same_digest(tmp_path, name, pack):
     assert cache.trace("train", 2) == [{"file": str(tmp_path / "data" / name), "record": 3}]
 
 
+def test_a_column_is_read_under_its_other_name(tmp_path):
+    content = tar_of({"1.file_name": "cat.jpg", "1.txt": "a cat"})
+    rows = stored_rows(tmp_path, "a.tar", content, ["image", "txt"], other_names={"image": "file_name"})
+    assert rows == {1: ["cat.jpg", "a cat"]}
+
+
 def test_members_of_a_stem_need_not_lie_together(tmp_path):
     members = [
         ("./a/1.txt", "one"),

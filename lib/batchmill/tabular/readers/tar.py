@@ -72,7 +72,7 @@ def _record(archive: Archive, asked: Asked, group: _Group) -> dict[str, Any]:
     if len(photos) == 1:
         members.setdefault(IMAGE, members[photos[0]])
     names = list(members)
-    reaches = [reach_of(column, names) for column in asked.columns]
+    reaches = [reach_of(column, names) for column in [*asked.columns, *asked.other_names.values()]]
     needed = names if asked.whole else [names[reach.position] for reach in reaches if reach]
     values = {name: _value(members[name].name.removeprefix("./"), archive.read(members[name])) for name in needed}
     return {KEY: group.stem, **dict.fromkeys(names), **values}
