@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from batchmill.cache.manifest import StepCount
 from batchmill.cache.origins import Place
-from batchmill.kind.token_shards import PLACES, SAMPLES, SIZES, ChunkFacts, Run, TableChunk, join_samples
+from batchmill.kind.token_shards import CUT, PLACES, SAMPLES, SIZES, ChunkFacts, Run, TableChunk, join_samples
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.handles import Check, Handle
@@ -27,8 +27,6 @@ from batchmill.tabular.steps import Chunk
 from batchmill.tabular.tables import GETS_NO_ROW, Tables
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.traits import Traits, save_tokenizer
-
-CUT = "cut"  # the topic of rows that lost tokens
 
 
 class Noted(NamedTuple):
@@ -60,9 +58,7 @@ class TokenKind:
 
     tokenizer: Handle[Any]  # its blobs become the cache's files
     tables: Tables
-    shards: Callable[
-        [Results, str, Sequence[Chunk]], Iterable[Shard]
-    ]  # for a split's chunks; each is given `chunk` here
+    shards: Callable[[Results, str, Sequence[Chunk]], Iterable[Shard]]  # for a split's chunks, without `chunk`
     describe: Callable[[Results, Mapping[str, Tally]], Description]
     version: int = 2  # of the tokenize shard
     libraries: Sequence[str] = ("tokenizers",)

@@ -24,6 +24,7 @@ from batchmill.tabular.index import DROPPED, read_chunk
 
 SAMPLES, PLACES, SIZES = "samples", "places", "sizes"
 DOCUMENTS = "documents"  # a column of packed rows, with the length of each sample in them
+CUT = "cut"  # the topic of rows that lost tokens
 VALUE_BYTES = 4  # what a token weighs in the size of a part
 
 
@@ -135,11 +136,10 @@ class Run:
 
 @shard("kind.join_samples")
 def join_samples(out: Output, *, runs: Sequence[Run], carried: Sequence[Carried], pack_to: int | None) -> None:
-    """One part of a split's table. Each run is a source of its origins."""
+    """One part of a split's table."""
     samples = join_rows([rows_between(run.samples.view(), run.start, run.stop) for run in runs])
-    places = join_rows([rows_between(run.places.view(), run.start, run.stop) for run in runs])
-    sources = np.arange(len(runs)).repeat([run.stop - run.start for run in runs])
-    origins = {"source": sources, "number": places["line"], "row": places["row"], TEXT_HASH: places[TEXT_HASH]}
+    places = join_places([rows_between(run.places.view(), run.start, run.stop) for run in runs])
+    origins = origins_of(places)
     if pack_to is None:
         out.part(SAMPLES, {**samples, **typed_columns(places, carried)})
         out.part(ORIGINS, origins)
@@ -147,6 +147,16 @@ def join_samples(out: Output, *, runs: Sequence[Run], carried: Sequence[Carried]
     packed, held = pack(samples, pack_to)
     out.part(SAMPLES, packed)
     out.part(ORIGINS, packed_origins(origins, held))
+
+
+def join_places(pieces: Sequence[Columns]) -> Columns:
+    """The line, row, text hash and carried cells of a part's samples. Each piece is a `source` of its origins."""
+    sources = np.arange(len(pieces)).repeat([len(piece["line"]) for piece in pieces])
+    return {**join_rows(pieces), "source": sources}
+
+
+def origins_of(places: Columns) -> Columns:
+    return {"source": places["source"], "number": places["line"], "row": places["row"], TEXT_HASH: places[TEXT_HASH]}
 
 
 class Packed(NamedTuple):

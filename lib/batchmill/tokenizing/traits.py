@@ -72,6 +72,11 @@ class Traits:
             has_encoder=has_encoder or _T5_SENTINEL in tokenizer.all_special_tokens,
         )
 
+    @property
+    def padding_id(self) -> int | None:
+        """The end token pads where there is no pad token."""
+        return self.eos_id if self.pad_id is None else self.pad_id
+
 
 def _template(tokenizer: Any, texts: Sequence[str]) -> list[Slot]:
     encoded = tokenizer(*texts, return_token_type_ids=True)

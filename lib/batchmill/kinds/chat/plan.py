@@ -5,19 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from batchmill.errors import counted
-from batchmill.kind.token_plan import CUT, Description, Tally, TokenKind, plan_tokens
+from batchmill.kind.token_plan import Description, Tally, TokenKind, plan_tokens
+from batchmill.kind.token_shards import CUT
 from batchmill.kinds.chat import turns
 from batchmill.kinds.chat.recipe import PREFIXES, TODAY, ChatRecipe
 from batchmill.kinds.chat.template import FIXED_DATE
-from batchmill.kinds.chat.tokenizing import (
-    LOST_TURNS,
-    SETUP_FILE,
-    SPELLS_TOKEN,
-    Rules,
-    save_tokenizer,
-    template_title,
-    tokenize,
-)
+from batchmill.kinds.chat.tokenizer import SETUP_FILE, save_tokenizer
+from batchmill.kinds.chat.tokenizing import LOST_TURNS, SPELLS_TOKEN, Rules, template_title, tokenize
 from batchmill.pipeline import handles
 from batchmill.pipeline.stage import Plan, Results, Shard
 from batchmill.sources.inputs import Inputs
@@ -88,7 +82,7 @@ class _Planner:
         info = {
             "task": recipe.task,
             "vocab_size": traits.vocab_size,
-            "pad_token_id": (traits.eos_id or 0) if traits.pad_id is None else traits.pad_id,
+            "pad_token_id": traits.padding_id or 0,
             "max_length": self._max_length(results),
             "pack": recipe.pack,
         }

@@ -10,10 +10,12 @@ from batchmill.columns.arrays import Ragged
 from batchmill.columns.padding import Padded
 from batchmill.errors import BadRow, InputError
 from batchmill.kind import KindContents
+from batchmill.kind.prediction import padded_rows
 from batchmill.kinds.chat.collation import collate
 from batchmill.kinds.chat.conversations import ASSISTANT, Cells, conversation_of
 from batchmill.kinds.chat.recipe import ChatRecipe
-from batchmill.kinds.chat.tokenizing import SETUP_FILE, Encoder, Rules, Setup, columns_of
+from batchmill.kinds.chat.tokenizer import SETUP_FILE, Setup
+from batchmill.kinds.chat.tokenizing import Encoder, Rules, columns_of
 from batchmill.loading.served import Batch
 from batchmill.ops.token_rows import before, padded_left
 from batchmill.tabular.asked import Asked
@@ -58,11 +60,7 @@ def _with_labels(encoder: Encoder, cells: Sequence[Cells], info: Mapping[str, An
         if cause := outcome.fault or outcome.dropped:
             raise InputError(f"`rows[{number}]`: {cause}")
         samples += outcome.samples
-    rows = {}
-    for name, column in columns_of(samples, info["task"]).items():
-        rows[name] = torch.from_numpy(Padded.of(column).values)
-        rows[f"{name}.lengths"] = torch.from_numpy(column.lengths)
-    return collate(rows, info)
+    return collate(padded_rows(columns_of(samples, info["task"]), torch.device("cpu")), info)
 
 
 def _for_generating(ids: Ragged, pad_id: int) -> Batch:

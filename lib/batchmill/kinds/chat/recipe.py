@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_va
 
 from batchmill.errors import quoted, suggest
 from batchmill.recipe.file_keys import input_path
+from batchmill.recipe.lengths import MAX_LENGTH
 from batchmill.tabular.cells import Nested
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.row_kind import TableRecipe
@@ -18,7 +19,6 @@ Task = Literal["sft", "preference"]
 TrainOn = Literal["assistant", "last", "all"]
 TooLong = Literal["cut", "drop", "error"]
 
-MAX_LENGTH = 1 << 20
 TODAY = "today"  # the option that sets the date which a template prints
 PREFIXES = {"sft": ("",), "preference": ("chosen_", "rejected_")}  # of a task's batch keys and stored columns
 

@@ -1,4 +1,4 @@
-"""The tokenize step: saving the tokenizer with its template, and turning rows into ids and runs.
+"""The tokenize step: turning rows into ids and runs.
 
 A sample's `runs` are the lengths of its stretches of context and of targets, by turns. There is an even number of them
 and they add up to the sample's length, so those of a packed row are simply joined.
@@ -7,52 +7,32 @@ and they add up to the sample's length, so those of a packed row are simply join
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from batchmill.columns.arrays import Array, Columns, Ragged
-from batchmill.errors import BadRow, InputError, suggest
+from batchmill.errors import BadRow
 from batchmill.kind.fingerprints import fingerprints, text_hashes
-from batchmill.kind.token_plan import CUT
-from batchmill.kind.token_shards import ChunkFacts, ChunkWork, TableChunk
+from batchmill.kind.token_shards import CUT, ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.chat.conversations import Cells, Conversation, conversation_of, pair_of, text_of
 from batchmill.kinds.chat.pieces import located_pieces
 from batchmill.kinds.chat.recipe import PREFIXES, ChatRecipe, Task, TooLong, TrainOn
-from batchmill.kinds.chat.template import CLOCK, Template
+from batchmill.kinds.chat.template import Template
+from batchmill.kinds.chat.tokenizer import Setup
 from batchmill.kinds.chat.turns import Marker, Printed, Span
-from batchmill.pipeline.side_process import needs_no_torch
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.inputs import InputFile
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.hub_encoding import SPANS, Backend, check_length
-from batchmill.tokenizing.traits import Traits
 
-SETUP_FILE = "chat.json"
 SPELLS_TOKEN, LOST_TURNS = "spells a token", "lost turns"  # the topics of notes
 _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 _TRIAL_TOOLS = [
     {"type": "function", "function": {"name": "wait", "description": "Waits.", "parameters": _NO_PARAMETERS}}
 ]
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What printing needs of the tokenizer. The cache keeps it as `SETUP_FILE`."""
-
-    template: str
-    tool_template: str  # for a row with tools
-    special_tokens: Mapping[str, Any]  # by the names that a template knows
-    split_special_tokens: bool
-
-
-@dataclass(frozen=True)
-class TokenizerFacts:
-    traits: Traits
-    prints_date: bool
 
 
 @dataclass(frozen=True)
@@ -86,46 +66,6 @@ def template_title(recipe: ChatRecipe) -> str:
     if recipe.chat_template:
         return f"the chat template `{str(recipe.chat_template).rpartition('/')[2]}`"
     return f"the chat template of `{recipe.tokenizer.rpartition('/')[2]}`"
-
-
-@shard("chat.save_tokenizer")
-@needs_no_torch
-def save_tokenizer(
-    out: Output, *, files: hub_tokenizer.TokenizerSource, template: InputFile | str | None
-) -> TokenizerFacts:
-    with hub_tokenizer.loaded(files) as tokenizer:
-        if template is not None:  # `cache.tokenizer` then prints as the build did
-            tokenizer.chat_template = _chosen_template(template, _named_templates(tokenizer))
-        named = _named_templates(tokenizer)
-        if "default" not in named:
-            choices = f", or one of {', '.join(named)}" if named else ""
-            raise InputError(
-                f"`tokenizer` has no default chat template. Name a Jinja file in `chat_template`{choices}."
-            )
-        for_tools = named.get("tool_use", named["default"])
-        setup = Setup(named["default"], for_tools, tokenizer.special_tokens_map, tokenizer.split_special_tokens)
-        traits = Traits.of(tokenizer)
-        hub_tokenizer.save(out, tokenizer)
-    out.file(SETUP_FILE, json.dumps(asdict(setup), sort_keys=True).encode())
-    return TokenizerFacts(traits, prints_date=CLOCK in setup.template + setup.tool_template)
-
-
-def _named_templates(tokenizer: Any) -> dict[str, str]:
-    own = tokenizer.chat_template or {}
-    return own if isinstance(own, dict) else {"default": own}
-
-
-def _chosen_template(template: InputFile | str, named: Mapping[str, str]) -> str:
-    if isinstance(template, InputFile):
-        try:
-            return template.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"`chat_template`: {template.path} is not UTF-8 text") from None
-    if template not in named:
-        raise InputError(
-            f"`chat_template`: `{template}` is no file and none of the tokenizer's; {suggest(template, named)}"
-        )
-    return named[template]
 
 
 class Sample(NamedTuple):

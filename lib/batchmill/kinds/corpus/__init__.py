@@ -2,5 +2,5 @@
 
 The cache stores whole documents, and the engine cuts them into windows at load time; see `cache/windows.py`.
 
-It may use `kind` and the layers below it, but no other kind. Only `collation` imports torch.
+It may use `kind` and the layers below it, but no other kind. Only `collation` and `prediction` import torch.
 """

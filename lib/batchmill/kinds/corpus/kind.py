@@ -43,14 +43,14 @@ class Corpus(Kind):
         return collation.compiled_jobs(request, columns, batch_size)
 
     def encode(self, contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
-        from batchmill.kinds.corpus import collation
+        from batchmill.kinds.corpus import prediction
 
-        return collation.encode(contents, rows, device)
+        return prediction.encode(contents, rows, device)
 
     def decode(self, contents: KindContents, output: Any, batch: Batch | None) -> Any:
-        from batchmill.kinds.corpus import collation
+        from batchmill.kinds.corpus import prediction
 
-        return collation.decode(contents, output)
+        return prediction.decode(contents, output)
 
     def export(self, contents: KindContents) -> Exported:
         from batchmill.kinds.corpus import export

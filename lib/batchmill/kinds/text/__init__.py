@@ -4,14 +4,15 @@
 
 1. `samples` checks and cleans its cells. It reads targets with `values`, `answers` and `label_sets`.
    `column_reading` decides what depends on a whole column.
-2. `tokenizing` turns its texts into ids, with the word tokenizer or Hugging Face tokenizer that `tokenizer` saved.
+2. `tokenizing` turns its texts into ids, with the word tokenizer that `lexicon` saved or a Hugging Face tokenizer.
    Those are applied in `by_words` and `by_hub`, which both give an `outcome`.
-3. `vocab` numbers the words, characters, features and labels of all rows.
-4. `batching` and `framing` give it the final ids, and cut, pad and wrap it as the cache stores it (see `tables`).
-   With `stride`, `windows` first makes several samples of it.
+3. `vocab` numbers the words, characters, features and labels of all rows, or takes them from `saved_vocab`.
+4. `batching` and `framing` give it the final ids, and cut, pad and wrap it as its frame says (see `frames`).
+   `tables` lists the stored columns. With `stride`, `windows` first makes several samples of it.
 5. `collation` makes batches of stored rows, at training time.
 
-`guessing` proposes a recipe for `batchmill init`.
+`combinations` checks which keys of a `recipe` go together, `conf` reads a NeuronBlocks conf as such keys, and `names`
+has the names with a meaning. `upstream_rows` serves `upstream`. `guessing` proposes a recipe for `batchmill init`.
 
 It may use `kind` and the layers below it, but no other kind. Only `collation` and `prediction` import torch.
 """

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow
 
-from batchmill.cache.origins import TEXT_HASH
-from batchmill.columns.arrays import Columns, Ragged
-from batchmill.columns.carried import carried_column
+from batchmill.columns.arrays import Columns, Ragged, rows_between
+from batchmill.columns.rows import take_rows
+from batchmill.kind.token_shards import join_places, origins_of
+from batchmill.kinds.text.frames import HubFrame, WordFrame
 from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
 from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, vocabulary_of
-from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.ops import either
 from batchmill.pipeline.ledger import ORIGINS, packed_origins
@@ -72,14 +71,13 @@ def batch_shard(
     carried: Sequence[Carried],
 ) -> BatchFacts:
     samples = Tokenized.join([Tokenized.read(piece.samples).between(piece.start, piece.stop) for piece in pieces])
-    origins = _origins(pieces)
-    carried_cells = _carried_cells(pieces, carried)
+    places = join_places([rows_between(piece.places.view(), piece.start, piece.stop) for piece in pieces])
     in_no_window = 0
     if windowing:
         windows = cut_windows(samples, windowing)
         samples, in_no_window = windows.tokenized, windows.lost_answers
-        origins = {name: column[windows.samples] for name, column in origins.items()}
-        carried_cells = {name: column.take(windows.samples) for name, column in carried_cells.items()}
+        places = take_rows(places, windows.samples)
+    origins = origins_of(places)
     vocabularies = vocab.json() if vocab else {}
     try:
         framed = frame_samples(samples, framing, vocabularies, either.device_named(out.device))
@@ -97,33 +95,9 @@ def batch_shard(
         origins = packed_origins(origins, held)
         counts["tokens"] = len(rows["ids"])
     stored = either.fetched(rows)
-    out.part(SAMPLES, {**stored, **typed_columns(carried_cells, carried)})
+    out.part(SAMPLES, {**stored, **typed_columns(places, carried)})
     out.part(ORIGINS, origins)
     return BatchFacts(counts, _classes(stored))
-
-
-def _origins(pieces: Sequence[SampleRun]) -> Columns:
-    """Each piece is a source of its own."""
-    lines, rows, hashes = [], [], []
-    for piece in pieces:
-        places = piece.places.view()
-        lines.append(places["line"][piece.start : piece.stop])
-        rows.append(places["row"][piece.start : piece.stop])
-        hashes.append(places[TEXT_HASH][piece.start : piece.stop])
-    sources = np.arange(len(pieces)).repeat([piece.stop - piece.start for piece in pieces])
-    return {
-        "source": sources,
-        "number": np.concatenate(lines),
-        "row": np.concatenate(rows),
-        TEXT_HASH: np.concatenate(hashes),
-    }
-
-
-def _carried_cells(pieces: Sequence[SampleRun], carried: Sequence[Carried]) -> Columns:
-    columns = {}
-    for name in (carried_column(column.key) for column in carried):
-        columns[name] = pyarrow.concat_arrays([piece.places.view()[name][piece.start : piece.stop] for piece in pieces])
-    return columns
 
 
 def _classes(columns: Columns) -> list[int]:

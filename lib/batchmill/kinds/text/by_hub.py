@@ -10,11 +10,11 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow
+from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.outcome import Faults, Outcome, TokenizeFacts, add_passages, count_in_rows, with_targets
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample
 from batchmill.kinds.text.tables import Tokenized
-from batchmill.kinds.text.tokenizer import HubFrame
 from batchmill.kinds.text.windows import Windowing, window_faults
 from batchmill.tokenizing.hub_encoding import (
     SPANS,

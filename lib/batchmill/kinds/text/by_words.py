@@ -10,13 +10,11 @@ import pyarrow.compute as pc
 
 from batchmill.columns.arrays import Ragged, Strings
 from batchmill.errors import quoted
+from batchmill.kinds.text.lexicon import Lexicon, Spans
 from batchmill.kinds.text.outcome import Faults, Outcome, TokenizeFacts, add_passages, with_targets
 from batchmill.kinds.text.samples import Roles, Sample
 from batchmill.kinds.text.tables import Tokenized
-from batchmill.kinds.text.tokenizer import Lexicon, Spans
-from batchmill.tokenizing.hub_encoding import (
-    Text,
-)
+from batchmill.tokenizing.hub_encoding import Text
 from batchmill.tokenizing.words.tokens import Tokens
 
 MAX_TOKEN_CHARS = 4096  # with `chars`, where the longest token of a batch widens all of it

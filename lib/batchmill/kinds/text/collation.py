@@ -12,7 +12,8 @@ from torch import Tensor
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array, Columns
 from batchmill.columns.padding import Padded
-from batchmill.kinds.text.recipe import POSITION_KEYS, Masking
+from batchmill.kinds.text.names import POSITION_KEYS
+from batchmill.kinds.text.recipe import Masking
 from batchmill.kinds.text.tables import PAD, STARTS_WORD, Info, target_keys
 from batchmill.loading.mixing.rules import Merge, Mixing, largest
 from batchmill.loading.request import Batch, Request
@@ -124,8 +125,8 @@ def _hub_inputs(rows: Rows, info: Info, width: int, gives_types: bool) -> Batch:
     pad_type = info["pad_token_type_id"]
     if "types" in rows:
         batch["token_type_ids"] = padded_column(rows, "types", width, pad_type)
-    elif gives_types:  # real tokens have type 0, so the mask times the pad's type says it all
-        batch["token_type_ids"] = ~real * pad_type if pad_type else torch.zeros_like(ids)
+    elif gives_types:  # none are stored, since all real tokens have type 0
+        batch["token_type_ids"] = torch.where(real, 0, pad_type) if pad_type else torch.zeros_like(ids)
     if info["objective"] == "causal":
         batch["labels"] = torch.where(real, ids, IGNORED)
     return batch
@@ -179,9 +180,8 @@ def _targets(rows: Rows, info: Info, width: int) -> Batch:
 
 def _label_flags(rows: Rows, num_labels: int) -> Tensor:
     """[B, labels] as float32, with 1 for each of a row's labels."""
-    ids = padded_column(
-        rows, "labels 0", rows["labels 0"].shape[1], fill=num_labels
-    )  # padding marks a spare last column
+    width = rows["labels 0"].shape[1]
+    ids = padded_column(rows, "labels 0", width, fill=num_labels)  # padding marks a spare last column
     flags = ids.new_zeros(len(ids), num_labels + 1, dtype=torch.float32).scatter_(1, ids, 1.0)
     return flags[:, :num_labels].contiguous()
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import chain
 
 from batchmill.errors import InputError
-from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
+from batchmill.kinds.text.names import PREDICT, TRAIN
+from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, LabelReading, Roles
 from batchmill.pipeline.stage import Results
 from batchmill.tabular.cells import Cell

@@ -15,6 +15,7 @@ import pyarrow
 
 from batchmill.columns.arrays import Array, Ragged, run_indices, strings
 from batchmill.columns.packing import best_fit
+from batchmill.kinds.text.frames import HubFrame, WordFrame
 from batchmill.kinds.text.tables import (
     EOS,
     IN_WORD,
@@ -23,6 +24,7 @@ from batchmill.kinds.text.tables import (
     OUTSIDE_TAG,
     PAD,
     START,
+    STARTS_WORD,
     UNK,
     Framing,
     Tokenized,
@@ -30,7 +32,6 @@ from batchmill.kinds.text.tables import (
     position_of,
     vocabulary_of,
 )
-from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
 from batchmill.kinds.text.vocab import NOT_LISTED, label_ids
 from batchmill.ops.either import (
     Device,
@@ -242,7 +243,7 @@ def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, 
     if stores_types:
         rows |= _ragged("types", types, lengths)
     if "word_number" in given:
-        flags = IN_WORD + long(given["word_number"] >= 0)  # one more makes STARTS_WORD
+        flags = library_of(ids).where(given["word_number"] >= 0, STARTS_WORD, IN_WORD)
         rows |= _ragged("word_flags", placements[0].framed(flags), lengths)
     return rows, placements
 

@@ -4,16 +4,19 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 
 from batchmill.errors import counted, quoted
 from batchmill.kind.notes import label_set_notes
 from batchmill.kinds.text.batching import BatchCounts
+from batchmill.kinds.text.column_reading import ColumnReading
 from batchmill.kinds.text.conf import Conf
+from batchmill.kinds.text.frames import HubFrame
+from batchmill.kinds.text.names import TRAIN
 from batchmill.kinds.text.outcome import TokenizeFacts
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.tables import SPECIALS, UNK
-from batchmill.kinds.text.tokenizer import HubFrame
-from batchmill.kinds.text.vocab import EmbeddingFacts, numeric_value
+from batchmill.kinds.text.vocab import EmbeddingFacts, VocabFacts, numeric_value
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.spellings import HIDDEN, WHOLE_NUMBER, plain_spelling
 from batchmill.tokenizing.traits import Traits
@@ -24,7 +27,48 @@ _ALIKE_LABELS_SHOWN = 3
 _CONLL_SHARE = 0.9  # of sentences with one word, from which a file seems to have a word a line
 
 
-def recipe_notes(recipe: TextRecipe, conf: Conf | None, vectors: EmbeddingFacts | None) -> Iterator[str]:
+@dataclass(frozen=True)
+class SplitFindings:
+    """Summed over a split's shards."""
+
+    samples: int
+    tokenized: TokenizeFacts
+    batched: BatchCounts
+    classes: Set[int]  # the ids of the labels that occur
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a build has learned by its end."""
+
+    conf: Conf | None
+    reading: ColumnReading
+    traits: Traits | None
+    vocab: VocabFacts | None
+    vectors: EmbeddingFacts | None
+    splits: Mapping[str, SplitFindings]
+
+
+def build_notes(recipe: TextRecipe, found: Findings) -> Iterator[str]:
+    for split, reason in found.reading.splits_without_targets().items():
+        yield f"split `{split}` has no targets: {reason}"
+    yield from _recipe_notes(recipe, found.conf, found.vectors)
+    if found.traits:
+        yield from _hub_notes(recipe, found.traits)
+    yield from found.reading.notes()
+    if recipe.has_labels and found.vocab:
+        labels = found.vocab.labels or []
+        yield from _label_notes(recipe, labels, found.vocab.respelled or {})
+        if TRAIN in found.splits:
+            yield from _train_notes(recipe, labels, found.splits[TRAIN])
+    max_length = HubFrame.of(recipe, found.traits).max_length if found.traits else None
+    for split, of_split in found.splits.items():
+        only_minus_one = any(found.reading.is_hidden(split, column) for column in recipe.targets)
+        for note in _split_notes(recipe, of_split, max_length, only_minus_one):
+            yield f"split `{split}`: {note}"
+
+
+def _recipe_notes(recipe: TextRecipe, conf: Conf | None, vectors: EmbeddingFacts | None) -> Iterator[str]:
     if conf:
         yield from conf.notes
     if recipe.stopwords and not recipe.drops_stopwords:
@@ -35,7 +79,7 @@ def recipe_notes(recipe: TextRecipe, conf: Conf | None, vectors: EmbeddingFacts 
             yield f"the conf's `word.dim` is {conf.word_width}, but the vectors have {vectors.width} numbers"
 
 
-def hub_notes(recipe: TextRecipe, traits: Traits) -> Iterator[str]:
+def _hub_notes(recipe: TextRecipe, traits: Traits) -> Iterator[str]:
     if traits.has_encoder and recipe.task == "lm":
         yield (
             "`tokenizer` is for an encoder-decoder model such as T5, whose encoder would be given the very text "
@@ -47,7 +91,7 @@ def hub_notes(recipe: TextRecipe, traits: Traits) -> Iterator[str]:
         yield f"rows may be longer than the {traits.model_max_length} tokens that the tokenizer's model takes"
 
 
-def label_notes(recipe: TextRecipe, labels: Sequence[str], respelled: Mapping[str, str]) -> Iterator[str]:
+def _label_notes(recipe: TextRecipe, labels: Sequence[str], respelled: Mapping[str, str]) -> Iterator[str]:
     """On labels that were found in the data. Whoever lists them, or reuses a vocabulary, has chosen."""
     if recipe.listed_labels or recipe.vocab:
         return
@@ -73,12 +117,12 @@ def label_notes(recipe: TextRecipe, labels: Sequence[str], respelled: Mapping[st
         )
 
 
-def train_notes(recipe: TextRecipe, labels: Sequence[str], in_train: Set[int], samples: int) -> Iterator[str]:
-    """On a label set that looks wrong. `in_train` has the ids that occur there."""
+def _train_notes(recipe: TextRecipe, labels: Sequence[str], train: SplitFindings) -> Iterator[str]:
+    """On a label set that looks wrong."""
     classes = _classes(recipe, labels)
-    present = [label for number, label in classes.items() if number in in_train]
-    lacking = [label for number, label in classes.items() if number not in in_train]
-    yield from label_set_notes(present, lacking, samples if recipe.task == "classification" else None)
+    present = [label for number, label in classes.items() if number in train.classes]
+    lacking = [label for number, label in classes.items() if number not in train.classes]
+    yield from label_set_notes(present, lacking, train.samples if recipe.task == "classification" else None)
 
 
 def _classes(recipe: TextRecipe, labels: Sequence[str]) -> dict[int, str]:
@@ -113,16 +157,10 @@ def _stray_labels(labels: Sequence[str]) -> list[str]:
     return missing or (no_numbers if 2 * len(no_numbers) < len(labels) else [])
 
 
-def split_notes(
-    recipe: TextRecipe,
-    tokenized: TokenizeFacts,
-    batched: BatchCounts,
-    *,
-    samples: int,
-    max_length: int | None,
-    only_minus_one: bool,
+def _split_notes(
+    recipe: TextRecipe, split: SplitFindings, max_length: int | None, only_minus_one: bool
 ) -> Iterator[str]:
-    """From the summed counts of a split's tokenize and batch shards."""
+    samples, tokenized, batched = split.samples, split.tokenized, split.batched
     if tokenized.unlabelled:
         why = "; -1 is its only value, and is a class only if `labels` lists it" if only_minus_one else ""
         yield f"a label is missing, and so is -100, in {counted(tokenized.unlabelled, 'sample')}{why}"

@@ -15,16 +15,20 @@ from typing import Any
 
 from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Source
 from batchmill.errors import InputError, quoted
-from batchmill.kinds.text import notes, tables
+from batchmill.kind.token_plan import tokenizer_stage
+from batchmill.kinds.text import tables
 from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, batch_shard, sample_overhead
 from batchmill.kinds.text.by_hub import HubUse
 from batchmill.kinds.text.column_reading import ColumnReading
 from batchmill.kinds.text.conf import read_conf
+from batchmill.kinds.text.frames import check_fit
+from batchmill.kinds.text.lexicon import LEXICON_FILE, lexicon_contents, save_lexicon
+from batchmill.kinds.text.names import PREDICT, TRAIN
+from batchmill.kinds.text.notes import Findings, SplitFindings, build_notes
 from batchmill.kinds.text.outcome import TokenizeFacts
-from batchmill.kinds.text.recipe import PREDICT, TRAIN, TextRecipe
+from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, Roles
 from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
-from batchmill.kinds.text.tokenizer import LEXICON_FILE, check_fit, lexicon_contents, save_lexicon
 from batchmill.kinds.text.tokenizing import PLACES, SIZES, tokenize_shard
 from batchmill.kinds.text.vocab import (
     VECTORS,
@@ -52,7 +56,7 @@ from batchmill.tabular.reader import Needs
 from batchmill.tabular.spellings import plain_spelling
 from batchmill.tabular.tables import GETS_NO_ROW, Tables
 from batchmill.tokenizing import hub_tokenizer
-from batchmill.tokenizing.traits import Traits, save_tokenizer
+from batchmill.tokenizing.traits import Traits
 from batchmill.tokenizing.words import splitters
 
 _A_SENTENCE_A_ROW = 'For tagging, a row holds a whole sentence; for CoNLL, with a word a line, set `format = "conll"`.'
@@ -107,14 +111,8 @@ class _Planner:
         return handles.each("tokenizer", "tokenize", save_lexicon, contents=contents)
 
     def _hub_stage(self) -> Handle[Traits]:
-        stage: Handle[Traits] = handles.each(
-            "tokenizer",
-            "tokenize",
-            save_tokenizer,
-            files=later(lambda _: hub_tokenizer.source_files(self._recipe.tokenizer, self._inputs)),
-            version=2,
-            libraries=hub_tokenizer.LIBRARIES,
-            check=lambda results: check_fit(self._recipe, stage.facts(results)),
+        stage: Handle[Traits] = tokenizer_stage(
+            self._recipe.tokenizer, self._inputs, check=lambda results: check_fit(self._recipe, stage.facts(results))
         )
         return stage
 
@@ -331,9 +329,9 @@ class _Planner:
         if self._final_vocab:
             files[VOCAB_FILE] = self._final_vocab.blob(results, VOCAB_FILE)
         all_notes = [
-            *self._input_notes(results, reading),
-            *self._label_notes(results, splits),
-            *self._split_notes(results, reading, info, splits),
+            *self._tables.notes(results),
+            *Carry(self._indexes, results).notes(),
+            *build_notes(self._recipe, self._findings(results, reading, splits)),
         ]
         return CacheSpec(
             info, splits, stored, files, list(dict.fromkeys(all_notes)), cleaned=self._tables.cleaned(results)
@@ -371,40 +369,20 @@ class _Planner:
     def _batch_counts(self, split: str, results: Results) -> BatchCounts:
         return BatchCounts(**_summed(facts.counts or {} for facts in self._batch[split].all_facts(results)))
 
-    def _input_notes(self, results: Results, reading: ColumnReading) -> Iterator[str]:
-        yield from self._tables.notes(results)
-        yield from Carry(self._indexes, results).notes()
-        for split, reason in reading.splits_without_targets().items():
-            yield f"split `{split}` has no targets: {reason}"
-        vectors = self._embeddings.facts(results) if self._embeddings else None
-        yield from notes.recipe_notes(self._recipe, self._conf, vectors)
-        if self._hub:
-            yield from notes.hub_notes(self._recipe, self._hub.facts(results))
-        yield from reading.notes()
-
-    def _label_notes(self, results: Results, splits: Mapping[str, SplitSpec]) -> Iterator[str]:
-        if not self._recipe.has_labels or not self._vocab:
-            return
-        vocab = self._vocab.facts(results)
-        labels = vocab.labels or []
-        yield from notes.label_notes(self._recipe, labels, vocab.respelled or {})
-        if TRAIN in splits:
-            in_train = {label for facts in self._batch[TRAIN].all_facts(results) for label in facts.classes or ()}
-            yield from notes.train_notes(self._recipe, labels, in_train, splits[TRAIN].samples)
-
-    def _split_notes(
-        self, results: Results, reading: ColumnReading, info: Info, splits: Mapping[str, SplitSpec]
-    ) -> Iterator[str]:
-        for split, spec in splits.items():
-            of_split = notes.split_notes(
-                self._recipe,
-                self._tokenize_counts(split, results),
-                self._batch_counts(split, results),
-                samples=spec.samples,
-                max_length=info.get("max_length"),
-                only_minus_one=any(reading.is_hidden(split, column) for column in self._recipe.targets),
-            )
-            yield from (f"split `{split}`: {note}" for note in of_split)
+    def _findings(self, results: Results, reading: ColumnReading, specs: Mapping[str, SplitSpec]) -> Findings:
+        splits = {}
+        for split, spec in specs.items():
+            classes = {label for facts in self._batch[split].all_facts(results) for label in facts.classes or ()}
+            tokenized, batched = self._tokenize_counts(split, results), self._batch_counts(split, results)
+            splits[split] = SplitFindings(spec.samples, tokenized, batched, classes)
+        return Findings(
+            conf=self._conf,
+            reading=reading,
+            traits=self._traits(results),
+            vocab=self._vocab.facts(results) if self._vocab else None,
+            vectors=self._embeddings.facts(results) if self._embeddings else None,
+            splits=splits,
+        )
 
 
 def _table_needs(recipe: TextRecipe) -> Needs:

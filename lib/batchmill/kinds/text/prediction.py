@@ -1,7 +1,7 @@
 """Using a trained model: new rows become a batch, and its output becomes labels, numbers, tags, answers or text."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
@@ -9,28 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.columns.arrays import Ragged
-from batchmill.columns.padding import Padded
-from batchmill.errors import BadRow, InputError, quoted
+from batchmill.errors import InputError, quoted
 from batchmill.kind import KindContents
+from batchmill.kind.prediction import bad_row, blaming, cells_of_rows, decoded_texts, padded_rows
 from batchmill.kinds.text.by_hub import HubUse, by_hub
 from batchmill.kinds.text.by_words import by_words
 from batchmill.kinds.text.collation import collate
 from batchmill.kinds.text.column_reading import roles_of_new_rows
 from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
+from batchmill.kinds.text.lexicon import LEXICON_FILE, load_lexicon
+from batchmill.kinds.text.names import WINDOW_ROWS_KEY
 from batchmill.kinds.text.outcome import Outcome
-from batchmill.kinds.text.recipe import WINDOW_ROWS_KEY, TextRecipe
+from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
 from batchmill.kinds.text.tables import PAD, Framing, Info, Tokenized, target_keys
-from batchmill.kinds.text.tokenizer import LEXICON_FILE, load_lexicon
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request
 from batchmill.ops.devices import to_device, to_host
 from batchmill.ops.ignored import IGNORED
 from batchmill.ops.outputs import as_tensor, chosen_ids, named
-from batchmill.tabular.asked import Asked, field_names
-from batchmill.tabular.cells import Cell, listed
+from batchmill.tabular.asked import Asked
+from batchmill.tabular.cells import Cell
 from batchmill.tokenizing.traits import Traits
 
 _HUGE_SCORE = 1e300  # stands for infinity, and the sum of two is still finite
@@ -40,9 +40,9 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     """Through the functions that a build uses. The batch has targets if any row has one."""
     recipe, info = contents.recipe, contents.manifest.info
     assert isinstance(recipe, TextRecipe)
-    cells = list(_cells_of_rows(rows, recipe))
+    cells = _cells(rows, recipe)
     roles = roles_of_new_rows(recipe, cells, info["labels"] or (), info.get("class_names", ()))
-    samples = list(_samples_of_rows(cells, roles))
+    samples = _samples(cells, roles)
 
     traits = Traits.of(contents.tokenizer) if recipe.from_hub else None
     if traits:
@@ -59,19 +59,15 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     try:
         framed = frame_samples(tokenized, Framing.of(recipe, traits), contents.vocab, device).rows
     except LabelNotListed as error:
-        raise _bad_row(
-            row_of_sample[error.sample], f"the label {quoted(error.label)} is not among the labels"
-        ) from None
+        raise bad_row(row_of_sample[error.sample], f"the label {quoted(error.label)} is not among the labels") from None
     if recipe.pack:
         framed = pack(framed, info["max_length"]).rows
 
-    stored = to_host(framed)
-    padded = {name: Padded.of(column) if isinstance(column, Ragged) else column for name, column in stored.items()}
     request = Request(
         DeviceTables(contents, device),
         split="",
         positions=np.arange(len(row_of_sample)),
-        rows=to_device(padded, device),
+        rows=padded_rows(to_host(framed), device),
         augment=None,
         seed=0,
         epoch=0,
@@ -80,27 +76,19 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     return batch | to_device({WINDOW_ROWS_KEY: row_of_sample}, device) if windowing else batch
 
 
-def _cells_of_rows(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> Iterator[dict[str, Cell]]:
+def _cells(rows: Sequence[Mapping[str, Any]], recipe: TextRecipe) -> list[dict[str, Cell]]:
     needed = Roles.of(recipe, with_targets=False).columns
-    wanted = [*needed, *recipe.targets]
-    asked = Asked(wanted, mended=list(recipe.inputs.values()) if recipe.fix_unicode else ())
-    for index, row in enumerate(rows):
-        try:
-            cells = asked.cells_of(row)
-        except BadRow as error:
-            raise _bad_row(index, str(error)) from None
-        if missing := [column for column in needed if column not in cells]:
-            raise _bad_row(index, f"has no column `{missing[0]}`; it has {listed(list(field_names(row, wanted)))}")
-        yield cells
+    asked = Asked([*needed, *recipe.targets], mended=list(recipe.inputs.values()) if recipe.fix_unicode else ())
+    return cells_of_rows(rows, asked, needed)
 
 
-def _samples_of_rows(rows: Sequence[Mapping[str, Cell]], roles: Roles) -> Iterator[Sample]:
+def _samples(rows: Sequence[Mapping[str, Cell]], roles: Roles) -> list[Sample]:
     no_targets: dict[str, Cell] = dict.fromkeys(roles.targets)
+    samples = []
     for index, cells in enumerate(rows):
-        try:
-            yield sample_of({**no_targets, **cells}, roles)
-        except BadRow as error:
-            raise _bad_row(index, str(error)) from None
+        with blaming(index):
+            samples.append(sample_of({**no_targets, **cells}, roles))
+    return samples
 
 
 def _refuse_faults(outcome: Outcome, recipe: TextRecipe) -> None:
@@ -111,11 +99,7 @@ def _refuse_faults(outcome: Outcome, recipe: TextRecipe) -> None:
         faults = dict.fromkeys(empty, "has no token") | faults
     if faults:
         first = min(faults)
-        raise _bad_row(first, faults[first])
-
-
-def _bad_row(index: int, cause: str) -> InputError:
-    return InputError(f"rows[{index}]: {cause}")
+        raise bad_row(first, faults[first])
 
 
 def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any]:
@@ -130,8 +114,7 @@ def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[Any
         by_sample = numbers.squeeze(1) if numbers.ndim == 2 else numbers.reshape(-1)
         return by_sample.tolist()
     if task == "lm":
-        ids = chosen_ids(output, "[B, L]", None)
-        return [contents.tokenizer.decode(row[row >= 0], skip_special_tokens=True) for row in ids]
+        return decoded_texts(contents.tokenizer, output)
     if batch is None:
         raise InputError(f"decoding {task} needs the batch that the model read: `cache.decode(output, batch)`")
     return _tags(output, batch, info) if task == "tagging" else _answers(output, batch, info)

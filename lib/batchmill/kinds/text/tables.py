@@ -35,8 +35,9 @@ import pyarrow
 
 from batchmill.columns.arrays import Array, Ragged, Strings, rows_between
 from batchmill.columns.rows import join_column, take_rows
-from batchmill.kinds.text.recipe import POSITION_KEYS, TextRecipe
-from batchmill.kinds.text.tokenizer import HubFrame, WordFrame
+from batchmill.kinds.text.frames import HubFrame, WordFrame
+from batchmill.kinds.text.names import POSITION_KEYS
+from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tokenizing.traits import Traits
 from batchmill.tokenizing.words.tokens import Tokens
@@ -196,7 +197,7 @@ def hub_info(recipe: TextRecipe, traits: Traits) -> dict[str, Any]:
     frame = HubFrame.of(recipe, traits)
     return {
         "vocab_size": traits.vocab_size,
-        "pad_token_id": traits.eos_id if traits.pad_id is None else traits.pad_id,
+        "pad_token_id": traits.padding_id,
         "pad_token_type_id": traits.pad_type_id,
         "mask_token_id": traits.mask_id,
         "pad_left": traits.pad_left and not frame.pack,

@@ -19,9 +19,9 @@ from batchmill.kind.fingerprints import text_hashes
 from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.by_hub import HubUse, by_hub
 from batchmill.kinds.text.by_words import by_words
+from batchmill.kinds.text.lexicon import load_lexicon
 from batchmill.kinds.text.outcome import Faults, TokenizeFacts
 from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, ordinary_samples, sample_of
-from batchmill.kinds.text.tokenizer import load_lexicon
 from batchmill.kinds.text.windows import layout_of
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from batchmill.columns.arrays import Array, Ragged, run_indices
+from batchmill.columns.rows import take_rows
+from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized, vocabulary_of
-from batchmill.kinds.text.tokenizer import HubFrame
 from batchmill.tokenizing.traits import Traits
 
 MAX_ROW_TOKENS = 1 << 23  # in all the windows of one row
@@ -102,7 +103,7 @@ def cut_windows(tokenized: Tokenized, windowing: Windowing) -> Windows:
         is_whole = (first >= 0) & (last < sizes)
         columns |= {"first": np.where(is_whole, first, NO_TOKEN), "last": np.where(is_whole, last, NO_TOKEN)}
         lost_answers = int((given["first"] != NO_TOKEN).sum()) - len(np.unique(samples[is_whole]))
-    repeated = {name: column.take(samples) for name, column in given.items() if name not in columns}
+    repeated = take_rows({name: column for name, column in given.items() if name not in columns}, samples)
     return Windows(Tokenized(given | repeated | columns, tokenized.spellings), samples, lost_answers)
 
 

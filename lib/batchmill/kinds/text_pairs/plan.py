@@ -53,7 +53,7 @@ class _Planner:
 
     def _check_tokenizer(self, results: Results) -> None:
         traits = self.tokenizer.only(results).facts.traits
-        if traits.pad_id is None and traits.eos_id is None:
+        if traits.padding_id is None:
             raise InputError("`tokenizer` has neither a pad token nor an end token to pad with. Give it a pad token.")
         for side in self._layout(results, has_target=True).sides:
             if side.limit is not None and side.limit <= side.frame.size:

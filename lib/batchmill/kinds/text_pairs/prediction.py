@@ -1,24 +1,21 @@
 """`cache.encode` and `cache.decode`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from batchmill.columns.arrays import Ragged
-from batchmill.columns.padding import Padded
-from batchmill.errors import BadRow, InputError
+from batchmill.errors import InputError
 from batchmill.kind import KindContents
+from batchmill.kind.prediction import blaming, cells_of_rows, decoded_texts, padded_rows
 from batchmill.kinds.text_pairs.collation import collate
 from batchmill.kinds.text_pairs.recipe import TextPairsRecipe
 from batchmill.kinds.text_pairs.tokenizer import FRAMES_FILE, Frames
 from batchmill.kinds.text_pairs.tokenizing import Layout, encode_samples, sample_of
 from batchmill.loading.served import Batch
-from batchmill.ops.devices import to_device
-from batchmill.ops.outputs import as_tensor, chosen_ids
-from batchmill.tabular.asked import Asked, field_names
-from batchmill.tabular.cells import is_empty, listed
+from batchmill.ops.outputs import as_tensor
+from batchmill.tabular.asked import Asked
+from batchmill.tabular.cells import Cell, is_empty
 
 
 def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
@@ -26,33 +23,19 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     recipe, info = contents.recipe, contents.manifest.info
     assert isinstance(recipe, TextPairsRecipe)
     targets = [recipe.target_column] if recipe.target_column else []
-    asked = Asked([*recipe.inputs.values(), *targets])
-    all_cells = []
-    for index, row in enumerate(rows):
-        with _blaming(index):
-            cells = asked.cells_of(row)
-            if missing := [column for column in recipe.inputs.values() if column not in cells]:
-                raise BadRow(f"has no column `{missing[0]}`; it has {listed(list(field_names(row, asked.columns)))}")
-        all_cells.append({column: cells.get(column) for column in asked.columns})
+    needed = list(recipe.inputs.values())
+    all_cells = cells_of_rows(rows, Asked([*needed, *targets]), needed)
 
-    has_target = any(not is_empty(cells[column]) for cells in all_cells for column in targets)
+    has_target = any(not is_empty(cells.get(column)) for cells in all_cells for column in targets)
     layout = Layout.of(recipe, info, Frames.read(contents.read(FRAMES_FILE)), has_target)
     backend = contents.tokenizer_backend()
+    no_targets: dict[str, Cell] = dict.fromkeys(targets)
     samples = []
     for index, cells in enumerate(all_cells):
-        with _blaming(index):
-            samples.append(sample_of(cells, layout, backend))
+        with blaming(index):
+            samples.append(sample_of(no_targets | cells, layout, backend))
     columns = encode_samples(samples, layout, backend).columns
-    padded = {name: Padded.of(column) if isinstance(column, Ragged) else column for name, column in columns.items()}
-    return collate(to_device(padded, device), info)
-
-
-@contextmanager
-def _blaming(index: int) -> Iterator[None]:
-    try:
-        yield
-    except BadRow as error:
-        raise InputError(f"rows[{index}]: {error}") from None
+    return collate(padded_rows(columns, device), info)
 
 
 def decode(contents: KindContents, output: Any) -> list[str]:
@@ -60,5 +43,4 @@ def decode(contents: KindContents, output: Any) -> list[str]:
     values = getattr(output, "sequences", output)
     if contents.manifest.info["task"] == "embedding" and as_tensor(values).is_floating_point():
         raise InputError("embeddings cannot be turned back into text. Decode ids, such as an input's `input_ids`.")
-    ids = chosen_ids(values, "[B, L]", None)
-    return [contents.tokenizer.decode(row[row >= 0], skip_special_tokens=True) for row in ids]
+    return decoded_texts(contents.tokenizer, values)

@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from batchmill.errors import quoted, suggest
+from batchmill.recipe.lengths import MAX_LENGTH, per_input
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.row_kind import TableRecipe
 from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
-MAX_LENGTH = 1 << 20
 _SEQ2SEQ_KEYS = ("max_target_length", "source_language", "target_language")
 
 
@@ -22,13 +22,6 @@ def _inputs(value: object) -> object:
     if len(set(names)) < len(names):
         raise ValueError("names a column twice")
     return {name: name for name in names}
-
-
-def _lengths(value: object) -> object:
-    numbers = value.values() if isinstance(value, dict) else [value]
-    if value is not None and not all(type(number) is int and 1 <= number <= MAX_LENGTH for number in numbers):
-        raise ValueError(f"should be a number from 1 to {MAX_LENGTH}, or a table of them by input, not {quoted(value)}")
-    return value
 
 
 def _prefixes(value: object) -> object:
@@ -50,7 +43,7 @@ class TextPairsRecipe(TableRecipe):
     prefix: Annotated[str | dict[str, str], BeforeValidator(_prefixes)] = Field(
         "", description="Put before each input as it is; or a table by input."
     )
-    max_length: Annotated[int | dict[str, int] | None, BeforeValidator(_lengths)] = Field(
+    max_length: Annotated[int | dict[str, int], BeforeValidator(per_input)] | None = Field(
         None, description="Tokens of an input, special ones included, or a table by input; else the model's limit."
     )
     max_target_length: int | None = Field(

@@ -35,7 +35,7 @@ def info_of(recipe: TextPairsRecipe, tokenizer: TokenizerFacts) -> Info:
         "task": recipe.task,
         "inputs": list(recipe.inputs),
         "vocab_size": traits.vocab_size,
-        "pad_token_id": traits.eos_id if traits.pad_id is None else traits.pad_id,
+        "pad_token_id": traits.padding_id,
         "pad_left": traits.pad_left,
     }
     if recipe.task == "embedding":

@@ -9,8 +9,7 @@ import numpy as np
 from batchmill.columns.arrays import Array, Columns, Ragged, run_indices
 from batchmill.errors import BadRow, quoted
 from batchmill.kind.fingerprints import text_hashes
-from batchmill.kind.token_plan import CUT
-from batchmill.kind.token_shards import ChunkFacts, ChunkWork, TableChunk
+from batchmill.kind.token_shards import CUT, ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.text_pairs.recipe import TextPairsRecipe
 from batchmill.kinds.text_pairs.tables import SCORE, TARGET, Info, limit_of, stored_inputs
 from batchmill.kinds.text_pairs.tokenizer import Frame, Frames
