@@ -51,12 +51,13 @@ def test_every_imported_package_is_declared():
     assert {module for module in foreign if declared.isdisjoint(map(plain, providers[module]))} == set()
 
 
-def test_reading_a_cache_imports_neither_prefect_nor_dask(tmp_path):
+def test_reading_a_cache_imports_neither_prefect_nor_dask_nor_readers_of_tables(tmp_path):
     paths = [batchmill.build(find_kind(kind).example, tmp_path).path for kind in BUNDLED]
     code = "import sys, batchmill\nfor path in sys.argv[1:]: list(batchmill.open(path).loader('train', augment=True))\n"
     modules = set(run([sys.executable, "-c", code + "print(*sys.modules)", *paths]).stdout.split())
     assert "torch" in modules
     assert modules.isdisjoint(ORCHESTRATION)
+    assert modules.isdisjoint({"msgpack", "python_calamine"})  # the light install may go without them
 
 
 OWN_TASKS = {"module": "tasks.py", "package": "tasks/__init__.py"}

@@ -8,6 +8,7 @@ from batchmill.errors import counted
 from batchmill.kind.token_plan import Description, Tally, TokenKind, plan_tokens
 from batchmill.kind.token_shards import CUT
 from batchmill.kinds.chat import turns
+from batchmill.kinds.chat.needs import table_needs
 from batchmill.kinds.chat.recipe import PREFIXES, TODAY, ChatRecipe
 from batchmill.kinds.chat.template import FIXED_DATE
 from batchmill.kinds.chat.tokenizer import SETUP_FILE, save_tokenizer
@@ -43,7 +44,7 @@ def plan(recipe: ChatRecipe, inputs: Inputs) -> Plan:
 class _Planner:
     def __init__(self, recipe: ChatRecipe, inputs: Inputs) -> None:
         self._recipe = recipe
-        self._tables = Tables(recipe.splits, recipe, recipe.needs(), inputs)
+        self._tables = Tables(recipe.splits, recipe, table_needs(recipe), inputs)
         template = recipe.chat_template
         self._tokenizer = handles.each(
             "tokenizer",

@@ -13,6 +13,7 @@ from batchmill.kind import KindContents
 from batchmill.kind.prediction import padded_rows
 from batchmill.kinds.chat.collation import collate
 from batchmill.kinds.chat.conversations import ASSISTANT, Cells, conversation_of
+from batchmill.kinds.chat.needs import table_needs
 from batchmill.kinds.chat.recipe import ChatRecipe
 from batchmill.kinds.chat.tokenizer import SETUP_FILE, Setup
 from batchmill.kinds.chat.tokenizing import Encoder, Rules, columns_of
@@ -27,7 +28,7 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     assert isinstance(recipe, ChatRecipe)
     backend = contents.tokenizer_backend()
     encoder = Encoder(backend, Setup(**json.loads(contents.read(SETUP_FILE))), Rules.of(recipe, info["max_length"]))
-    needs = recipe.needs()
+    needs = table_needs(recipe)
     asked = Asked(needs.extras, nested=needs.nested)
     cells, prompts = [], []
     for number, row in enumerate(rows):

@@ -1,4 +1,4 @@
-"""The keys of a chat recipe, and the columns that they ask of a table."""
+"""The keys of a chat recipe, and the names that they give to a table's columns."""
 
 import datetime
 from itertools import chain
@@ -10,9 +10,7 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_va
 from batchmill.errors import quoted, suggest
 from batchmill.recipe.file_keys import input_path
 from batchmill.recipe.lengths import MAX_LENGTH
-from batchmill.tabular.cells import Nested
-from batchmill.tabular.reader import Needs
-from batchmill.tabular.row_kind import TableRecipe
+from batchmill.tabular.options import TableRecipe
 from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 Task = Literal["sft", "preference"]
@@ -30,8 +28,6 @@ _BESIDE_FORMS = {
     "sft": ("input", "history", "system", "tools"),
     "preference": ("prompt", "conversations", "instruction", "input", "history", "system", "tools"),
 }
-_MESSAGES = Nested(("role", "from"), verbatim=("arguments",))
-_TOOLS = Nested(("type", "name", "function"), is_ordered=True, verbatim=("parameters",))
 _OWN_VARIABLES = ("messages", "tools", "add_generation_prompt")
 
 
@@ -98,16 +94,3 @@ class ChatRecipe(TableRecipe):
         """The table's name for each column that is read. A column that `inputs` names has only that meaning."""
         usual = [*chain.from_iterable(self.forms()), *_BESIDE_FORMS[self.task]]
         return {name: name for name in usual if name not in self.inputs.values()} | self.inputs
-
-    def needs(self) -> Needs:
-        columns = self.column_names()
-        return Needs(
-            columns=list(self.inputs.values()),
-            optional=(),
-            identity=[columns[name] for name in sorted(columns) if name != "tools"],
-            compared=list(columns.values()),
-            layout='Name yours in `inputs`, as in `inputs = { prompt = "question", completion = "answer" }`.',
-            nested={own: _TOOLS if name == "tools" else _MESSAGES for name, own in columns.items()},
-            forms=[[columns.get(name, name) for name in form] for form in self.forms()],
-            extras=list(columns.values()),
-        )

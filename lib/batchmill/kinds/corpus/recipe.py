@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from batchmill.cache.windows import MAX_LENGTH
-from batchmill.tabular.row_kind import TableRecipe
+from batchmill.tabular.options import TableRecipe
 from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 IDS = "ids"  # the one stored column

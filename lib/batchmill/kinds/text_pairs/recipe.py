@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from batchmill.errors import quoted, suggest
 from batchmill.recipe.lengths import MAX_LENGTH, per_input
 from batchmill.tabular.cells import name_key
-from batchmill.tabular.row_kind import TableRecipe
+from batchmill.tabular.options import TableRecipe
 from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 _SEQ2SEQ_KEYS = ("max_target_length", "source_language", "target_language")
