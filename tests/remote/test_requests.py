@@ -1,5 +1,6 @@
 """Single requests to a real S3 server: retries, conditions and messages."""
 
+import sys
 import traceback
 
 import fsspec
@@ -73,3 +74,9 @@ def test_no_error_shows_a_secret_of_a_url(bucket, fault):
         remote.read()
     assert s3.SECRET not in "".join(traceback.format_exception(error.value)) + repr(remote)
     assert s3.SECRET in bucket.proxy.seen[0].path
+
+
+def test_a_missing_package_is_installed_from_batchmills_folder(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    with pytest.raises(batchmill.InputError, match=r"`pip install '\.\[http\]'` in batchmill's folder"):
+        Remote.of("http://127.0.0.1/a").read()

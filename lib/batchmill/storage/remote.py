@@ -225,4 +225,5 @@ def _file_system(scheme: str) -> Any:
         logging.getLogger("fsspec.http").setLevel(logging.INFO)  # below that, it logs each URL with its secrets
         return fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError:
-        raise InputError(f"URLs that start with {scheme}:// need `pip install 'batchmill[{EXTRAS[scheme]}]'`") from None
+        install = f"pip install '.[{EXTRAS[scheme]}]'"
+        raise InputError(f"URLs that start with {scheme}:// need an extra. Run `{install}` in batchmill's folder.") from None
