@@ -205,7 +205,8 @@ def test_a_place_with_other_things_is_refused(bucket, tmp_path):
 
 def test_the_scratch_keeps_its_bound_and_what_is_in_use(bucket, monkeypatch):
     monkeypatch.setattr(scratch, "MOST_BYTES", 250)
-    own = scratch.own_scratch()
+    own = scratch.Scratch()  # this process's own may hold other tests' inputs
+    monkeypatch.setattr(scratch, "_of_process", lambda _: own)
     blobs = [Store(Remote.of(bucket.url)).put([bytes([number]) * 100], 0) for number in range(5)]
     assert len(list(own.folder().iterdir())) == 2
     with own.holding():

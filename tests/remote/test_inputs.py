@@ -401,3 +401,28 @@ batchmill.build({str(find_kind("text").example)!r}, {str(tmp_path)!r}, device="c
 print(sorted({{"fsspec", "s3fs", "botocore", "aiohttp"}} & set(sys.modules)))
 """
     assert run([sys.executable, "-c", code]).stdout.splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
+def test_copies_of_inputs_do_not_outlast_their_worker(bucket, tmp_path, monkeypatch, ending):
+    """A killed worker's copies go when the next one starts."""
+    code = f"""
+import multiprocessing, os, sys
+from batchmill.storage.remote_path import kept_on_disk, named_url, on_disk
+
+def work(is_first):
+    path = named_url(sys.argv[1])
+    with on_disk(path) as copy:
+        print(kept_on_disk(path).read_text(), copy.read_text(), flush=True)
+        if is_first:
+            {ending}
+
+for is_first in (True, False):
+    worker = multiprocessing.get_context("fork").Process(target=work, args=[is_first])
+    worker.start()
+    worker.join()
+"""
+    url = bucket.put("a.txt", b"hello")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert run([sys.executable, "-c", code, url]).stdout.split() == ["hello"] * 4
+    assert list(tmp_path.iterdir()) == []

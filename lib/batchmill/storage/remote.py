@@ -226,4 +226,6 @@ def _file_system(scheme: str) -> Any:
         return fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError:
         install = f"pip install '.[{EXTRAS[scheme]}]'"
-        raise InputError(f"URLs that start with {scheme}:// need an extra. Run `{install}` in batchmill's folder.") from None
+        raise InputError(
+            f"URLs that start with {scheme}:// need an extra. Run `{install}` in batchmill's folder."
+        ) from None

@@ -23,6 +23,7 @@ from batchmill.storage.files import digest_json
 from batchmill.storage.remote import Remote, is_url
 from batchmill.storage.remote_reads import REQUEST_BYTES, Version
 from batchmill.storage.remote_view import Peeks, current_view
+from batchmill.storage.scratch import own_scratch
 
 Sort = TypeVar("Sort", bound="RemotePath")
 
@@ -235,7 +236,7 @@ def on_disk(path: Path) -> Iterator[Path]:
     if not isinstance(path, RemotePath):
         yield path
         return
-    with tempfile.NamedTemporaryFile() as copy:
+    with tempfile.NamedTemporaryFile(dir=own_scratch().folder()) as copy:
         remote_reads.write_copy(path.version(), Path(copy.name))
         yield Path(copy.name)
 

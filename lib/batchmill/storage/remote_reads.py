@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import errno
-import os
-import tempfile
 import uuid
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +17,7 @@ from batchmill.storage import web
 from batchmill.storage.files import digest_file, digest_json
 from batchmill.storage.forks import thread_lock
 from batchmill.storage.remote import Remote, Status
+from batchmill.storage.scratch import own_scratch
 
 BLOCK_BYTES = 256 << 10  # the least that a request asks for
 REQUEST_BYTES = 16 << 20  # the most, where a whole object is read
@@ -117,14 +116,8 @@ def _keep(version: Version, copy: Path) -> None:
         copy.unlink()
 
 
-@cache
-def _scratch(_process: int) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="batchmill-inputs-")
-
-
 def _new_file() -> Path:
-    with thread_lock("folder of copies"):  # of two made at once, one would be dropped, and removed while in use
-        return Path(_scratch(os.getpid()).name, uuid.uuid4().hex)
+    return own_scratch().folder() / uuid.uuid4().hex
 
 
 def _fetch(version: Version, start: int, stop: int) -> bytes:

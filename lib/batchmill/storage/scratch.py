@@ -73,6 +73,7 @@ class Scratch:
             target.upload(path)
 
     def folder(self) -> Path:
+        """Other temporary files belong here too, so that a killed process leaves none for good."""
         with self._lock:
             self._folder = self._folder or _new_folder()
             return self._folder
