@@ -28,8 +28,13 @@ from batchmill.api.opening import open_version
 from batchmill.cache.local_copy import LocalCopy, Need, Use
 from batchmill.cache.manifest import find_manifest
 from batchmill.cache.remote_opening import RemoteCache
+from batchmill.columns.arrays import Ragged
+from batchmill.columns.parts import serialize
 from batchmill.kind import EXAMPLES
 from batchmill.pipeline import part_cuts
+from batchmill.pipeline.publish import publish
+from batchmill.pipeline.stage import CacheSpec, SplitSpec
+from batchmill.pipeline.store import Store
 from tests import s3
 from tests.processes import eventually, run
 from tests.support import epoch, flip_bit, plain
@@ -140,6 +145,17 @@ def test_a_streams_windows_are_found_from_the_sizes_of_its_parts(bucket, tmp_pat
     assert starts == open_version(local.path, None).table("train").value_starts("ids").tolist()
     assert len(starts) > 5
     assert fetches(bucket.proxy).total() == (1 if is_wide else len(starts) - 1)
+
+
+@pytest.mark.parametrize("info", [{}, {"tokens": 12}, {"tokens": {"train": 12}, "vocab_size": 9}])
+def test_a_stream_with_more_columns_or_less_info_is_counted_by_its_headers(bucket, built, tmp_path, info):
+    manifest, store = find_manifest(built.path), Store(tmp_path / ".store")
+    rows = [{"ids": Ragged.of_integers([[1] * count]), "name": ["x" * 99]} for count in (3, 5, 4)]
+    tables = {"train": [store.put(*serialize(row)) for row in rows]}
+    spec = CacheSpec({"stream_column": "ids", "length": 2} | info, {"train": SplitSpec(3, {}, [], [])}, tables)
+    publish(tmp_path / "own", open_version(built.path, None).recipe, spec, manifest.lineage)
+    remote = open_version(RemoteCache.of(bucket.put_folder("own", tmp_path / "own"), tmp_path / "local"), None)
+    assert remote.table("train").value_starts("ids").tolist() == [0, 3, 8, 12]
 
 
 def test_the_first_batch_waits_for_few_parts(url, proxy, parts, blocks, tmp_path, monkeypatch):

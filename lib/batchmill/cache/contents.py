@@ -79,7 +79,8 @@ class Contents:
         table = Table(parts, Layout.from_first(parts, self.bytes_of(name)))
         self.remote_files.tables.append(weakref.ref(table))
         if name in self.manifest.splits and (column := self.manifest.info.get(STREAM_COLUMN)):
-            table.set_value_counts(column, value_counts(self.remote_files, self.manifest, name, column))
+            is_alone = len(table.layout.forms) == 1
+            table.set_value_counts(column, value_counts(self.remote_files, self.manifest, name, column, is_alone))
         return table
 
     def is_at_hand(self, table: str) -> bool:

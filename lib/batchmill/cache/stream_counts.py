@@ -4,7 +4,7 @@ A part's size gives its count, if its values have the widest type that the vocab
 has more. So once the counts add up to the split's tokens, each of them is right.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,17 +13,19 @@ import numpy as np
 from batchmill.cache.fetch_ahead import FETCH_THREADS
 from batchmill.cache.manifest import Manifest, Stored
 from batchmill.cache.remote_files import RemoteFiles
+from batchmill.cache.windows import TOKENS, VOCAB_SIZE
 from batchmill.columns.arrays import Array, narrowest_type
 from batchmill.columns.parts import ragged_part_size
 from batchmill.errors import CacheError
 
 
-def value_counts(files: RemoteFiles, manifest: Manifest, split: str, column: str) -> Array:
+def value_counts(files: RemoteFiles, manifest: Manifest, split: str, column: str, is_alone: bool) -> Array:
+    """`is_alone` says that the parts hold no other column. Otherwise their sizes tell nothing."""
     parts = manifest.tables[split]
-    total = _tokens(manifest, split)
+    total = _stated_total(manifest.info, split)
     counts = np.zeros(len(parts), np.int64)
-    if total is not None:
-        widest = np.dtype(narrowest_type(0, manifest.info["vocab_size"] - 1))
+    if is_alone and total is not None and VOCAB_SIZE in manifest.info:
+        widest = np.dtype(narrowest_type(0, manifest.info[VOCAB_SIZE] - 1))
         counts[:] = [_least_count(part, column, widest) for part in parts]
 
     by_size: Sequence[int] = np.argsort([part.size for part in parts]).tolist()  # small ones are likelier to be narrow
@@ -39,9 +41,9 @@ def value_counts(files: RemoteFiles, manifest: Manifest, split: str, column: str
     return counts
 
 
-def _tokens(manifest: Manifest, split: str) -> int | None:
-    """None for a stream of another kind, whose `info` and columns may mean anything."""
-    return manifest.info["tokens"][split] if manifest.kind == "corpus" else None
+def _stated_total(info: Mapping[str, Any], split: str) -> int | None:
+    totals = info.get(TOKENS)
+    return totals.get(split) if isinstance(totals, Mapping) else None
 
 
 def _least_count(part: Stored, column: str, dtype: np.dtype[Any]) -> int:

@@ -3,6 +3,9 @@
 A kind asks for this with two keys of its `info`. `stream_column` names the column, and `length` is the default window.
 The rows of a split's table, and its origins, are then documents.
 Window p starts at value `p * length`, so no index is needed.
+
+Two more keys are optional, and let a cache in a bucket start with fewer requests. `tokens` has the number of values in
+each split's stream, and all values are from 0 up to `vocab_size`.
 """
 
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ import numpy as np
 from batchmill.columns.arrays import Array, Columns, Ragged, run_indices
 from batchmill.columns.table import Table
 
-STREAM_COLUMN, LENGTH = "stream_column", "length"  # keys of `info`
+STREAM_COLUMN, LENGTH, TOKENS, VOCAB_SIZE = "stream_column", "length", "tokens", "vocab_size"  # keys of `info`
 DOCUMENTS = "documents"
 MAX_LENGTH = 1 << 24
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from batchmill.cache.windows import LENGTH, STREAM_COLUMN
+from batchmill.cache.windows import LENGTH, STREAM_COLUMN, TOKENS, VOCAB_SIZE
 from batchmill.kind.token_plan import Description, Tally, TokenKind, plan_tokens, tokenizer_stage
 from batchmill.kinds.corpus.recipe import IDS, CorpusRecipe
 from batchmill.kinds.corpus.tokenizing import SPELLS_END, Frame, tokenize_shard
@@ -47,8 +47,8 @@ def _describe(
     traits = tokenizer.facts(results)
     info = {
         STREAM_COLUMN: IDS,
-        "tokens": {split: tally.totals[IDS] for split, tally in tallies.items()},
-        "vocab_size": traits.vocab_size,
+        TOKENS: {split: tally.totals[IDS] for split, tally in tallies.items()},
+        VOCAB_SIZE: traits.vocab_size,
         "eos_id": Frame.of(traits).end_id,
     }
     notes = [note for split, tally in tallies.items() for note in _notes(split, tally, recipe.length)]
