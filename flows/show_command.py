@@ -10,7 +10,7 @@ from rich import filesize
 from batchmill.api.opening import looking_at
 from batchmill.cache.manifest import Manifest, version_digest, version_files
 from batchmill.cache.origins import Origin, in_words
-from batchmill.cache.remote_versions import remote_version_digest, remote_version_files
+from batchmill.cache.remote_versions import remote_version_files
 from batchmill.errors import InputError, printable
 from batchmill.kind import KindContents
 from batchmill.kind.shown import Shown
@@ -111,7 +111,7 @@ def _digests(contents: KindContents) -> list[str]:
     if not contents.remote_files:
         return list(map(version_digest, version_files(contents.folder)))
     try:
-        return list(map(remote_version_digest, remote_version_files(contents.remote_files.remote)))
+        return list(map(version_digest, remote_version_files(contents.remote_files.remote)))
     except (InputError, FileNotFoundError):  # reading needs no right to list
         return []
 

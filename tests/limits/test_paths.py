@@ -10,7 +10,7 @@ import pytest
 
 import batchmill
 from batchmill.api.export import write_export
-from batchmill.cache.checks import audit
+from batchmill.pipeline.verifying import audit
 from batchmill.recipe.toml_file import cache_name
 from tests.engine.test_format import RELEASED, rewrite_manifest
 from tests.limits.capped import refusal, refused_build

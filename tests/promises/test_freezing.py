@@ -7,9 +7,9 @@ import pytest
 
 import batchmill
 from batchmill.api import freezing
-from batchmill.cache import checks
 from batchmill.cache.manifest import find_manifest
 from batchmill.loading.state import STREAMS_VERSION
+from batchmill.pipeline.verifying import audit
 from tests.processes import run_flow
 from tests.support import built_by_step, flip_bit, needs_cuda, plain
 
@@ -50,7 +50,7 @@ def test_frozen_epochs_equal_the_loaders_and_only_new_ones_are_built(own, frozen
     assert_frozen(own, frozen_epoch, 3)
 
     flip_bit(own.path / files[0].path)
-    assert len(checks.audit(own.path)[1]) == 1
+    assert len(audit(own.path)[1]) == 1
     assert built_by_step(own.rebuild()) == {"batch": 1}
     own.subject.edit(own.folder)
     own.recipe.write_text(own.recipe.read_text() + own.subject.augment)

@@ -14,6 +14,7 @@ from batchmill.cache import checks
 from batchmill.cache.manifest import find_manifest
 from batchmill.columns.parts import map_part
 from batchmill.pipeline.targets import folder as publishing
+from batchmill.pipeline.verifying import audit
 from tests.support import build, built_by_step, epoch, flip_bit, snapshot
 
 
@@ -109,12 +110,12 @@ def test_verify_finds_what_the_quick_check_is_too_short_for(own, monkeypatch):
     assert own.open().digest == own.summary.digest
     with pytest.raises(batchmill.CacheError, match=part.name):
         own.open(verify=True)
-    _, (fault,) = checks.audit(own.path)
+    _, (fault,) = audit(own.path)
     assert part.name in fault
     with pytest.raises(batchmill.CacheError, match=part.name):
         own.open()
     assert sum(built_by_step(own.rebuild()).values()) == 1
-    assert checks.audit(own.path)[1] == []
+    assert audit(own.path)[1] == []
     assert not checks.marked_damaged(own.path)
 
 

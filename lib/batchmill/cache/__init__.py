@@ -1,4 +1,4 @@
-"""The cache format: the manifest, origins, checks for damage, and the tables of one version.
+"""The cache format: the manifest, origins, checks for damage, and one version's tables, on a disk or at a URL.
 
 It may use `columns`, `recipe` and the layers below them.
 """

@@ -1,24 +1,17 @@
-"""Finding damaged files, and leaving a mark for the next build."""
+"""Finding damaged files on a disk."""
 
 import math
 import os
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from batchmill.cache.manifest import DAMAGED, VERSIONS, Manifest, Stored, find_manifest, read_manifest, version_files
+from batchmill.cache.manifest import DAMAGED, Manifest, Stored
 from batchmill.errors import CacheError, bullets
-from batchmill.storage.files import fault_of, write_atomically
+from batchmill.storage.files import fault_of
 from batchmill.storage.remote import Remote
 
 QUICK_CHECK_BYTES = 256 << 20  # how much is hashed, unless everything is asked for
 FEW_FILES = 2048  # a version with more is neither hashed nor mapped as it is opened
-
-
-class Audit(NamedTuple):
-    bytes_checked: int
-    faults: list[str]  # each with advice on its cure
 
 
 def check(folder: Path, manifest: Manifest, everything: bool = False) -> set[str]:
@@ -63,36 +56,8 @@ def _has_size(path: str, size: int) -> bool:
         return False
 
 
-def audit(folder: Path) -> Audit:
-    """Hash every file of every version, and mark the damaged ones."""
-    current_files = set(find_manifest(folder).stored())
-    faults = []
-    files_of_version = {}
-    for version in version_files(folder):
-        try:
-            files_of_version[f"{VERSIONS}/{version.name}"] = set(read_manifest(version).stored())
-        except CacheError as error:
-            faults.append(str(error))
-
-    files = {folder / file.path: file for file in current_files.union(*files_of_version.values())}
-    damage = find_damage(((path, file.size, file.digest) for path, file in files.items()), everything=True)
-    for path, fault in damage.items():
-        file = files[path]
-        faults.append(f"{file.path} {fault}. {cure_for(file, current_files, files_of_version)}")
-        with suppress(OSError):  # a read-only cache can still be checked
-            write_atomically(folder / DAMAGED / file.digest, b"")
-    return Audit(sum(file.size for file in files.values()), faults)
-
-
-def cure_for(damaged: Stored, current_files: set[Stored], files_of_version: Mapping[str, set[Stored]]) -> str:
-    if damaged in current_files:
-        return "Build the cache again; only what is damaged is redone."
-    users = ", ".join(version for version, files in files_of_version.items() if damaged in files)
-    return f"Only earlier versions use it; delete {users} to give them up."
-
-
 def marked_damaged(folder: Path) -> set[str]:
-    """The digests of the files that an `audit` has marked."""
+    """The digests of the files that `batchmill verify` has marked."""
     return {mark.name for mark in (folder / DAMAGED).glob("[!.]*")}
 
 

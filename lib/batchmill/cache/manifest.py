@@ -14,6 +14,7 @@ from batchmill.recipe.explaining import explain
 from batchmill.storage.files import unseal
 from batchmill.storage.garbage import without_collection
 from batchmill.storage.nesting import check_json
+from batchmill.storage.remote import Remote
 
 FORMAT_VERSION = 1
 
@@ -23,6 +24,7 @@ VERSIONS = "versions"
 PARTS = "parts"
 FILES = "files"
 DAMAGED = "damaged"
+VERSION_NAME = r"[0-9]+-[^/]*\.json"  # of a manifest in `VERSIONS`: its number, and then its digest
 
 # Keys of a manifest's `files` and `tables`.
 VOCAB_FILE = "vocab.json"
@@ -206,13 +208,13 @@ def _advice_without_cache(folder: Path) -> str:
 
 
 def version_files(folder: Path) -> list[Path]:
-    """The manifests of all versions, newest first. A name is `<number>-<digest>.json`."""
+    """The manifests of all versions, newest first."""
     files = (folder / VERSIONS).glob("*.json")
-    return sorted((file for file in files if re.match("[0-9]+-", file.name)), reverse=True)
+    return sorted((file for file in files if re.fullmatch(VERSION_NAME, file.name)), reverse=True)
 
 
-def version_digest(file: Path) -> str:
-    return file.stem.partition("-")[2]
+def version_digest(file: Path | Remote) -> str:
+    return file.name.removesuffix(".json").partition("-")[2]
 
 
 def readable_manifest(file: Path) -> Manifest | None:

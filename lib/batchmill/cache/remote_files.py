@@ -15,7 +15,6 @@ from batchmill.cache.checks import damage_error
 from batchmill.cache.fetch_ahead import FETCH_THREADS, FetchAhead
 from batchmill.cache.local_copy import LocalCopy, Need, Stamp, Use
 from batchmill.cache.manifest import Manifest, Stored
-from batchmill.cache.remote_versions import FETCHES
 from batchmill.columns.addresses import advise
 from batchmill.columns.arrays import Array
 from batchmill.columns.parts import TensorEntry, header_of, read_header
@@ -24,6 +23,7 @@ from batchmill.errors import CacheError
 from batchmill.storage.files import digest_bytes
 from batchmill.storage.forks import thread_lock
 from batchmill.storage.remote import Remote
+from batchmill.storage.transfers import READS
 
 HOLD_SECONDS = 0.5  # how long parts stay mapped under a tight budget, so that an idle process blocks no eviction
 HEAD_BYTES = 4096  # they hold most headers
@@ -136,7 +136,7 @@ class RemoteFiles:
         return mapped.data
 
     def _download(self, file: Stored) -> bytes:
-        for _ in range(FETCHES):
+        for _ in range(READS):
             try:
                 data = (self.remote / file.path).read()
             except FileNotFoundError:
@@ -146,7 +146,7 @@ class RemoteFiles:
                 ) from None
             if len(data) == file.size and digest_bytes(data) == file.digest:
                 return data
-        raise damage_error(self.remote, {file.path: f"did not match its digest in {FETCHES} downloads"})
+        raise damage_error(self.remote, {file.path: f"did not match its digest in {READS} downloads"})
 
     def _planned_need(self, path: str) -> Need:
         passes = filter(None, (reference() for reference in self._passes))

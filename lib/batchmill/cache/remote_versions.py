@@ -4,11 +4,18 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from batchmill.cache.manifest import CURRENT, VERSIONS, Manifest, NewerFormat, read_manifest
+from batchmill.cache.manifest import (
+    CURRENT,
+    VERSION_NAME,
+    VERSIONS,
+    Manifest,
+    NewerFormat,
+    read_manifest,
+    version_digest,
+)
 from batchmill.errors import CacheError, quoted
 from batchmill.storage.remote import Remote
-
-FETCHES = 3  # of a file that arrives wrong, before the object itself counts as damaged
+from batchmill.storage.transfers import READS
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class FetchedManifest:
 
 def fetch_manifest(file: Remote) -> FetchedManifest:
     """A sound one. Raises FileNotFoundError if there is none, and `CacheError` if it is damaged or too new."""
-    for _ in range(FETCHES - 1):
+    for _ in range(READS - 1):
         try:
             return _parsed(file)
         except NewerFormat:
@@ -63,17 +70,13 @@ def find_remote_manifest(cache: Remote, digest: str | None = None) -> FetchedMan
             raise
     files = remote_version_files(cache)
     for file in files:
-        if remote_version_digest(file) == digest:
+        if version_digest(file) == digest:
             return fetch_manifest(file)
-    known = ", ".join(dict.fromkeys(map(remote_version_digest, files))) or "none that can be listed"
+    known = ", ".join(dict.fromkeys(map(version_digest, files))) or "none that can be listed"
     raise CacheError(f"{cache} has no version with digest {quoted(digest)}. It has: {known}")
 
 
 def remote_version_files(cache: Remote) -> list[Remote]:
     """The manifests of all versions, newest first."""
-    names = [name for name in (cache / VERSIONS).listing() if re.fullmatch(r"[0-9]+-[^/]*\.json", name)]
+    names = [name for name in (cache / VERSIONS).listing() if re.fullmatch(VERSION_NAME, name)]
     return [cache / VERSIONS / name for name in sorted(names, reverse=True)]
-
-
-def remote_version_digest(file: Remote) -> str:
-    return file.name.removesuffix(".json").partition("-")[2]

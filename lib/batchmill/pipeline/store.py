@@ -13,12 +13,11 @@ from batchmill.cache.checks import find_damage
 from batchmill.columns.arrays import Columns
 from batchmill.columns.parts import serialize, view_part
 from batchmill.columns.table import Table
-from batchmill.errors import CacheError
 from batchmill.pipeline.facts import Facts
 from batchmill.storage.files import digest_bytes, fault_of, read_note, write_atomically, write_note
 from batchmill.storage.remote import Remote
 from batchmill.storage.scratch import own_scratch
-from batchmill.storage.transfers import Place, at_once
+from batchmill.storage.transfers import Place, at_once, discard_damaged
 
 STORE_VERSION = 1  # raise it when the layout of parts or receipts changes
 SMALL_BYTES = 64 << 10  # a smaller file is not flushed but hashed at every reuse, which is cheaper
@@ -45,8 +44,7 @@ class Blob:
         if isinstance(self.path, Remote):
             return own_scratch().fetch(self.path, self.size, self.digest)
         if fault := fault_of(self.path, self.size, self.digest):
-            self.path.unlink(missing_ok=True)
-            raise CacheError(f"{self.path} in the store {fault}. Build again, and it will be written anew.")
+            raise discard_damaged(self.path, fault)
         return self.path
 
     def unchecked_path(self) -> Path:

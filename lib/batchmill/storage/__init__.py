@@ -1,4 +1,4 @@
-"""Safe access to files: digests, atomic writes, locks, retries, and limits on parsing.
+"""Safe access to files, on disks and at URLs: digests, atomic writes, locks, retries, and limits on parsing.
 
 It may use only `errors`.
 """

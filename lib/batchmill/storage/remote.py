@@ -35,6 +35,11 @@ class Status(NamedTuple):
     version: str  # such as the ETag; empty if the server gives none
 
 
+class Dated(NamedTuple):
+    size: int
+    written: float
+
+
 def is_url(place: object) -> bool:
     match = _URL.fullmatch(place) if isinstance(place, str) else None
     return bool(match and match["scheme"] in EXTRAS)
@@ -94,14 +99,16 @@ class Remote:
 
     def listing(self) -> dict[str, Status]:
         """All objects below this folder, by their names from here, in sorted order."""
+        return {name: _status_of(info) for name, info in self.request(self._objects).items()}
 
-        def find(files: Any, path: str) -> dict[str, Status]:
-            start = f"{files._strip_protocol(path)}/"
-            found = files.find(start, detail=True, **self._afresh).items()
-            objects = {name.removeprefix(start): info for name, info in found if name.startswith(start)}
-            return {name: _status_of(objects[name]) for name in sorted(objects) if objects[name]["type"] == "file"}
+    def dated_listing(self) -> dict[str, Dated]:
+        """The same objects with their times, which only a bucket tells."""
+        return {name: _dated(info) for name, info in self.request(self._objects).items()}
 
-        return self.request(find)
+    def names(self) -> list[str]:
+        """Of the objects and folders directly in this folder, in sorted order."""
+        paths = self.request(lambda files, path: files.ls(path, detail=False))
+        return sorted({path.rstrip("/").rpartition("/")[2] for path in paths})
 
     def read(self, start: int = 0, size: int | None = None) -> bytes:
         """In one request. With `size`, fewer bytes mean that the object ends there."""
@@ -165,6 +172,12 @@ class Remote:
                     text = text.replace(spelling, "***")
         return re.sub(r"(https?://)(?:[^\s/]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)  # also of a redirect
 
+    def _objects(self, files: Any, path: str) -> dict[str, dict[str, Any]]:
+        start = f"{files._strip_protocol(path)}/"
+        found = files.find(start, detail=True, **self._afresh).items()
+        objects = {name.removeprefix(start): info for name, info in found if name.startswith(start)}
+        return {name: objects[name] for name in sorted(objects) if objects[name]["type"] == "file"}
+
     @property
     def _afresh(self) -> dict[str, bool]:
         """The Hub's file system remembers listings, whatever it is told at its start."""
@@ -217,6 +230,11 @@ def _status_of(info: dict[str, Any]) -> Status:
     return Status(int(info["size"] or 0), version)
 
 
+def _dated(info: dict[str, Any]) -> Dated:
+    written = info.get("LastModified") or info["mtime"]  # as S3 and Google call it
+    return Dated(int(info["size"]), written.timestamp())
+
+
 def _file_system(scheme: str) -> Any:
     """fsspec keeps one for each process. It remembers no listings, since others write to a bucket too."""
     try:
@@ -225,7 +243,5 @@ def _file_system(scheme: str) -> Any:
         logging.getLogger("fsspec.http").setLevel(logging.INFO)  # below that, it logs each URL with its secrets
         return fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError:
-        install = f"pip install '.[{EXTRAS[scheme]}]'"
-        raise InputError(
-            f"URLs that start with {scheme}:// need an extra. Run `{install}` in batchmill's folder."
-        ) from None
+        advice = f"Run `pip install '.[{EXTRAS[scheme]}]'` in batchmill's folder."
+        raise InputError(f"URLs that start with {scheme}:// need an extra. {advice}") from None

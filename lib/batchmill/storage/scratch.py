@@ -14,11 +14,10 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import NamedTuple
 
-from batchmill.errors import CacheError
 from batchmill.storage.files import fault_of, write_atomically
 from batchmill.storage.forks import thread_lock
 from batchmill.storage.remote import Remote
-from batchmill.storage.transfers import Damaged, copy_checked
+from batchmill.storage.transfers import Damaged, copy_checked, discard_damaged
 
 MOST_BYTES = 2 << 30  # it holds more only while that much is in use
 PREFIX = "batchmill-scratch-"
@@ -61,8 +60,7 @@ class Scratch:
         try:
             copy_checked(source, path, size, digest, durable=False)
         except Damaged as fault:
-            source.remove()
-            raise CacheError(f"{source} in the store {fault}. Build again, and it will be written anew.") from None
+            raise discard_damaged(source, fault) from None
         return path
 
     def send(self, pieces: Sequence[bytes | memoryview], digest: str, target: Remote) -> None:

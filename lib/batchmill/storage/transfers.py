@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import xxhash
 
+from batchmill.errors import CacheError
 from batchmill.storage.files import fault_of, replacing
 from batchmill.storage.remote import Remote
 
@@ -24,6 +25,15 @@ Result = TypeVar("Result")
 
 class Damaged(Exception):
     """Its text follows the name of the file that was read."""
+
+
+def discard_damaged(file: Place, fault: str | Damaged) -> CacheError:
+    """Remove a file of the store, so that its shard runs again. Gives the error that tells of it."""
+    if isinstance(file, Remote):
+        file.remove()
+    else:
+        file.unlink(missing_ok=True)
+    return CacheError(f"{file} in the store {fault}. Build again, and it will be written anew.")
 
 
 def at_once(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -3,11 +3,10 @@
 import re
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchmill.cache import manifest as layout
 from batchmill.cache.manifest import Lineage
-from batchmill.errors import InputError
 from batchmill.pipeline.cleaning.caches import CleanedCache
 from batchmill.pipeline.cleaning.removal import DIGEST, Removal
 from batchmill.pipeline.cleaning.store import NOTE, PREFIX, may_exist, shard_keys
@@ -24,18 +23,13 @@ REMOVED_AT_ONCE = 64  # between two looks at whether the manifest has changed
 _STORED = rf"{layout.PARTS}/{DIGEST}\.safetensors|{layout.FILES}/{DIGEST}/.+"
 
 
-class _Dated(NamedTuple):
-    size: int
-    written: float
-
-
 class _Objects:
     """All that lie below a folder, by their names from there."""
 
     def __init__(self, folder: Remote, removal: Removal) -> None:
         self._folder = folder
         self._removal = removal
-        self.found = folder.request(_dated_listing)
+        self.found = folder.dated_listing()
 
     def matching(self, pattern: str) -> list[str]:
         return sorted(name for name in self.found if re.fullmatch(pattern, name))
@@ -48,17 +42,7 @@ class _Objects:
         return self._removal.remove_objects({self._folder / name: self.found[name].size for name in names})
 
 
-def caches_in_bucket(out: Remote) -> list[Remote]:
-    def names_in(files: Any, path: str) -> list[str]:
-        return [name.rstrip("/").rpartition("/")[2] for name in files.ls(path, detail=False)]
-
-    try:
-        names = sorted(set(out.request(names_in)))
-    except FileNotFoundError:
-        raise InputError(f"{out} is no folder. `--out` should name the folder that holds the caches.") from None
-    if layout.CURRENT in names:
-        raise InputError(f"{out} is one cache. `--out` should name the folder that holds it: {out.parent}")
-    folders = [out / name for name in names if not name.startswith(".")]
+def caches_among(folders: Sequence[Remote]) -> list[Remote]:
     return [folder for folder, state in zip(folders, at_once(_manifest_state, folders), strict=True) if state]
 
 
@@ -67,7 +51,7 @@ def clean_bucket_cache(folder: Remote, cutoff: float, removal: Removal) -> Clean
     state = _manifest_state(folder)
     current = manifest_in(folder / layout.CURRENT)
     objects = _Objects(folder, removal)
-    names = objects.matching(rf"{layout.VERSIONS}/[0-9]+-[^/]*\.json")
+    names = objects.matching(f"{layout.VERSIONS}/{layout.VERSION_NAME}")
     versions = dict(zip(names, at_once(manifest_in, [folder / name for name in names]), strict=True))
     safe_cutoff = _with_grace(cutoff)
     own = max((name for name in names if versions[name] == current), default="")
@@ -157,14 +141,3 @@ def _manifest_state(cache: Remote) -> Status | None:
         return (cache / layout.CURRENT).status()
     except FileNotFoundError:
         return None
-
-
-def _dated_listing(files: Any, path: str) -> dict[str, _Dated]:
-    start = f"{files._strip_protocol(path)}/"
-    found = {name: info for name, info in files.find(start, detail=True).items() if info["type"] == "file"}
-    return {name.removeprefix(start): _dated(info) for name, info in found.items() if name.startswith(start)}
-
-
-def _dated(info: dict[str, Any]) -> _Dated:
-    written = info.get("LastModified") or info["mtime"]  # as S3 and Google call it
-    return _Dated(int(info["size"]), written.timestamp())

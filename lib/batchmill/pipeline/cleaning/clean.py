@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from batchmill.cache.manifest import CURRENT, Lineage, NewerFormat
 from batchmill.errors import CacheError, InputError, bullets, counted
-from batchmill.pipeline.cleaning.buckets import caches_in_bucket, clean_bucket_cache, clean_bucket_store
+from batchmill.pipeline.cleaning.buckets import caches_among, clean_bucket_cache, clean_bucket_store
 from batchmill.pipeline.cleaning.caches import CleanedCache, clean_cache
 from batchmill.pipeline.cleaning.removal import Removal
 from batchmill.pipeline.cleaning.store import clean_store
@@ -40,12 +40,14 @@ class Cleaned:
 
 
 def caches_in(out: Place) -> Sequence[Place]:
-    if isinstance(out, Remote):
-        return caches_in_bucket(out)
-    if not out.is_dir():
-        raise InputError(f"{out} is no folder. `--out` should name the folder that holds the caches.")
-    if (out / CURRENT).exists():
+    try:
+        names = out.names() if isinstance(out, Remote) else [entry.name for entry in out.iterdir()]
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{out} is no folder. `--out` should name the folder that holds the caches.") from None
+    if CURRENT in names:
         raise InputError(f"{out} is one cache. `--out` should name the folder that holds it: {out.parent}")
+    if isinstance(out, Remote):
+        return caches_among([out / name for name in names if not name.startswith(".")])
     return sorted(file.parent for file in out.glob(f"[!.]*/{CURRENT}"))
 
 

@@ -90,7 +90,7 @@ class BucketTarget:
             return
         data = seal(self._current.model_dump(mode="json"))
         for version in versions:
-            if version.name.endswith(f"-{self._current.digest}.json") and readable(version) == self._current:
+            if layout.version_digest(version) == self._current.digest and readable(version) == self._current:
                 version.write(data)
                 return
 

@@ -17,7 +17,7 @@ class BucketCache:
 
     def versions(self) -> list[Remote]:
         """The newest first."""
-        names = [name for name in self.objects if re.fullmatch(rf"{layout.VERSIONS}/[0-9]+-[^/]*\.json", name)]
+        names = [name for name in self.objects if re.fullmatch(f"{layout.VERSIONS}/{layout.VERSION_NAME}", name)]
         return [self.folder / name for name in reversed(names)]
 
     def marked(self) -> set[str]:

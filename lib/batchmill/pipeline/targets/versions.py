@@ -7,8 +7,7 @@ from batchmill.cache import manifest as layout
 from batchmill.cache.manifest import Manifest
 from batchmill.errors import CacheError, InputError
 from batchmill.pipeline.store import Blob
-from batchmill.storage.remote import Remote
-from batchmill.storage.transfers import Damaged, Place
+from batchmill.storage.transfers import Damaged, Place, discard_damaged
 
 _FIRST_WRITTEN = {layout.PARTS, layout.FILES, layout.VERSIONS}  # all that an interrupted first build leaves
 
@@ -40,8 +39,4 @@ def explaining_damage(blob: Blob, is_from_store: bool) -> Iterator[None]:
     except Damaged as fault:
         if not is_from_store:
             raise CacheError(f"{blob.path} {fault}. Run `batchmill verify` on its cache, and build it again.") from None
-        if isinstance(blob.path, Remote):
-            blob.path.remove()
-        else:
-            blob.path.unlink(missing_ok=True)
-        raise CacheError(f"{blob.path} in the store {fault}. Build again, and it will be written anew.") from None
+        raise discard_damaged(blob.path, fault) from None
