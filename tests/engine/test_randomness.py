@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from batchmill.loading.order import shuffled
+from batchmill.loading.permutation import shuffled
 from batchmill.ops.draws import Draws
 from batchmill.ops.hashing import mix
 from batchmill.ops.sampling import without_replacement

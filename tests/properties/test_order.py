@@ -7,7 +7,8 @@ import pytest
 
 import batchmill
 from batchmill.loading import loader as loader_module
-from batchmill.loading.order import Order, shuffled
+from batchmill.loading.order import Order
+from batchmill.loading.permutation import shuffled
 from batchmill.loading.state import LARGEST_SEED, State
 
 

@@ -94,6 +94,18 @@ def rows_between(columns: Columns, start: int, stop: int) -> dict[str, Any]:
     }
 
 
+def with_lengths_joined(arrays: Mapping[str, Any]) -> Columns:
+    """Flat values `x` and their `x.lengths` become the ragged column `x`. Anything else stays as it is."""
+    columns: dict[str, Any] = {}
+    for name, values in arrays.items():
+        holds_lengths = name.endswith(".lengths") and name.removesuffix(".lengths") in arrays
+        if f"{name}.lengths" in arrays:
+            columns[name] = Ragged.from_lengths(values, arrays[f"{name}.lengths"])
+        elif not holds_lengths:
+            columns[name] = values
+    return columns
+
+
 def narrowest_type(low: int, high: int) -> str:
     return next(name for name in INTEGER_TYPES if np.iinfo(name).min <= low and high <= np.iinfo(name).max)
 

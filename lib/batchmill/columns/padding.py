@@ -34,11 +34,14 @@ class Padded:
         bits *= keep.reshape(keep.shape + (1,) * (windows.ndim - 2))
         return cls(windows, lengths)
 
+    def widths(self, size: int) -> Iterator[tuple[int, int]]:
+        """For each batch of `size` rows: its first row, and the length of its longest."""
+        firsts = range(0, len(self.lengths), size)
+        return zip(firsts, np.maximum.reduceat(self.lengths, firsts).tolist(), strict=True)
+
     def batches(self, size: int) -> Iterator["Padded"]:
         """Views of `size` rows at a time, each as wide as its own longest row."""
-        firsts = range(0, len(self.lengths), size)
-        widths = np.maximum.reduceat(self.lengths, firsts).tolist()
-        for first, width in zip(firsts, widths, strict=True):
+        for first, width in self.widths(size):
             yield Padded(self.values[first : first + size, :width], self.lengths[first : first + size])
 
 

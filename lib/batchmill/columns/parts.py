@@ -36,8 +36,8 @@ _NUMPY_TYPES = {
     "F32": "<f4",
     "F64": "<f8",
 }
-_SAFETENSORS_TYPES = {np.dtype(code): name for name, code in _NUMPY_TYPES.items()}
-_DTYPES = {name: dtype for dtype, name in _SAFETENSORS_TYPES.items()}
+_DTYPES = {name: np.dtype(code) for name, code in _NUMPY_TYPES.items()}
+_SAFETENSORS_TYPES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class TensorEntry(NamedTuple):
@@ -171,14 +171,7 @@ def column_forms(tensors: Mapping[str, Array | TensorEntry], rows: int | None) -
 def map_part(file: Path | Array) -> dict[str, Array]:
     """A part's tensors as read-only views of the file, which may be mapped already."""
     data = map_file(file) if isinstance(file, Path) else file
-    header_end = _LENGTH_BYTES + int(data[:_LENGTH_BYTES].view("<u8")[0])
-    header = orjson.loads(data[_LENGTH_BYTES:header_end].tobytes())
-    tensors = {}
-    for name, entry in header.items():
-        start = header_end + entry["data_offsets"][0]
-        flat = np.frombuffer(data, _NUMPY_TYPES[entry["dtype"]], math.prod(entry["shape"]), start)
-        tensors[name] = flat.reshape(entry["shape"])
-    return tensors
+    return {name: np.ndarray(shape, dtype, data, start) for name, (dtype, shape, start) in header_of(data).items()}
 
 
 def read_header(read: Callable[[int, int], bytes], size: int) -> dict[str, TensorEntry]:

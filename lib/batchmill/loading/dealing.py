@@ -1,17 +1,24 @@
-"""What the loaders of a cache and of a mix share: their settings, their epochs, and each rank's places."""
+"""What the loaders of a cache and of a mix share: their settings, their epochs, each rank's places, and the loop."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 import torch
 
-from batchmill.errors import log
+from batchmill.columns.arrays import Array
+from batchmill.errors import InputError, log
 from batchmill.loading.arguments import flag, whole_number
-from batchmill.loading.order import divide_up
+from batchmill.loading.permutation import divide_up
+from batchmill.loading.prefetch import run_ahead
 from batchmill.loading.ranks import group_size, place_in_job
+from batchmill.loading.request import Collator
 from batchmill.loading.sampler import SamplerStandIn
-from batchmill.loading.served import Batch
+from batchmill.loading.served import Batch, BatchJobs
 from batchmill.loading.state import LARGEST_SEED
 
 LARGEST_BATCH_SIZE = 2**31 - 1
@@ -21,9 +28,34 @@ MAX_THREADS = 256
 
 class _AnyRun(Protocol):
     start: Any  # the state at which an iteration starts
+    cursor: int
+
+
+class _AnySupply(Protocol):
+    """`Supply` explains each."""
+
+    def finish(self) -> None: ...
+
+    def explain(self, error: Exception) -> None: ...
+
+    def close(self) -> None: ...
 
 
 Run = TypeVar("Run", bound=_AnyRun)
+
+
+@dataclass(frozen=True)
+class Rest:
+    """What is left of an epoch for this rank."""
+
+    places: int  # of the whole epoch
+    varies: bool  # whether another epoch would differ
+    jobs: BatchJobs
+    device: torch.device
+    supply: _AnySupply
+    # Both are called before each batch is handed out.
+    advance: Callable[[int, bool], None]  # tells the supply the next cursor, and whether the batch is the last
+    note_samples: Callable[[], None]  # in the run
 
 
 class DealingLoader(ABC, Generic[Run]):
@@ -93,7 +125,19 @@ class DealingLoader(ABC, Generic[Run]):
         """Make a new `_run`, from the start of this epoch."""
 
     @abstractmethod
-    def _batches(self, run: Run, start: Any) -> Iterator[Batch]: ...
+    def _rest(self, run: Run, start: Any) -> Rest: ...
+
+    @abstractmethod
+    def _at_cursor(self, start: Any, cursor: int) -> Any:
+        """The state at a later place of its epoch."""
+
+    def _bucket_size(self, bucket: object, collator: Collator) -> int:
+        """A state's `bucket`, from the argument of that name."""
+        if not flag("bucket", bucket):
+            return 0
+        if collator.windows:
+            raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
+        return self._step if collator.has_lengths else 0
 
     def _resume(self) -> None:
         """`_run` now starts at a loaded state."""
@@ -113,8 +157,43 @@ class DealingLoader(ABC, Generic[Run]):
         self._warn_of_late_group()
         yield from self._batches(run, run.start)
 
+    def _batches(self, run: Run, start: Any) -> Iterator[Batch]:
+        rest = self._rest(run, start)
+        process = os.getpid()
+        cursor = start.cursor
+        left = self._samples_to_serve(rest.places - cursor)
+        try:
+            for batch in run_ahead(rest.jobs, self._threads, rest.device):
+                cursor = min(cursor + self._step, rest.places)
+                left -= self._batch_size
+                rest.advance(cursor, left <= 0)
+                if left <= 0:  # after the loop would be too late, since trainers stop at `len`
+                    rest.supply.finish()
+                    self._finish_epoch(start.epoch, rest.varies)
+                run.cursor = cursor
+                rest.note_samples()
+                yield batch
+                if self._threads and os.getpid() != process:
+                    # A forked child has none of the threads, so it makes anew what they had begun.
+                    yield from self._batches(run, self._at_cursor(start, cursor))
+                    return
+            run.cursor = rest.places
+        except Exception as error:
+            rest.supply.explain(error)
+            raise
+        finally:
+            rest.supply.close()
+
+    def _own_places(self, cursor: int, places: int, first_size: int, size: int) -> Iterator[Array]:
+        """This rank's places from the cursor on, in blocks. Their sizes are rounded up to whole batches."""
+        to_serve = self._samples_to_serve(places - cursor)
+        first_size, size = (divide_up(wanted, self._batch_size) * self._batch_size for wanted in (first_size, size))
+        bounds = chain([0], range(first_size, to_serve, size), [to_serve] if to_serve else [])
+        for first, stop in pairwise(bounds):
+            turns = np.arange(first, stop)
+            yield (cursor + turns * self._world_size + self._rank) % places  # to even out the ranks, it starts over
+
     def _finish_epoch(self, epoch: int, varies: bool) -> None:
-        """`varies` says whether another epoch would have differed."""
         if varies and epoch in self._finished_epochs and not self._warned_of_repeat:
             self._warned_of_repeat = True
             log.warning(

@@ -4,20 +4,17 @@ An epoch's order is one list of all samples, the same on every rank. A *place* i
 *position* is a sample's index in its split. The *cursor* counts the places that all ranks together have handed out.
 """
 
-import os
-from collections.abc import Iterator, Mapping
-from itertools import chain, pairwise, tee
+from collections.abc import Mapping
+from itertools import chain, tee
 from typing import Any
 
 import numpy as np
 
-from batchmill.columns.arrays import Array
 from batchmill.errors import InputError
-from batchmill.loading.arguments import flag, shuffle_mode, whole_number
-from batchmill.loading.dealing import DealingLoader
-from batchmill.loading.order import Order, divide_up
-from batchmill.loading.prefetch import run_ahead
-from batchmill.loading.request import Batch, Collator
+from batchmill.loading.arguments import shuffle_mode, whole_number
+from batchmill.loading.dealing import DealingLoader, Rest
+from batchmill.loading.permutation import divide_up
+from batchmill.loading.request import Collator
 from batchmill.loading.state import (
     BLOCKS,
     DEFAULT_WINDOW,
@@ -55,16 +52,13 @@ class Loader(DealingLoader["_Run"]):
 
         shuffle = shuffle_mode(shuffle)
         self._window = whole_number("shuffle_window", shuffle_window, 1, LARGEST_WINDOW)
-        buckets = flag("bucket", bucket) and collator.has_lengths
-        if bucket and collator.windows:
-            raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
         self._start = State(  # where the next iteration starts
             digest=collator.contents.manifest.digest,
             split=collator.split,
             seed=collator.seed,
             shuffle=shuffle,
             shuffle_window=self._window if shuffle == BLOCKS else None,
-            bucket=self._step if buckets else 0,
+            bucket=self._bucket_size(bucket, collator),
         )
         if collator.windows:
             self._start = WindowState(**dict(self._start), length=collator.windows.length)
@@ -99,58 +93,30 @@ class Loader(DealingLoader["_Run"]):
         self._start = self._start.model_copy(update={"epoch": epoch, "cursor": 0, "bucket": bucket})
         self._run = _Run(self._start)
 
-    def _batches(self, run: "_Run", start: State) -> Iterator[Batch]:
-        order = self._collator.order(start)
-        supply = Supply(self._collator, order, start.cursor, self._rank, self._world_size, window=self._window)
-        try:
-            yield from self._supplied_batches(run, order, supply)
-        except Exception as error:
-            supply.explain(error)
-            raise
-        finally:
-            supply.close()
-
-    def _supplied_batches(self, run: "_Run", order: Order, supply: Supply) -> Iterator[Batch]:
-        start = order.state
-        size = self._batch_size
-        samples = self._collator.samples
-        process = os.getpid()
-        cursor = start.cursor
-        left = self._samples_to_serve(samples - cursor)
+    def _rest(self, run: "_Run", start: State) -> Rest:
+        collator, size = self._collator, self._batch_size
+        order = collator.order(start)
+        supply = Supply(collator, order, start.cursor, self._rank, self._world_size, window=self._window)
+        ahead = collator.limit_ahead(ORDER_BLOCK) if start.bucket else ORDER_BLOCK  # bucketing reads rows
+        # The first block is one batch, so that it waits for no other.
+        places = self._own_places(start.cursor, collator.samples, first_size=size, size=ahead)
 
         # The jobs run ahead of the caller, so each of the two reads the positions at its own pace.
-        for_jobs, for_caller = tee(self._position_blocks(order, cursor))
-        in_threads = self._threads > 0
-        jobs = chain.from_iterable(self._collator.jobs(block, size, start.epoch, in_threads) for block in for_jobs)
+        for_jobs, for_caller = tee(map(order.at, places))
+        jobs = chain.from_iterable(collator.jobs(block, size, start.epoch, self._threads > 0) for block in for_jobs)
         positions = (block[first : first + size] for block in for_caller for first in range(0, len(block), size))
 
-        for batch in run_ahead(jobs, self._threads, self._collator.tables.device):
-            cursor = min(cursor + self._step, samples)
-            left -= size
+        def advance(cursor: int, _is_last: bool) -> None:
             supply.advance(cursor)
-            if left <= 0:  # after the loop would be too late, since trainers stop at `len`
-                supply.finish()
-                self._finish_epoch(start.epoch, varies=bool(start.shuffle) or self._collator.has_draws)
-            run.cursor = cursor
-            run.positions = next(positions)
-            yield batch
-            if in_threads and os.getpid() != process:
-                # A forked child has none of the threads, so it makes anew what they had begun.
-                yield from self._batches(run, start.model_copy(update={"cursor": cursor}))
-                return
-        run.cursor = samples
 
-    def _position_blocks(self, order: Order, cursor: int) -> Iterator[Array]:
-        """This rank's positions, in blocks of whole batches. The first is one batch, so that it waits for no other."""
-        samples = self._collator.samples
-        to_serve = self._samples_to_serve(samples - cursor)
-        wanted = self._collator.limit_ahead(ORDER_BLOCK) if order.state.bucket else ORDER_BLOCK  # bucketing reads rows
-        block_size = divide_up(wanted, self._batch_size) * self._batch_size
-        bounds = sorted({0, *range(self._batch_size, to_serve, block_size), to_serve})
-        for first, stop in pairwise(bounds):
-            turns = np.arange(first, stop)
-            places = cursor + turns * self._world_size + self._rank
-            yield order.at(places % samples)  # to even out the ranks, the order starts over
+        def note_samples() -> None:
+            run.positions = next(positions)
+
+        varies = bool(start.shuffle) or collator.has_draws
+        return Rest(collator.samples, varies, jobs, collator.tables.device, supply, advance, note_samples)
+
+    def _at_cursor(self, start: State, cursor: int) -> State:
+        return start.model_copy(update={"cursor": cursor})
 
     def _require_a_full_batch(self) -> None:
         fewest = self._smallest_share(self._collator.samples)  # and not this rank's share, so that all ranks fail alike

@@ -9,11 +9,9 @@ import numpy as np
 from batchmill.columns.arrays import Array, narrow, run_indices
 from batchmill.loading.blocks import Blocks
 from batchmill.loading.lanes import Lanes, Visits
-from batchmill.loading.permutation import divide_up, shuffled
+from batchmill.loading.permutation import shuffled
 from batchmill.loading.state import State
 from batchmill.ops.hashing import key_of, mix
-
-__all__ = ["Order", "divide_up", "shuffled"]
 
 POOL_GROUPS = 50  # more would save hardly more padding, and make a batch's members more alike
 LEAST_IN_STRAND = 4  # of a group's samples; with fewer, the strands' lengths would agree too poorly

@@ -180,7 +180,7 @@ class Collator:
         seed = self.seed  # a state that is loaded later must not change these jobs
         if self.tables.resident(self.split):
             for start in range(0, len(positions), size):
-                yield partial(self._batch, seed, epoch, positions[start : start + size], None)
+                yield partial(self.batch, seed, epoch, positions[start : start + size])
             return
         table = self.contents.table(self.split)
         batches_in_block = max(self.limit_ahead(READ_AHEAD_BYTES * self.samples // table.nbytes) // size, 1)
@@ -190,26 +190,39 @@ class Collator:
             jobs = self._block_jobs(block, size, seed, epoch)
             yield from deferred(jobs, divide_up(len(block), size)) if in_threads else jobs
 
-    def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
-        """Several batches whose rows are gathered together."""
-        kind = self.contents.kind
+    def stored_rows(self, positions: Array) -> Columns:
+        """A copy on the host."""
         table = self.contents.table(self.split)
-        gathered = self.windows.take(table, block) if self.windows else table.take(block, kind.padded)
-        if routes.is_compiled(self.tables.device) and not table.carried:
-            request = Request(self.tables, self.split, block, {}, self.augment, seed, epoch, self.windows)
-            if jobs := kind.compiled_jobs(request, gathered, size):
-                yield from jobs
-                return
-        for number, columns in enumerate(in_batches(gathered, len(block), size, kind.padded)):
-            yield partial(self._batch, seed, epoch, block[number * size : (number + 1) * size], columns)
+        return self.windows.take(table, positions) if self.windows else table.take(positions, self.contents.kind.padded)
 
-    def _batch(self, seed: int, epoch: int, positions: Array, columns: Columns | None) -> Batch:
+    def compiled_jobs(self, request: Request, columns: Columns, size: int) -> BatchJobs | None:
+        """The kind's, where they can serve."""
+        if routes.is_compiled(self.tables.device) and not self.contents.table(self.split).carried:
+            return self.contents.kind.compiled_jobs(request, columns, size)
+        return None
+
+    def batch(self, seed: int, epoch: int, positions: Array, columns: Columns | None = None) -> Batch:
         """`columns` are the batch's rows on the host, if they are gathered already."""
         tables = self.tables
         rows = self._gather(positions) if columns is None else to_device(columns, tables.device)
-        carried = {key: _widened(rows.pop(name)) for name, key in tables.contents.table(self.split).carried.items()}
-        batch = self._collate(Request(tables, self.split, positions, rows, self.augment, seed, epoch, self.windows))
+        return self.answer(Request(tables, self.split, positions, rows, self.augment, seed, epoch, self.windows))
+
+    def answer(self, request: Request) -> Batch:
+        """Carried columns are taken out of the request's rows, and pass the kind by."""
+        names = self.contents.table(self.split).carried
+        carried = {key: _widened(request.rows.pop(name)) for name, key in names.items()}
+        batch = self._collate(request)
         return batch | carried if carried else batch
+
+    def _block_jobs(self, block: Array, size: int, seed: int, epoch: int) -> BatchJobs:
+        """Several batches whose rows are gathered together."""
+        gathered = self.stored_rows(block)
+        request = Request(self.tables, self.split, block, {}, self.augment, seed, epoch, self.windows)
+        if jobs := self.compiled_jobs(request, gathered, size):
+            yield from jobs
+            return
+        for number, columns in enumerate(in_batches(gathered, len(block), size, self.contents.kind.padded)):
+            yield partial(self.batch, seed, epoch, block[number * size : (number + 1) * size], columns)
 
     def _gather(self, positions: Array) -> dict[str, Any]:
         if self.windows:

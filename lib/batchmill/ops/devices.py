@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from batchmill.columns.arrays import Array, Columns, Ragged, narrowest_type
+from batchmill.columns.arrays import Array, Columns, Ragged, narrowest_type, with_lengths_joined
 from batchmill.columns.padding import Padded
 from batchmill.errors import InputError, quoted
 from batchmill.ops import buffers, gpus, openmp, routes
@@ -75,14 +75,8 @@ def staging(shape: tuple[int, ...], dtype: np.dtype[Any], device: torch.device) 
 
 def to_host(tensors: Mapping[str, Any]) -> Columns:
     """The reverse of `to_device`. Integers are narrowed before they travel."""
-    columns: dict[str, Any] = {}
-    for name, value in tensors.items():
-        holds_lengths = name.endswith(".lengths") and name.removesuffix(".lengths") in tensors
-        if f"{name}.lengths" in tensors:
-            columns[name] = Ragged.from_lengths(_narrowed(value), _narrowed(tensors[f"{name}.lengths"]))
-        elif not holds_lengths:
-            columns[name] = value if isinstance(value, list) else _narrowed(value)
-    return columns
+    arrays = {name: value if isinstance(value, list) else _narrowed(value) for name, value in tensors.items()}
+    return with_lengths_joined(arrays)
 
 
 def _narrowed(values: Tensor) -> Array:

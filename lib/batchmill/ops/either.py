@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from batchmill.columns.arrays import Array, Columns, Ragged
+from batchmill.columns.arrays import Array, Columns, Ragged, with_lengths_joined
 from batchmill.ops.gpu_drivers import may_have_gpu
 
 if TYPE_CHECKING:
@@ -63,14 +63,7 @@ def fetched(rows: Mapping[str, Any]) -> Columns:
         from batchmill.ops.devices import to_host
 
         return to_host(rows)
-    columns: dict[str, Any] = {}
-    for name, values in rows.items():
-        holds_lengths = name.endswith(".lengths") and name.removesuffix(".lengths") in rows
-        if f"{name}.lengths" in rows:
-            columns[name] = Ragged.from_lengths(values, rows[f"{name}.lengths"])
-        elif not holds_lengths:
-            columns[name] = values
-    return columns
+    return with_lengths_joined(rows)
 
 
 def on_host(values: Values) -> Array:

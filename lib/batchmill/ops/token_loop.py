@@ -60,9 +60,7 @@ def token_jobs(
     matrix = np.ascontiguousarray(ids.values)
     lengths = np.ascontiguousarray(ids.lengths, np.int64)
     loop = loops.Loop("token_batch", matrix, matrix.itemsize, lengths, matrix.shape[1], pad_id, *_label_fields(labels))
-    firsts = range(0, len(lengths), batch_size)
-    widths = np.maximum.reduceat(lengths, firsts).tolist()
-    for first, width in zip(firsts, widths, strict=True):
+    for first, width in ids.widths(batch_size):
         yield partial(_batch, loop, keys, first, (min(batch_size, len(lengths) - first), width))
 
 

@@ -16,11 +16,10 @@ from batchmill.errors import InputError
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.mixing.joining import joined_batches, joined_columns
 from batchmill.loading.mixing.rules import Mixing
-from batchmill.loading.order import divide_up
-from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request, _widened
+from batchmill.loading.permutation import divide_up
+from batchmill.loading.request import READ_AHEAD_BYTES, Collator, Request
 from batchmill.loading.served import Batch, BatchJobs, ServedContents
 from batchmill.loading.shared_jobs import deferred
-from batchmill.ops import routes
 from batchmill.ops.devices import send, to_device
 from batchmill.ops.draws import Draws
 from batchmill.ops.hashing import GOLDEN_STEP, key_of, mix
@@ -112,7 +111,7 @@ class MixedCollator:
         for source, of_source in groups_of(picks.sources):
             for epoch, of_epoch in groups_of(picks.epochs[of_source]):
                 rows = of_source[of_epoch]
-                pieces.append(self.collators[source]._batch(seed, epoch, picks.positions[rows], None))
+                pieces.append(self.collators[source].batch(seed, epoch, picks.positions[rows]))
                 targets.append(rows)
         return joined_batches(pieces, targets, self._mixing.zero_padded)
 
@@ -121,29 +120,20 @@ class MixedCollator:
         groups = groups_of(block.sources)
         pieces = [self._gathered(self.collators[source], block.positions[rows]) for source, rows in groups]
         columns = joined_columns(pieces, [rows for _, rows in groups])
-        carried = first.contents.table(first.split).carried
         tables = DeviceTables(cast(ServedContents, _WithoutTables(first.contents)), first.tables.device)
-        if routes.is_compiled(tables.device) and not carried:
-            request = MixedRequest(first, tables, block, {}, seed)
-            if jobs := first.contents.kind.compiled_jobs(request, columns, size):
-                yield from jobs
-                return
+        if jobs := first.compiled_jobs(MixedRequest(first, tables, block, {}, seed), columns, size):
+            yield from jobs
+            return
         for number, own in enumerate(in_batches(columns, len(block), size, first.contents.kind.padded)):
-            yield partial(self._batch, tables, carried, seed, block[number * size : (number + 1) * size], own)
+            yield partial(self._batch, tables, seed, block[number * size : (number + 1) * size], own)
 
     def _gathered(self, collator: Collator, positions: Array) -> Columns:
-        contents = collator.contents
-        table = contents.table(collator.split)
-        windows = collator.windows
-        columns = windows.take(table, positions) if windows else table.take(positions, contents.kind.padded)
+        columns = collator.stored_rows(positions)
         complete = self._mixing.complete
-        return complete(contents, collator.split, positions, columns) if complete else columns
+        return complete(collator.contents, collator.split, positions, columns) if complete else columns
 
-    def _batch(self, tables: DeviceTables, carried: dict[str, str], seed: int, picks: Picks, columns: Columns) -> Batch:
-        rows = to_device(columns, tables.device)
-        as_stored = {key: _widened(rows.pop(name)) for name, key in carried.items()}
-        batch = self.first._collate(MixedRequest(self.first, tables, picks, rows, seed))
-        return batch | as_stored if as_stored else batch
+    def _batch(self, tables: DeviceTables, seed: int, picks: Picks, columns: Columns) -> Batch:
+        return self.first.answer(MixedRequest(self.first, tables, picks, to_device(columns, tables.device), seed))
 
 
 class MixedRequest(Request):

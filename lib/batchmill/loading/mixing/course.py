@@ -12,7 +12,8 @@ import numpy as np
 from batchmill.errors import InputError
 from batchmill.loading.mixing.schedule import Schedule
 from batchmill.loading.mixing.state import LARGEST_CURSOR, Leg, MixState, SourceState
-from batchmill.loading.order import POOL_GROUPS, divide_up
+from batchmill.loading.order import POOL_GROUPS
+from batchmill.loading.permutation import divide_up
 
 
 def schedule_of(leg: Leg) -> Schedule:

@@ -1,6 +1,5 @@
-"""The loader of a mix. It deals places to ranks, counts its cursor and takes its epoch as `Loader` does."""
+"""The loader of a mix. Its places and its cursor are those of `Loader`, and each place holds a sample of any source."""
 
-import os
 from collections.abc import Iterator, Mapping
 from itertools import chain, tee
 from typing import Any
@@ -8,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchmill.errors import InputError
-from batchmill.loading.arguments import flag
-from batchmill.loading.dealing import DealingLoader
+from batchmill.loading.dealing import DealingLoader, Rest
 from batchmill.loading.loader import ORDER_BLOCK
 from batchmill.loading.mixing import course
 from batchmill.loading.mixing.collation import Picks
@@ -17,10 +15,8 @@ from batchmill.loading.mixing.order import MixedOrder
 from batchmill.loading.mixing.split import MixedSplit
 from batchmill.loading.mixing.state import MixState, checked_state
 from batchmill.loading.mixing.supplies import Supplies
-from batchmill.loading.order import divide_up
-from batchmill.loading.prefetch import run_ahead
+from batchmill.loading.permutation import divide_up
 from batchmill.loading.ranks import PlaceInJob
-from batchmill.loading.served import Batch
 
 STEPS_AT_ONCE = 2048
 MOST_BLOCKS = 8  # of `ORDER_BLOCK` places, that are worked out at once
@@ -45,11 +41,7 @@ class MixedLoader(DealingLoader["_Run"]):
         self._split = split
         super().__init__(batch_size, drop_last, pad, rank, world_size, threads, first.tables.device)
 
-        if flag("bucket", bucket) and first.windows:
-            raise InputError("`bucket` groups samples by their length, and all windows have the same. Leave it out.")
-        self._run = _Run(
-            split.first_state.model_copy(update={"bucket": self._step if bucket and first.has_lengths else 0})
-        )
+        self._run = _Run(split.first_state.model_copy(update={"bucket": self._bucket_size(bucket, first)}))
         if self._drop_last and not len(self):
             fewest = self._smallest_share(course.places_of(split.first_state))
             raise InputError(
@@ -100,46 +92,31 @@ class MixedLoader(DealingLoader["_Run"]):
         start = course.at_epoch(self._run.start, epoch)
         self._run = _Run(start.model_copy(update={"bucket": self._step if start.bucket else 0}))
 
-    def _batches(self, run: "_Run", start: MixState) -> Iterator[Batch]:
-        collator = self._split.collator
+    def _rest(self, run: "_Run", start: MixState) -> Rest:
+        collator, size = self._split.collator, self._batch_size
         order = MixedOrder(start, collator)
         job = PlaceInJob(self._rank, self._world_size)
         supplies = Supplies(collator.collators, order, start.cursor, job, self._split.source_window)
-        try:
-            yield from self._supplied_batches(run, start, order, supplies)
-        except Exception as error:
-            supplies.explain(error)
-            raise
-        finally:
-            supplies.close()
+        source_cursors = self._source_cursors(order, start.cursor)
+        ahead = self._places_at_once(start)
+        places = self._own_places(start.cursor, order.places, first_size=ahead, size=ahead)
 
-    def _supplied_batches(self, run: "_Run", start: MixState, order: MixedOrder, supplies: Supplies) -> Iterator[Batch]:
-        size, collator = self._batch_size, self._split.collator
-        process = os.getpid()
-        cursor = start.cursor
-        left = self._samples_to_serve(order.places - cursor)
-        source_cursors = self._source_cursors(order, cursor)
-
-        for_jobs, for_caller = tee(self._blocks(order, start))
-        in_threads = self._threads > 0
-        jobs = chain.from_iterable(collator.jobs(block, size, start.seed, in_threads) for block in for_jobs)
+        for_jobs, for_caller = tee(map(order.at, places))
+        jobs = chain.from_iterable(collator.jobs(block, size, start.seed, self._threads > 0) for block in for_jobs)
         rows = ((block, slice(first, first + size)) for block in for_caller for first in range(0, len(block), size))
 
-        for batch in run_ahead(jobs, self._threads, collator.first.tables.device):
-            cursor = min(cursor + self._step, order.places)
-            left -= size
-            if left > 0:
+        def advance(_cursor: int, is_last: bool) -> None:
+            if not is_last:
                 supplies.advance(next(source_cursors))
-            else:  # after the loop would be too late, since trainers stop at `len`
-                supplies.finish()
-                self._finish_epoch(start.epoch, self._split.varies(start))
-            run.cursor = cursor
+
+        def note_samples() -> None:
             run.block, run.rows = next(rows)
-            yield batch
-            if in_threads and os.getpid() != process:  # a forked child has none of the threads
-                yield from self._batches(run, course.at_place(start, cursor))
-                return
-        run.cursor = order.places
+
+        varies = self._split.varies(start)
+        return Rest(order.places, varies, jobs, collator.first.tables.device, supplies, advance, note_samples)
+
+    def _at_cursor(self, start: MixState, cursor: int) -> MixState:
+        return course.at_place(start, cursor)
 
     def _source_cursors(self, order: MixedOrder, cursor: int) -> Iterator[list[int]]:
         """After each step from the cursor on."""
@@ -147,18 +124,11 @@ class MixedLoader(DealingLoader["_Run"]):
             stop = min(first + STEPS_AT_ONCE * self._step, order.places)
             yield from order.served_before(np.arange(first, stop, self._step) + self._step).tolist()
 
-    def _blocks(self, order: MixedOrder, start: MixState) -> Iterator[Picks]:
-        """This rank's samples, in blocks of whole batches."""
-        places = order.places
-        to_serve = self._samples_to_serve(places - start.cursor)
-        # Each source's order has its own cost per call.
-        wanted = ORDER_BLOCK * min(len(start.sources), MOST_BLOCKS)
+    def _places_at_once(self, start: MixState) -> int:
+        wanted = ORDER_BLOCK * min(len(start.sources), MOST_BLOCKS)  # each source's order has its own cost per call
         if start.bucket:  # which reads rows
-            wanted = min(own.limit_ahead(wanted) for own in self._split.collator.collators)
-        block_size = divide_up(wanted, self._batch_size) * self._batch_size
-        for first in range(0, to_serve, block_size):
-            turns = np.arange(first, min(first + block_size, to_serve))
-            yield order.at((start.cursor + turns * self._world_size + self._rank) % places)
+            return min(own.limit_ahead(wanted) for own in self._split.collator.collators)
+        return wanted
 
     @property
     def _title(self) -> str:
