@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 LISTED = 5  # the items that a message shows of a longer list
+MAX_CAUSE_CHARS = 300  # of another library's error that a message repeats
 _URL_USER = re.compile(r'://[^/\s"]*@')
 _URL_QUERY = re.compile(r'(https?://[^\s"?]{0,2000})\?[^\s"]*')
 
@@ -75,6 +76,11 @@ def cause_of(error: BaseException) -> str:
     if text := str(error).strip():
         return text
     return "timed out" if isinstance(error, TimeoutError) else type(error).__name__
+
+
+def one_line(text: str) -> str:
+    """The start of another library's message, to be repeated inside one of ours."""
+    return " ".join(text.split())[:MAX_CAUSE_CHARS]
 
 
 def bullets(lines: Sequence[str], total: int | None = None, most: int = LISTED) -> str:

@@ -14,19 +14,18 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, ValidationInfo
 
 from batchmill.cache.manifest import TOKENIZER_CONFIG_FILE, TOKENIZER_FILE
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError, one_line, quoted
 from batchmill.pipeline.store import Output
 from batchmill.recipe.file_keys import beside_recipe
-from batchmill.sources.hub import download
+from batchmill.sources.hub import model_folder, repository_of
 from batchmill.sources.inputs import InputFile, Inputs
-from batchmill.storage.remote_path import RemotePath, path_of
+from batchmill.storage.remote_path import RemotePath
 from batchmill.tokenizing import transformers4
 
 LIBRARIES = ("tokenizers", "transformers")
 CONFIG_FILE = TOKENIZER_CONFIG_FILE
 BACKEND_FILE = TOKENIZER_FILE
 SAVED_PREFIX = "tokenizer/"  # of its files in a cache
-MAX_CAUSE_CHARS = 300  # of an error of Transformers that a message repeats
 # What a tokenizer may read. Nothing else is taken, as a model's weights and training state lie in the same folder.
 FILE_PATTERNS = [
     *("config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
@@ -69,12 +68,8 @@ class TokenizerSource:
 
 def source_files(name: str, inputs: Inputs) -> TokenizerSource:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
-    if path_of(name).is_absolute():
-        return TokenizerSource(_files_in(path_of(name), inputs), hub_name=None)
-    folder = download("tokenizer", name, FILE_PATTERNS, _IN_OTHER_FOLDERS)
-    inputs.hub_commits[name] = folder.name
-    repository, _, _ = name.partition("@")
-    return TokenizerSource(_files_in(folder, inputs), hub_name=repository)
+    folder = model_folder("tokenizer", name, inputs, FILE_PATTERNS, _IN_OTHER_FOLDERS)
+    return TokenizerSource(_files_in(folder, inputs), hub_name=repository_of(name))
 
 
 def _files_in(folder: Path, inputs: Inputs) -> dict[str, InputFile]:
@@ -98,9 +93,8 @@ def loaded(source: TokenizerSource) -> Iterator[Any]:
         try:
             tokenizer = _load_by_name(source.hub_name, Path(scratch)) if source.hub_name else load_folder(folder)
         except Exception as error:  # a broken file raises almost anything, `Exception` itself included
-            cause = str(error).replace(str(folder), str(origin))
-            one_line = " ".join(cause.split())[:MAX_CAUSE_CHARS]
-            raise InputError(f"`tokenizer`: Transformers cannot load {origin}: {one_line}") from None
+            cause = one_line(str(error).replace(str(folder), str(origin)))
+            raise InputError(f"`tokenizer`: Transformers cannot load {origin}: {cause}") from None
         _check_usable(tokenizer, origin)
         yield tokenizer
 

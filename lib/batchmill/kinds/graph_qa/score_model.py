@@ -8,30 +8,19 @@ from batchmill.errors import InputError
 from batchmill.kinds.graph_qa.subgraphs import NODES
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.hub import download
+from batchmill.sources.hub import download, model_folder, repository_of
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.storage.files import digest_file, digest_json
-from batchmill.storage.remote_path import (
-    RemotePath,
-    copied_folder,
-    path_of,
-)
+from batchmill.storage.remote_path import RemotePath, copied_folder, path_of
 from batchmill.tokenizing import hub_tokenizer
 
 LIBRARIES = (*hub_tokenizer.LIBRARIES, "torch")
 WEIGHTS = "model*.safetensors"
 FILE_PATTERNS = [*hub_tokenizer.FILE_PATTERNS, WEIGHTS, "model.safetensors.index.json"]
+_IN_SUBFOLDERS = ["*/*"]
 
 
-def model_folder(name: str, commit: str | None = None) -> Path:
-    """From a folder's absolute path, or a Hub name that may end in `@revision`. A download is named for its commit."""
-    if path_of(name).is_absolute():
-        return path_of(name)
-    pinned = f"{name.partition('@')[0]}@{commit}" if commit else name
-    return download("score_model", pinned, FILE_PATTERNS, ignored=["*/*"])
-
-
-def model_paths(folder: Path) -> list[Path]:
+def _model_paths(folder: Path) -> list[Path]:
     if not any(folder.glob(WEIGHTS)):
         raise InputError(
             f"`score_model`: {folder} has no model.safetensors. Save a model there with `save_pretrained`."
@@ -40,10 +29,8 @@ def model_paths(folder: Path) -> list[Path]:
 
 
 def model_files(name: str, inputs: Inputs) -> dict[str, InputFile]:
-    folder = model_folder(name)
-    if not path_of(name).is_absolute():
-        inputs.hub_commits[name] = folder.name
-    return {path.name: inputs.file(path) for path in model_paths(folder)}
+    folder = model_folder("score_model", name, inputs, FILE_PATTERNS, _IN_SUBFOLDERS)
+    return {path.name: inputs.file(path) for path in _model_paths(folder)}
 
 
 def model_digest(files: Mapping[str, InputFile]) -> str:
@@ -53,10 +40,12 @@ def model_digest(files: Mapping[str, InputFile]) -> str:
 @functools.cache
 def checked_folder(name: str, commit: str | None, digest: str) -> Path:
     """The model that a cache was built with, for new questions. Its files are hashed once in a process."""
-    folder = model_folder(name, commit)
-    if digest_json({path.name: digest_file(path) for path in model_paths(folder)}) != digest:
+    folder = path_of(name)
+    if repository := repository_of(name):
+        folder = download("score_model", f"{repository}@{commit}" if commit else name, FILE_PATTERNS, _IN_SUBFOLDERS)
+    if digest_json({path.name: digest_file(path) for path in _model_paths(folder)}) != digest:
         raise InputError(f"`score_model`: {folder} has changed since the cache was built. Restore it, or build again.")
-    return _loadable(model_paths(folder))
+    return _loadable(_model_paths(folder))
 
 
 def _loadable(paths: Sequence[Path]) -> Path:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from batchmill.columns.arrays import Array, Columns, Ragged, Strings, run_indices
-from batchmill.errors import InputError
+from batchmill.errors import InputError, one_line
 from batchmill.kinds.graph_qa.subgraphs import mentioned_counts, row_of
 from batchmill.tokenizing import hub_tokenizer
 
@@ -62,7 +62,7 @@ def load_scorer(folder: Path, digest: str, device: torch.device) -> Scorer:
             folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # a broken file raises almost anything
-        cause = " ".join(str(error).split())[: hub_tokenizer.MAX_CAUSE_CHARS]
+        cause = one_line(str(error))
         raise InputError(f"`score_model`: {folder} does not load as a masked language model: {cause}") from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(

@@ -27,6 +27,7 @@ from batchmill.pipeline.handles import Finished, Handle
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
 from batchmill.pipeline.stage import CacheSpec, LocatedBlob, Plan, Results, Shard, SplitSpec, Stage
 from batchmill.pipeline.store import Blob
+from batchmill.sources.hub import repository_of
 from batchmill.sources.inputs import Inputs
 from batchmill.storage.remote_path import path_of
 from batchmill.tabular.carry import Carry
@@ -82,7 +83,7 @@ class _Planner:
             "features",
             processor.read_processor,
             files=handles.later(lambda _: processor.source_files(model, self._inputs)),
-            hub_name=None if path_of(model).is_absolute() else model.partition("@")[0],
+            hub_name=repository_of(model),
             libraries=processor.LIBRARIES,
         )
 

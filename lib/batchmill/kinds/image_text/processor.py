@@ -14,13 +14,13 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from batchmill.errors import InputError
+from batchmill.errors import InputError, one_line
 from batchmill.kind.images import WHITE
 from batchmill.kinds.image_text.pixels import View, evaluation_view
 from batchmill.kinds.image_text.recipe import MAX_SIDE
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.hub import download
+from batchmill.sources.hub import model_folder
 from batchmill.sources.inputs import InputFile, Inputs
 from batchmill.storage.remote_path import path_of
 from batchmill.tokenizing import hub_tokenizer
@@ -43,10 +43,7 @@ class ProcessorFacts:
 
 def source_files(model: str, inputs: Inputs) -> dict[str, InputFile]:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
-    folder = path_of(model)
-    if not folder.is_absolute():
-        folder = download("model", model, list(FILES))
-        inputs.hub_commits[model] = folder.name
+    folder = model_folder("model", model, inputs, FILES)
     files = {name: inputs.file(folder / name) for name in FILES if (folder / name).is_file()}
     if not files.keys() - {MODEL_CONFIG}:
         raise InputError(
@@ -78,7 +75,7 @@ def read_processor(out: Output, *, files: Mapping[str, InputFile], hub_name: str
         positions = _text_positions(contents.get(MODEL_CONFIG, b"{}"))
     except Exception as error:  # a broken file raises almost anything
         raise InputError(
-            f"`model`: Transformers cannot load the image processor of {origin}: {_cause(error)}"
+            f"`model`: Transformers cannot load the image processor of {origin}: {one_line(str(error))}"
         ) from None
     try:
         facts = ProcessorFacts(_suggested_view(processor), *_normalisation(processor), positions)
@@ -86,14 +83,10 @@ def read_processor(out: Output, *, files: Mapping[str, InputFile], hub_name: str
     except Exception as error:  # so does a processor with unusual settings
         name = type(processor).__name__.removesuffix("Pil")
         raise InputError(
-            f"`model`: the {name} of {origin} cannot be matched: {_cause(error)}. "
+            f"`model`: the {name} of {origin} cannot be matched: {one_line(str(error))}. "
             "Drop `model`, and set `input_size`, `mean` and `std`."
         ) from None
     return facts
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).split())[: hub_tokenizer.MAX_CAUSE_CHARS]
 
 
 def _loaded(contents: Mapping[str, bytes]) -> Any:

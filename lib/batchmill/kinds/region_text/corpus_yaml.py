@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from batchmill.errors import InputError, quoted
+from batchmill.errors import InputError, one_line, quoted
 from batchmill.kinds.region_text.recipe import Split
 from batchmill.recipe.file_keys import not_utf8
 from batchmill.recipe.toml_file import MAX_RECIPE_BYTES
@@ -24,7 +24,6 @@ LABEL_KEY, FEATURE_KEY = "image_label_path", "image_feature_path"
 CHUNKED_DATASETS = ("googlecc", "sbu", "oi", "objects365", "tagoi")
 UNCHUNKED_DATASETS = ("coco", "flickr30k", "gqa")
 
-MAX_YAML_ERROR_CHARS = 300
 _NUL_OR_SURROGATE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -142,8 +141,7 @@ def _load_yaml(path: Path, inputs: Inputs) -> dict[str, object]:
     except PastLimit as error:
         raise InputError(f"{path} {error}. Keep only the keys that describe the corpus.") from None
     except Exception as error:  # a value that does not fit its tag raises almost anything
-        on_one_line = " ".join(str(error).split())
-        raise InputError(f"{path} is not valid YAML: {on_one_line[:MAX_YAML_ERROR_CHARS]}") from None
+        raise InputError(f"{path} is not valid YAML: {one_line(str(error))}") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} should have the keys `corpus`, `corpus_file`, `{LABEL_KEY}` and `{FEATURE_KEY}`")
     return {str(key): value for key, value in values.items()}

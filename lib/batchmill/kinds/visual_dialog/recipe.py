@@ -7,13 +7,12 @@ from pydantic import AfterValidator, Field, model_validator
 from batchmill.errors import quoted, suggest
 from batchmill.recipe import InputPath, Name, Recipe, Settings
 from batchmill.recipe.file_keys import Folder
-from batchmill.tokenizing.hub_tokenizer import folder_or_hub_name
+from batchmill.tokenizing.hub_tokenizer import TokenizerName
 
 MAX_WIDTH = 1024  # tokens of a text, and options of a round
 COUNTING_KEYS = ("word_count_threshold", "vocab_splits", "count_captions")  # without effect if `vocab` is given
 RAW_KEYS = ("tokenizer", *COUNTING_KEYS, "max_ques_len", "max_ans_len", "max_cap_len")  # refused with HDF5
 
-FolderOrHubName = Annotated[str, AfterValidator(folder_or_hub_name)]
 Width = Annotated[int, Field(ge=1, le=MAX_WIDTH)]
 
 
@@ -46,7 +45,7 @@ class VisualDialogRecipe(Recipe):
     max_ques_len: Width = Field(20, description="Raw: tokens kept of a question.")
     max_ans_len: Width = Field(20, description="Raw: tokens kept of an answer or option.")
     max_cap_len: Width = Field(40, description="Raw: tokens kept of a caption.")
-    feature_model: FolderOrHubName | None = Field(
+    feature_model: TokenizerName | None = Field(
         None, description="The vision model for `images`: a Hub name or a folder."
     )
     img_norm: bool = Field(True, description="Divide each feature row by its L2 norm.")

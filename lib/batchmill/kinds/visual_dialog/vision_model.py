@@ -11,12 +11,11 @@ from typing import Any
 from PIL import Image
 
 from batchmill.columns.arrays import Array
-from batchmill.errors import InputError
+from batchmill.errors import InputError, one_line
 from batchmill.sources.file_checks import refuse_lfs_pointer
-from batchmill.sources.hub import download
+from batchmill.sources.hub import model_folder
 from batchmill.sources.inputs import InputFile, Inputs
-from batchmill.storage.remote_path import kept_on_disk, path_of
-from batchmill.tokenizing.hub_tokenizer import MAX_CAUSE_CHARS
+from batchmill.storage.remote_path import kept_on_disk
 
 LIBRARIES = ("transformers", "pillow")
 BATCH_PHOTOS = 32
@@ -36,10 +35,7 @@ class ModelFiles:
 def model_files(name: str, inputs: Inputs) -> ModelFiles:
     """From a folder's absolute path, or a Hub name that may end in `@revision`."""
     for patterns in _WEIGHTS:
-        folder = path_of(name)
-        if not folder.is_absolute():
-            folder = download("feature_model", name, [_CONFIG, *_PROCESSORS, *patterns])
-            inputs.hub_commits[name] = folder.name
+        folder = model_folder("feature_model", name, inputs, [_CONFIG, *_PROCESSORS, *patterns])
         if weights := _matches(folder, patterns):
             break
     config, processor = _matches(folder, [_CONFIG]), _matches(folder, _PROCESSORS)
@@ -100,7 +96,7 @@ class VisionModel:
                     folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
                 )
         except Exception as error:  # a broken file raises almost anything
-            cause = _cause(error).replace(str(folder), str(self._folder))
+            cause = one_line(str(error).replace(str(folder), str(self._folder)))
             raise InputError(f"`feature_model`: Transformers cannot load {self._folder}: {cause}") from None
         missing = [key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")]
         if missing:  # such as the pooler of a ViT that was saved as a classifier
@@ -151,7 +147,3 @@ def _quietly() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if has_bars:
             logging.enable_progress_bar()
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).split())[:MAX_CAUSE_CHARS]
