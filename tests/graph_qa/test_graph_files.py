@@ -14,7 +14,8 @@ import pytest
 from scipy.sparse import coo_array, coo_matrix
 
 import batchmill
-from batchmill.kinds.graph_qa.graph_file import COO_CLASSES, graph_columns, read_graphs
+from batchmill.kinds.graph_qa.graph_file import COO_CLASSES, read_graphs
+from batchmill.kinds.graph_qa.raw_graphs import graph_columns
 from tests.graph_qa import data
 
 SCORES = {10: -1, 20: -2, 30: -3, 40: -4}

@@ -88,7 +88,7 @@ def adjacency_shard(out: Output, *, graphs: Blob, rules: GraphRules) -> None:
 
 
 def prune(raw: Columns, rules: GraphRules) -> Pruned:
-    """Cut the graphs of `graph_file.graph_columns` to their slots, and connect the context node."""
+    """Cut the graphs of `raw_graphs.graph_columns` to their slots, and connect the context node."""
     nodes, is_kept = _kept_nodes(raw, rules)
     links = _links(raw, nodes.counts, rules)
     to_question = _context_edges(nodes, nodes.in_question, QUESTION_EDGE, rules)

@@ -17,7 +17,7 @@ class Matrix(NamedTuple):
     col: Array
 
 
-def graph_columns(heads: Array, relations: Array, tails: Array, concepts: int) -> Columns:
+def concept_rows(heads: Array, relations: Array, tails: Array, concepts: int) -> Columns:
     """A row for each concept, from triples without loops.
 
     `neighbours` lists all of a concept's. A triple itself is stored once, at the end that has fewer neighbours, so
@@ -51,7 +51,7 @@ def _starts_run(values: Array) -> Array:
 
 
 class KnowledgeGraph:
-    """It searches the result of `graph_columns`. It has scratch space, so each thread needs its own."""
+    """It searches the result of `concept_rows`. It has scratch space, so each thread needs its own."""
 
     def __init__(self, columns: Columns) -> None:
         self._neighbours: Ragged = columns["neighbours"]

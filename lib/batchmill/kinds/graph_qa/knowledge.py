@@ -12,7 +12,7 @@ from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.columns.arrays import Array, Columns, Strings, strings
 from batchmill.errors import InputError, quoted, suggest
 from batchmill.kinds.graph_qa import conceptnet
-from batchmill.kinds.graph_qa.extraction import graph_columns
+from batchmill.kinds.graph_qa.extraction import concept_rows
 from batchmill.kinds.graph_qa.triples import COLUMNS, bad_triple
 from batchmill.pipeline.stage import Aside, shard
 from batchmill.pipeline.store import Blob, Output
@@ -92,7 +92,7 @@ def join_triples(
     if is_cpnet:
         is_kept &= types != relations.index(conceptnet.PRUNED_RELATION)
         is_kept &= ~np.isin(ends, _ids(strings(conceptnet.PRUNED_CONCEPTS), names)).any(axis=1)
-    graph = graph_columns(ends[is_kept, 0], types[is_kept], ends[is_kept, 1], len(names))
+    graph = concept_rows(ends[is_kept, 0], types[is_kept], ends[is_kept, 1], len(names))
     out.part(GRAPH, graph)
     out.part(CONCEPTS, {"name": names})
     out.file(VOCAB_FILE, orjson.dumps({"concept": names.to_pylist(), "relation": relations}))

@@ -19,20 +19,12 @@ from pathlib import Path
 
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.cache.origins import TEXT_HASH
-from batchmill.errors import InputError, counted, quoted
-from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.graph_qa import (
-    adjacency,
-    batching,
-    indexing,
-    knowledge,
-    selection,
-    tables,
-    tokenizing,
-)
+from batchmill.errors import InputError
+from batchmill.kinds.graph_qa import adjacency, batching, indexing, knowledge, selection, tables, tokenizing
 from batchmill.kinds.graph_qa.adjacency import GraphRules
 from batchmill.kinds.graph_qa.graph_plans import FoundNodes, MadeGraphs, ReadGraphs
 from batchmill.kinds.graph_qa.knowledge_plan import KnowledgeStages
+from batchmill.kinds.graph_qa.notes import recipe_notes, split_notes
 from batchmill.kinds.graph_qa.recipe import KNOWN_RELATION_COUNTS, GraphQARecipe, Split
 from batchmill.kinds.graph_qa.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
@@ -297,29 +289,9 @@ class _SplitStages:
 
     def notes(self, results: Results) -> Iterator[str]:
         family = self.tokenizer.facts(results).layout.family
-        selected = self.select.facts(results)
-        parts = self.batch.all_facts(results)
-        split = f"split `{self.name}`"
-        if selected.with_fact and family != "gpt":
-            yield f"{split}: `fact1`, the gold fact, is in the text of {counted(selected.with_fact, 'question')}"
-        if selected.unlabelled:
-            yield f"{split}: no answerKey, so the label -100, for {counted(selected.unlabelled, 'question')}"
-        if selected.only_answer is not None and selected.choices > 1:
-            yield f"{split} has only one label, {selected.only_answer}: every answerKey names the same choice"
-        if with_bos := sum(part.with_bos for part in parts):
-            yield double_bos_note(self.name, with_bos)
-        if odd_scores := sum(part.odd_scores for part in parts):
-            yield f"{split}: NaN or infinity stands in {counted(odd_scores, 'node score')}"
         grounded = self.made.gather.all_facts(results) if self.made else []
-        if empty := sum(part.without_concepts for part in grounded):
-            yield f"{split}: no concept was found, so the graph is empty, for {counted(empty, 'choice')}"
-        if unanswered := sum(part.without_answer for part in grounded):
-            yield f"{split}: only the question's concepts were found for {counted(unanswered, 'choice')}"
-        if self.split.drop_ids and not selected.filtered_out:
-            yield f"{split}: `drop_ids` leaves no question out"
-        if selected.unknown_ids:
-            unknown = counted(selected.unknown_ids, "listed id")
-            yield f"{split}: no question has {unknown}, such as {quoted(selected.first_unknown_id)}"
+        parts = self.batch.all_facts(results)
+        return split_notes(self.name, self.split, family, self.select.facts(results), parts, grounded)
 
 
 def _cache_spec(
@@ -333,7 +305,7 @@ def _cache_spec(
 ) -> CacheSpec:
     saved = tokenizer.only(results)
     choices_by_split = {split.name: split.select.facts(results).choices for split in splits}
-    notes = list(_recipe_notes(recipe, saved.facts))
+    notes = list(recipe_notes(recipe, saved.facts))
     info = tables.cache_info(recipe, rules, saved.facts, choices_by_split)
     files = hub_tokenizer.saved_files(saved.blobs)
     all_tables: dict[str, Sequence[Blob]] = {}
@@ -348,13 +320,3 @@ def _cache_spec(
         all_tables |= shared.tables(results)
         info |= shared.info(results)
     return CacheSpec(info, {split.name: split.spec(results) for split in splits}, all_tables, files, notes)
-
-
-def _recipe_notes(recipe: GraphQARecipe, tokenizer: TokenizerFacts) -> Iterator[str]:
-    reads_relations = recipe.kg == "umls" or (recipe.kg == "ddb" and recipe.triples)
-    if recipe.score_model and all(split.graphs for split in recipe.splits.values()):
-        yield "`score_model` scores only new questions, since every split has its own `graphs`"
-    if recipe.relations and not reads_relations:
-        yield f'`relations` is not used with `kg = "{recipe.kg}"`; set `kg = "umls"` for a graph of your own'
-    if recipe.max_length > tokenizer.model_max_length:
-        yield f"`max_length` is above the {tokenizer.model_max_length} tokens that the tokenizer's model takes"

@@ -14,16 +14,13 @@ from batchmill.kinds.graph_qa.adjacency import GraphRules, prune
 from batchmill.kinds.graph_qa.collation import plain_batch
 from batchmill.kinds.graph_qa.extraction import KnowledgeGraph
 from batchmill.kinds.graph_qa.framing import frame_graphs, frame_text
-from batchmill.kinds.graph_qa.graph_file import graph_columns, parse_record
 from batchmill.kinds.graph_qa.grounding import ground
 from batchmill.kinds.graph_qa.indexing import NO_LABEL, WITHHELD, Question, parse_question, text_columns
+from batchmill.kinds.graph_qa.raw_graphs import graph_columns, parse_record
 from batchmill.kinds.graph_qa.recipe import GraphQARecipe
 from batchmill.kinds.graph_qa.records import GraphRecord, records_of
 from batchmill.kinds.graph_qa.subgraphs import with_all_nodes
-from batchmill.kinds.graph_qa.tokenizing import (
-    Layout,
-    tokenize,
-)
+from batchmill.kinds.graph_qa.tokenizing import Layout, tokenize
 from batchmill.loading.served import Batch
 from batchmill.ops.devices import to_device
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Columns
 from batchmill.kinds.graph_qa.extraction import KnowledgeGraph
-from batchmill.kinds.graph_qa.graph_file import CONTEXT_CONCEPT
+from batchmill.kinds.graph_qa.raw_graphs import CONTEXT_CONCEPT
 from batchmill.kinds.graph_qa.subgraphs import mentioned_counts, row_of
 
 

@@ -71,7 +71,7 @@ def link_nodes(out: Output, *, nodes: Blob, graph: Blob, rules: GraphRules) -> N
 
 
 def _raw_graphs(nodes: Columns, knowledge: KnowledgeGraph, rules: GraphRules) -> Columns:
-    """As `graph_file.graph_columns` would give them, but only with the nodes that have a slot."""
+    """As `raw_graphs.graph_columns` would give them, but only with the nodes that have a slot."""
     counts = np.minimum(nodes["concepts"].lengths, rules.node_slots - 1)
     kept = run_indices(nodes["concepts"].offsets[:-1], counts)
     concepts = Ragged.from_lengths(nodes["concepts"].values[kept], counts)
