@@ -9,7 +9,7 @@ import torch
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
-from batchmill.kinds.region_text import plan
+from batchmill.kinds.region_text import shared_stages
 from tests.processes import run
 from tests.region_text import data
 from tests.support import build, built_by_step
@@ -66,7 +66,7 @@ def test_a_size_in_a_label_reaches_the_box_columns(tmp_path):
 
 
 def test_a_large_file_is_split_and_an_edit_decodes_little(tmp_path, files, decoded, monkeypatch):
-    monkeypatch.setattr(plan, "FEATURE_PART_BYTES", 2000)
+    monkeypatch.setattr(shared_stages, "FEATURE_PART_BYTES", 2000)
     files |= data.coco([("a", "a")] * 400)
     assert decoded() > 8
     files[data.COCO][200] = data.feature_row(200, values=data.boxes(1, 4))
@@ -122,7 +122,7 @@ print(sum(int((batch["img_feat"][:, 0, 0] == batch["index"]).sum()) for batch in
 
 @pytest.mark.slow
 def test_ten_thousand_parts_need_no_file_descriptors(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "FEATURE_PART_BYTES", 1)
+    monkeypatch.setattr(shared_stages, "FEATURE_PART_BYTES", 1)
     cache = data.build(tmp_path, data.coco([("a", "a")] * 10_000))
     assert len({part.path for part in feature_parts(cache)}) == 10_000
     result = run([sys.executable, "-c", SERVE, cache.path])

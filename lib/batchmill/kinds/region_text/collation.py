@@ -210,8 +210,7 @@ def _draw_outside(count: int, run_starts: Array, run_lengths: Array, draws: Draw
     """For each sample, a uniform number below `count` that is not in its run."""
     run_lengths = run_lengths.astype(np.int64)
     drawn = draws.below(torch.from_numpy(count - run_lengths)[:, None], 1).numpy()[:, 0]
-    places: Array = drawn + run_lengths * (drawn >= run_starts)  # the mask picks the draws that jump over the run
-    return places
+    return np.where(drawn >= run_starts, drawn + run_lengths, drawn)
 
 
 def _frame(pair: _Pair, info: Info) -> _Framed:

@@ -5,9 +5,8 @@ One shard reads one *span* of the TSV, a run of whole lines, and counts its line
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,6 @@ from batchmill.tabular.printed_lists import looks_printed
 MAX_FOLDER_NAME_BYTES = 255
 MAX_DATASET_NAME_CHARS = 60
 MOST_DATASETS_COUNTED = 20  # by one shard, among those that it leaves out
-MOST_DATASETS_NAMED = 10  # in a note
 
 # What is odd about a row that is kept all the same: by its field in `SpanFacts`, what the note says.
 ODDITIES = {
@@ -217,32 +215,3 @@ def _id_columns(rows: Sequence[_Row], lines: Sequence[int], group_numbers: Seque
         "group": np.array(group_numbers, np.int64),
         "has_spare_parts": np.array([row.has_spare_parts for row in rows], bool),
     }
-
-
-# What the build says about the TSV
-
-
-def describe_left_out(span_facts: Sequence[SpanFacts], has_chunk_range: bool) -> str | None:
-    """The end of a sentence whose subject is the split."""
-    total = sum(facts.left_out for facts in span_facts)
-    if not total:
-        return None
-    by_dataset = Counter[str]()
-    for facts in span_facts:
-        by_dataset.update(facts.left_out_of)
-    counts = [f"{count:,} of {quoted(dataset)}" for dataset, count in by_dataset.most_common(MOST_DATASETS_NAMED)]
-    settings = "`corpus` or `chunks`" if has_chunk_range else "`corpus`"
-    return f"passes over {counted(total, 'row')} outside {settings}: {', '.join(counts)}"
-
-
-def oddity_notes(tsv: Path, spans: Sequence[Span], span_facts: Sequence[SpanFacts]) -> Iterator[str]:
-    for oddity, remark in ODDITIES.items():
-        total = 0
-        first_lines = []
-        for span, facts in zip(spans, span_facts, strict=True):
-            odd_rows: OddRows | None = getattr(facts, oddity)
-            if odd_rows:
-                total += odd_rows.rows
-                first_lines.append(span.lines_before + odd_rows.first)
-        if total:
-            yield f"{tsv}, line {first_lines[0]}: {remark}, in {counted(total, 'row')}"

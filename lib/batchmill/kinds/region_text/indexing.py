@@ -1,15 +1,13 @@
-"""Finding what the corpus points at: the label, answer and feature files, the ids wanted of each, and their rows.
+"""Finding what the corpus points at: the ids that are wanted of each file, and the rows that hold them.
 
 An *item* is one wanted id of one file. Items are numbered through all files in turn.
 """
 
 import codecs
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePath
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -17,128 +15,18 @@ import pyarrow
 import pyarrow.compute as pc
 
 from batchmill.columns.arrays import Array, Columns, Strings, strings
-from batchmill.errors import BadRow, InputError, bullets, counted, quoted
-from batchmill.kinds.region_text.corpus import Group
-from batchmill.kinds.region_text.corpus_yaml import FEATURE_FILE, FEATURE_KEY, LABEL_KEY, Corpus
-from batchmill.kinds.region_text.decoding import CutShort, Layout, layout_of, read_boxes, read_json
-from batchmill.pipeline.handles import Finished
+from batchmill.errors import BadRow, InputError
+from batchmill.kinds.region_text.decoding import CutShort, read_json
+from batchmill.kinds.region_text.layouts import Layout, layout_of, read_boxes
+from batchmill.kinds.region_text.needed_files import NONE, ROLES
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.keyed_rows import Excerpt, RowList
 
-Role = Literal["labels", "answers", "features"]
-ROLES: tuple[Role, ...] = ("labels", "answers", "features")  # also the order of the files
-LABEL, ANSWER, PICTURE = range(len(ROLES))  # the columns of a corpus row's items
-NONE = -1  # in place of the number of a file, an item or a row
-
-FILE_NAMES = {"labels": "predictions_gt.tsv", "answers": "QA_fileB.tsv", "features": FEATURE_FILE}
-ID_NOUNS = {"labels": "picture", "answers": "question", "features": "picture"}
-CHUNK_DIGITS = 20  # chunks are padded to this many, so that they sort as numbers
-MAX_UNQUOTED_DIGITS = 59
 PROBED_ROWS = 8  # so many rows show a feature file's layout, or that it is unusable
 
 ReadRow = Callable[[bytes], object]  # raises BadRow
-
-
-# Which files are needed
-
-
-@dataclass(frozen=True)
-class KeyedFile:
-    """A TSV whose rows start with an id."""
-
-    role: Role
-    path: Path
-    written: str  # its path, starting with the folder as the YAML has it
-
-    @property
-    def id_map(self) -> Path:
-        """The optional JSON file that maps ids to row numbers."""
-        return self.path.with_name("QA_qaid2idx.json" if self.role == "answers" else "imageid2idx.json")
-
-
-@dataclass(frozen=True)
-class LocatedGroup:
-    """A group of corpus rows, with the corpus and the place of its span there."""
-
-    group: Group
-    corpus: Corpus
-    lines_before: int
-
-    def file(self, role: Role) -> KeyedFile | None:
-        if role == "answers" and not self.group.question_line:
-            return None
-        dataset = self.corpus.datasets[self.group.dataset]
-        if role == "features":
-            folder = dataset.features
-            name = PurePath(self.group.chunk, FILE_NAMES[role])
-        else:
-            folder = dataset.labels
-            name = PurePath(FILE_NAMES[role])
-        return KeyedFile(role, folder.path / name, str(folder.written / name))
-
-
-@dataclass(frozen=True)
-class NeededFiles:
-    files: Sequence[KeyedFile]
-    numbers: Sequence[Sequence[Sequence[int]]]  # by span, group and role: an index into `files`, or NONE
-
-
-class _Need(NamedTuple):
-    file: KeyedFile
-    first_user: LocatedGroup
-
-
-def needed_files(groups_by_span: Sequence[Sequence[LocatedGroup]]) -> NeededFiles:
-    """Raises if any of them does not exist."""
-    needs: dict[tuple[Role, Path], _Need] = {}
-    files_by_span = []
-    for groups in groups_by_span:
-        files_by_group = []
-        for group in groups:
-            files = [group.file(role) for role in ROLES]
-            files_by_group.append(files)
-            for file in filter(None, files):
-                needs.setdefault((file.role, file.path), _Need(file, group))
-        files_by_span.append(files_by_group)
-
-    if missing := [_describe_need(need) for need in needs.values() if not need.file.path.is_file()]:
-        raise InputError(f"the corpus needs files that do not exist:{bullets(missing)}")
-
-    ordered = [need.file for need in sorted(needs.values(), key=_file_order)]
-    number_of = {(file.role, file.path): number for number, file in enumerate(ordered)}
-
-    def numbers(files: Sequence[KeyedFile | None]) -> list[int]:
-        return [number_of[file.role, file.path] if file else NONE for file in files]
-
-    return NeededFiles(ordered, [list(map(numbers, files_by_group)) for files_by_group in files_by_span])
-
-
-def _file_order(need: _Need) -> tuple[int, str, str]:
-    """By names and not by first use, so that moving a corpus row changes no shared table."""
-    group = need.first_user.group
-    chunk = group.chunk.zfill(CHUNK_DIGITS) if need.file.role == "features" else ""
-    return ROLES.index(need.file.role), group.dataset, chunk
-
-
-def _describe_need(need: _Need) -> str:
-    file, user = need
-    group = user.group
-    line = group.question_line if file.role == "answers" else group.line
-    assert line is not None
-    key = FEATURE_KEY if file.role == "features" else LABEL_KEY
-    message = (
-        f"{file.path}, from `{key}.{group.dataset}` in {user.corpus.yaml.name}; "
-        f"{user.corpus.tsv}, line {user.lines_before + line} needs it"
-    )
-    if file.role == "features":
-        message += ". The path starts at `data_dir`"
-        if group.chunk:
-            message += ", and `chunks` can leave the chunk out"
-        if group.chunk and group.has_spare_parts:
-            message += "; picture ids cannot contain `_`"
-    return message
 
 
 # Which ids are wanted of each file
@@ -329,56 +217,3 @@ def _fault_of(read_row: ReadRow, row: bytes) -> BadRow | None:
     except BadRow as error:
         return error
     return None
-
-
-# What the build says about the files
-
-
-def describe_id(role: Role, row_id: str) -> str:
-    """Such as `picture 42`."""
-    is_number = row_id.isascii() and row_id.isdigit() and len(row_id) <= MAX_UNQUOTED_DIGITS
-    return f"{ID_NOUNS[role]} {row_id if is_number else quoted(row_id)}"
-
-
-def missing_ids_hint(files: Sequence[KeyedFile], searches: Sequence[Finished[FileFacts]]) -> str:
-    """To follow a list of bad rows."""
-    lines = []
-    for file, search in zip(files, searches, strict=True):
-        if missing := search.facts.missing:
-            wanted = counted(search.blobs["places"].rows, ID_NOUNS[file.role])
-            line = f"{missing:,} of {wanted} {'is' if missing == 1 else 'are'} missing from {file.path}"
-            if search.facts.first_id:
-                line += f", whose first id is {quoted(search.facts.first_id[0])}"
-            lines.append(line)
-    return f"\nIn all:{bullets(lines)}" if lines else ""
-
-
-def file_notes(files: Sequence[KeyedFile], file_facts: Sequence[FileFacts]) -> list[str]:
-    """One note for each sort of finding, however many files have it."""
-    places = defaultdict(list)
-    for file, facts in zip(files, file_facts, strict=True):
-        for finding, place in _findings(file, facts):
-            places[finding].append(place)
-    return [f"{finding}:{bullets(places[finding])}" for finding in places]
-
-
-def _findings(file: KeyedFile, facts: FileFacts) -> Iterator[tuple[str, str]]:
-    """Each finding, and where it was made."""
-    if facts.unreadable_map:
-        yield "id maps that are no JSON object of row numbers are ignored", str(file.id_map)
-    if facts.stale:
-        yield (
-            "rows are found by their first column, which an id map disagrees with",
-            f"{file.id_map}, for {counted(facts.stale, 'id')}",
-        )
-    if aliases := facts.aliases:
-        example = f"line {aliases.line}, which starts {quoted(aliases.id)}"
-        yield (
-            "ids that are in no first column are found by their id map, so check that it is current",
-            f"{file.id_map}, for {counted(aliases.total, 'id')}, such as at {example}",
-        )
-    if cut := facts.cut:
-        yield (
-            "rows that are cut short are passed over for a whole one with the same id",
-            f"{file.path}, line {cut.line}, {describe_id(file.role, cut.id)} ({counted(cut.total, 'row')} in all)",
-        )
