@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
-from batchmill.kinds.visual_dialog import export, indexing, upstream
+from batchmill.kinds.visual_dialog import export, preprocessed, upstream
 from batchmill.registry import find_kind
 from flows.cli import main
 from tests.support import flip_bit, plain, snapshot
@@ -29,7 +29,7 @@ def exported(cache, folder, *flags):
 
 def test_a_build_from_the_export_gives_the_same_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(export, "SLICE_BYTES", 3000)
-    monkeypatch.setattr(indexing, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(preprocessed, "PIECE_BYTES", 20_000)
     files, splits = data.random_raw(80), {"train": {"rows": [0, 50]}, "val": {"rows": [50, 80]}}
     data.dialogs_of(files)[7]["image_id"] = 9999
     first = data.build(tmp_path, files, splits=splits, max_ans_len=4, max_bad_rows=0.1)

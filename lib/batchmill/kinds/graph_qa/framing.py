@@ -7,16 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from batchmill.kinds.graph_qa.adjacency import CONTEXT_NODE, OTHER_NODE
-from batchmill.kinds.graph_qa.tokenizing import (
-    CHOICE,
-    CONTEXT,
-    FRAMES,
-    IN_WORD,
-    REAL,
-    STARTS_WORD,
-    TEXT,
-    Layout,
-)
+from batchmill.kinds.graph_qa.tokenizing import CHOICE, CONTEXT, FRAMES, IN_WORD, REAL, STARTS_WORD, TEXT, Layout
 from batchmill.ops.either import Values, as_type, count_up, filled, library_of, long, offsets_of, padded, repeated, runs
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
 

@@ -1,8 +1,9 @@
 """Dialogs about images, with candidate answers (options): VisDial. See docs/visual_dialog.md.
 
-`plan` declares the build, whose shards are in `raw_file`, `indexing`, `tokenizing`, `images`, `features` and
-`batching`. `raw_stages` and `preprocessed_stages` declare how each format is read, and `dialog_stages` is what those
-two share. For a folder of photos, `photo_stages` adds the shards in `photos`, which run `vision_model`.
+`plan` declares the build, whose shards are in `raw_file`, `indexing`, `preprocessed`, `tokenizing`, `vocab`, `images`,
+`dense`, `features` and `batching`. The last of these also looks for `oddities`. `raw_stages` and `preprocessed_stages`
+declare how each format is read, and `dialog_stages` is what those two share. For a folder of photos, `photo_stages`
+adds the shards in `photos`, which run `vision_model`.
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache, and `tables` is what
 both sides share.
 

@@ -6,10 +6,9 @@ from itertools import accumulate
 from pathlib import Path
 
 from batchmill.cache.manifest import Source
-from batchmill.kinds.visual_dialog import tokenizing
 from batchmill.kinds.visual_dialog.indexing import PieceFacts, TextFacts
 from batchmill.kinds.visual_dialog.recipe import Split
-from batchmill.kinds.visual_dialog.tokenizing import VocabFacts
+from batchmill.kinds.visual_dialog.vocab import VocabFacts, given_words
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ledger import REJECTS, SplitLedger
@@ -39,7 +38,7 @@ class Reading:
 
 def given_vocab(params: Path, inputs: Inputs, needs_unknown: bool) -> Handle[VocabFacts]:
     file = handles.later(lambda _: inputs.file(params))
-    return handles.each("vocab", "vocab", tokenizing.given_words, params=file, needs_unknown=needs_unknown)
+    return handles.each("vocab", "vocab", given_words, params=file, needs_unknown=needs_unknown)
 
 
 def piece_ledger(name: str, split: Split, index: Handle[PieceFacts], results: Results) -> SplitLedger:

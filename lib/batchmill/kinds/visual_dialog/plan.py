@@ -10,20 +10,15 @@ from pathlib import Path
 
 from batchmill.cache.manifest import Source
 from batchmill.errors import InputError
-from batchmill.kinds.visual_dialog import batching, images
+from batchmill.kinds.visual_dialog import batching, dense, images, oddities
 from batchmill.kinds.visual_dialog.dialog_stages import Reading, dialog_source, piece_bounds, piece_ledger
-from batchmill.kinds.visual_dialog.features import (
-    FeatureFacts,
-    FeatureFile,
-    describe_features,
-    feature_shard,
-)
+from batchmill.kinds.visual_dialog.features import FeatureFacts, FeatureFile, describe_features, feature_shard
 from batchmill.kinds.visual_dialog.photo_stages import PhotoStages
 from batchmill.kinds.visual_dialog.preprocessed_stages import read_preprocessed
 from batchmill.kinds.visual_dialog.raw_stages import read_raw
 from batchmill.kinds.visual_dialog.recipe import COUNTING_KEYS, VisualDialogRecipe
 from batchmill.kinds.visual_dialog.tables import batch_keys, cache_info, side_table
-from batchmill.kinds.visual_dialog.tokenizing import VocabFacts
+from batchmill.kinds.visual_dialog.vocab import VocabFacts
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.ledger import ORIGINS, REJECTS, SplitLedger
@@ -122,10 +117,10 @@ class _SplitStages:
 
     def notes(self, results: Results) -> list[str]:
         starts = piece_bounds(self._split, self._dialogs.index, results)[:-1]
-        oddities = batching.oddity_notes(
+        odd = oddities.oddity_notes(
             self._framed_dialogs.all_facts(results), starts, self._framed_pool.all_facts(results)
         )
-        notes = [*self._images.facts(results).notes, *oddities]
+        notes = [*self._images.facts(results).notes, *odd]
         if self._dense and not self._dense.facts(results).found:
             notes.append(f"{self._split.dense} has no entry for any of its images")
         return [f"split `{self.name}` of {self._split.dialogs}: {note}" for note in notes]
@@ -168,11 +163,11 @@ class _SplitStages:
             check=lambda results: self._image_ledger(results).check(self._recipe.max_bad_rows),
         )
 
-    def _dense_stage(self, path: Path) -> Handle[images.DenseFacts]:
+    def _dense_stage(self, path: Path) -> Handle[dense.DenseFacts]:
         return handles.each(
             f"index dense {self.name}",
             "index",
-            images.join_dense,
+            dense.join_dense,
             file=handles.later(lambda _: self._inputs.file(path)),
             split=self.name,
             options=handles.later(self.option_count, self._dialogs.index),
@@ -227,7 +222,7 @@ class _SplitStages:
             not_finite=[row for block in blocks for row in block.not_finite],
         )
 
-    def _framed_pool_stage(self) -> Handle[batching.PoolFacts]:
+    def _framed_pool_stage(self) -> Handle[oddities.PoolFacts]:
         def pool_if_used(results: Results) -> list[Blob]:
             pool = self._pool(results)
             return [pool] if pool else []
@@ -240,7 +235,7 @@ class _SplitStages:
             pool=handles.for_each(pool_if_used, self._dialogs.index, self._dialogs.tokens, self._dialogs.pool),
         )
 
-    def _framed_dialogs_stage(self) -> Handle[batching.Oddities]:
+    def _framed_dialogs_stage(self) -> Handle[oddities.Oddities]:
         return handles.each(
             f"batch dialogs {self.name}",
             "batch",

@@ -4,10 +4,10 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from batchmill.errors import InputError
-from batchmill.kinds.visual_dialog import images, indexing
+from batchmill.kinds.visual_dialog import images, preprocessed
 from batchmill.kinds.visual_dialog.dialog_stages import DialogStages, Reading, given_vocab, piece_ledger
 from batchmill.kinds.visual_dialog.recipe import RAW_KEYS, VisualDialogRecipe
-from batchmill.kinds.visual_dialog.tokenizing import VocabFacts
+from batchmill.kinds.visual_dialog.vocab import VocabFacts
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results, Shard
@@ -43,12 +43,12 @@ class _PreprocessedSplit:
         self._inputs = inputs
         self._params = params
         file = handles.later(lambda _: inputs.file(self._split.dialogs))
-        words = vocab.only_fact(lambda facts: indexing.Words(facts.words, params.name))
+        words = vocab.only_fact(lambda facts: preprocessed.Words(facts.words, params.name))
         layout = handles.later(lambda _: self._layout)
         index = handles.each(
             f"index dialogs {name}",
             "index",
-            indexing.read_dialogs,
+            preprocessed.read_dialogs,
             file=file,
             layout=layout,
             words=words,
@@ -56,12 +56,14 @@ class _PreprocessedSplit:
             stop=handles.for_each(lambda _: [piece.stop for piece in self._layout.pieces()]),
             check=self._check,
         )
-        pool = handles.each(f"index pool {name}", "index", indexing.read_pool, file=file, layout=layout, words=words)
+        pool = handles.each(
+            f"index pool {name}", "index", preprocessed.read_pool, file=file, layout=layout, words=words
+        )
         self.stages = DialogStages(index=index, tokens=index, pool=pool, image_shard=self._image_shard)
 
     @cached_property
-    def _layout(self) -> indexing.Layout:
-        return indexing.read_layout(self._inputs.file(self._split.dialogs), self._name)
+    def _layout(self) -> preprocessed.Layout:
+        return preprocessed.read_layout(self._inputs.file(self._split.dialogs), self._name)
 
     def _check(self, results: Results) -> None:
         piece_ledger(self._name, self._split, self.stages.index, results).check(self._recipe.max_bad_rows)

@@ -9,7 +9,15 @@ from batchmill.kinds.visual_dialog import images, indexing, raw_file, tokenizing
 from batchmill.kinds.visual_dialog.dialog_stages import DialogStages, Reading, given_vocab, piece_ledger
 from batchmill.kinds.visual_dialog.indexing import PieceFacts
 from batchmill.kinds.visual_dialog.recipe import VisualDialogRecipe
-from batchmill.kinds.visual_dialog.tokenizing import Tokenized, VocabFacts
+from batchmill.kinds.visual_dialog.tokenizing import Tokenized
+from batchmill.kinds.visual_dialog.vocab import (
+    PoolWidths,
+    SplitTexts,
+    VocabFacts,
+    count_words,
+    number_dialogs,
+    number_pools,
+)
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results, Shard, Stage
@@ -46,7 +54,7 @@ def read_raw(recipe: VisualDialogRecipe, inputs: Inputs) -> Reading:
 def _counted_vocab(splits: Sequence["_RawSplit"], threshold: int) -> Handle[VocabFacts]:
     needs = [stage for split in splits for stage in (split.file.index, split.file.tokenize, split.index)]
     texts = handles.later(lambda results: [split.texts_to_count(results) for split in splits], *needs)
-    return handles.each("vocab", "vocab", tokenizing.count_words, splits=texts, threshold=threshold)
+    return handles.each("vocab", "vocab", count_words, splits=texts, threshold=threshold)
 
 
 class _RawFile:
@@ -72,11 +80,11 @@ class _RawFile:
         return handles.each(
             f"vocab pools {self._name}",
             "vocab",
-            tokenizing.number_pools,
+            number_pools,
             questions=handles.later(lambda results: self.tokenized(results, "questions"), self.index, self.tokenize),
             answers=handles.later(lambda results: self.tokenized(results, "answers"), self.index, self.tokenize),
             vocab=vocab.only_blob(VOCAB_FILE),
-            widths=tokenizing.PoolWidths(self._recipe.max_ques_len, self._recipe.max_ans_len),
+            widths=PoolWidths(self._recipe.max_ques_len, self._recipe.max_ans_len),
             version=2,
         )
 
@@ -112,7 +120,7 @@ class _RawSplit:
         tokens = handles.each(
             f"vocab dialogs {self._name}",
             "vocab",
-            tokenizing.number_dialogs,
+            number_dialogs,
             captions=handles.for_each(self._captions, self.file.index, self.file.tokenize),
             dialogs=self.index.each_blob("dialogs"),
             vocab=vocab.only_blob(VOCAB_FILE),
@@ -123,8 +131,8 @@ class _RawSplit:
         )
         return DialogStages(self.index, tokens, pools, self._image_shard, image_needs=[self.file.index])
 
-    def texts_to_count(self, results: Results) -> tokenizing.SplitTexts:
-        return tokenizing.SplitTexts(
+    def texts_to_count(self, results: Results) -> SplitTexts:
+        return SplitTexts(
             questions=self.file.tokenized(results, "questions"),
             answers=self.file.tokenized(results, "answers"),
             captions=self._captions(results) if self._recipe.count_captions else [],
