@@ -73,7 +73,7 @@ def time_build(folder: Path, is_first: bool) -> float:
 
 
 def time_scan(folder: Path, names: Sequence[str]) -> float:
-    from batchmill.kinds.image_text.features import HEADER
+    from batchmill.kinds.image_text.catalog import HEADER
     from batchmill.sources.folders import scan_files
 
     shutil.rmtree(folder / "notes", ignore_errors=True)

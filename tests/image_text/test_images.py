@@ -10,7 +10,7 @@ from torchvision import transforms
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
-from batchmill.kinds.image_text import features
+from batchmill.kinds.image_text import catalog
 from batchmill.sources import folders
 from tests.image_text import data
 from tests.image_text.data import opened, picture, saved, squeezed
@@ -141,7 +141,7 @@ def test_each_distinct_image_is_stored_once_and_its_size_announced(tmp_path, cap
 
 
 def test_new_or_changed_photos_decode_only_their_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "PART_BYTES", 8000)
+    monkeypatch.setattr(catalog, "PART_BYTES", 8000)
     monkeypatch.setattr(folders, "SETTLE_SECONDS", -1)
     recipe = data.write(tmp_path / "data", {f"train/a/{n:03}.jpg": data.photo(n) for n in range(0, 200, 2)}, "imagenet")
     assert built_by_step(build(recipe, tmp_path / "out"))["features"] > 8

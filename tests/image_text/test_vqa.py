@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from batchmill.kinds.image_text.vqa import CONTRACTIONS, normalised
+from batchmill.kinds.image_text.vqa_answers import CONTRACTIONS, normalised
 from tests.image_text import data
 from tests.image_text.test_tasks import export
 

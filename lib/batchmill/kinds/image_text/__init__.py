@@ -2,14 +2,16 @@
 
 A build starts in `plan` and `index_stages`, which declare the stages. Their shards are, in the order of a build:
 
-- `indexing`, `vqa`, `class_folders`, `photo_folders` and `table_labels`, which read a task's files into samples;
+- `karpathy`, `nlvr2`, `vqa` with `vqa_answers`, `class_folders`, `photo_folders`, `table_labels` and `table_captions`,
+  which read a task's files into the samples of `indexing`;
 - `processor`, which finds out how the recipe's `model` prepares images;
-- `tokenizing`, which turns the samples' texts into ids, and `features`, which decodes their images;
+- `tokenizing`, which turns the samples' texts into ids, and `features`, which decodes the images in the `catalog`;
 - `batching`, which joins samples, ids and images, and leaves out the bad samples.
 
 `collation`, `prediction`, `inspection`, `export` and `upstream` read a finished cache. `tables` has the names that both
 sides share, and `pixels` the resizing. `classification` declares the index stages of that task,
 `photo_tables` those of a user's tables, and `attached` finds the photos that such a table holds itself.
+`task_rules` has the keys and defaults of each task, and `notes` what a build says about labels.
 `guessing` proposes a recipe for `batchmill init`, and `references` gives `upstream` what captions are scored against.
 
 The kind may use `batchmill.kind` and the layers below it, but no other kind. Importing `plan` must not load torch.

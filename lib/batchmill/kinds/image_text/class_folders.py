@@ -12,7 +12,7 @@ import orjson
 from batchmill.cache.manifest import VOCAB_FILE
 from batchmill.errors import LISTED, InputError, bullets, counted, quoted
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples
-from batchmill.kinds.image_text.recipe import TRAIN
+from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.folder_entries import Entries, entries, is_leftover

@@ -13,8 +13,9 @@ from batchmill.kinds.image_text import class_folders, table_labels
 from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.photo_folders import PhotoFolder, index_folder
 from batchmill.kinds.image_text.photo_tables import PhotoTables
-from batchmill.kinds.image_text.recipe import PREDICT, TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import ImageTextRecipe
 from batchmill.kinds.image_text.table_labels import LabelledRows, LabelReading
+from batchmill.kinds.image_text.task_rules import PREDICT, TRAIN
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results

@@ -10,8 +10,9 @@ from torch import Tensor
 from batchmill.columns.arrays import Array
 from batchmill.kind.images import stored_crop, stored_image
 from batchmill.kinds.image_text.pixels import evaluation_view
-from batchmill.kinds.image_text.recipe import WITH_CLASSES, Augment
+from batchmill.kinds.image_text.recipe import Augment
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, IMAGE_TABLE, NO_LABEL, NUMBER_KEYS, VQA_SCORES, view_of
+from batchmill.kinds.image_text.task_rules import WITH_CLASSES
 from batchmill.loading.request import Batch, Request
 from batchmill.ops import routes
 from batchmill.ops.devices import send

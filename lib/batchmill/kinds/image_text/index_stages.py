@@ -6,11 +6,12 @@ from pathlib import Path
 
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.errors import InputError
-from batchmill.kinds.image_text import class_folders, indexing, tables, vqa
+from batchmill.kinds.image_text import class_folders, karpathy, nlvr2, table_captions, tables, vqa
 from batchmill.kinds.image_text.classification import classification_index
 from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
 from batchmill.kinds.image_text.photo_tables import PhotoTables
-from batchmill.kinds.image_text.recipe import CAPTIONING, OWN_PHOTOS, TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import ImageTextRecipe
+from batchmill.kinds.image_text.task_rules import CAPTIONING, OWN_PHOTOS, TRAIN
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results
@@ -53,7 +54,7 @@ def _table_portion(recipe: ImageTextRecipe, split: str, photo_tables: PhotoTable
     stage = handles.each(
         f"index samples {split}",
         "index",
-        indexing.index_captions,
+        table_captions.index_captions,
         split=split,
         has_text=handles.later(has_text, *photo_tables.stages),
         chunks=handles.later(chunks, *photo_tables.stages),
@@ -157,13 +158,13 @@ def _annotation_stage(recipe: ImageTextRecipe, inputs: Inputs, split: str) -> Ha
     file = hashed(inputs, recipe.splits[split].annotation_file())
     if recipe.task == "nlvr2":
         folders = handles.later(subfolders)
-        return handles.each(name, "index", indexing.index_nlvr2, file=file, split=split, folders=folders, version=2)
+        return handles.each(name, "index", nlvr2.index_nlvr2, file=file, split=split, folders=folders, version=2)
     if recipe.task == "nocaps" and split != TRAIN:
-        return handles.each(name, "index", indexing.index_nocaps, file=file, split=split, version=2)
+        return handles.each(name, "index", karpathy.index_nocaps, file=file, split=split, version=2)
     return handles.each(
         name,
         "index",
-        indexing.index_karpathy,
+        karpathy.index_karpathy,
         file=file,
         split=split,
         has_restval=recipe.task != "flickr30k",

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from batchmill.errors import InputError, counted
 from batchmill.kind.images import still_suffixes
 from batchmill.kinds.image_text import class_folders
-from batchmill.kinds.image_text.features import HEADER
+from batchmill.kinds.image_text.catalog import HEADER
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples
-from batchmill.kinds.image_text.recipe import PREDICT, TRAIN, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import ImageTextRecipe
 from batchmill.kinds.image_text.tables import NO_LABEL
+from batchmill.kinds.image_text.task_rules import PREDICT, TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.folders import Scanned, scan_files

@@ -14,12 +14,13 @@ from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.cache.origins import FOLDER
 from batchmill.errors import InputError
 from batchmill.kind.notes import double_bos_note
-from batchmill.kinds.image_text import batching, features, processor, tables, tokenizing
+from batchmill.kinds.image_text import batching, catalog, features, processor, tables, tokenizing
 from batchmill.kinds.image_text.batching import BatchFacts, Frame
 from batchmill.kinds.image_text.index_stages import hashed, index_of
 from batchmill.kinds.image_text.indexing import Portion
 from batchmill.kinds.image_text.notes import label_ids, label_notes
-from batchmill.kinds.image_text.recipe import CAPTIONING, OWN_PHOTOS, WITH_CLASSES, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import ImageTextRecipe
+from batchmill.kinds.image_text.task_rules import CAPTIONING, OWN_PHOTOS, WITH_CLASSES
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
@@ -54,7 +55,7 @@ class _Batched:
 
 
 class _Planner:
-    _catalog: features.Catalog  # known once the features stage has listed its shards
+    _catalog: catalog.Catalog  # known once the features stage has listed its shards
 
     def __init__(self, recipe: ImageTextRecipe, inputs: Inputs) -> None:
         self._recipe = recipe
@@ -135,7 +136,7 @@ class _Planner:
             for split in recipe.splits:
                 self._check_annotations(results, split)
             self._carry(results)  # only to refuse a misspelt column before the long work
-            self._catalog = features.Catalog(self._index, results, self._inputs)
+            self._catalog = catalog.Catalog(self._index, results, self._inputs)
             return self._catalog.photo_groups(recipe.image_store, settings(results))
 
         return handles.each(

@@ -1,11 +1,24 @@
-"""The keys of an image_text recipe. The task decides which apply, and their defaults."""
+"""The keys of an image_text recipe. `task_rules` says which apply to each task, and their defaults there."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from batchmill.errors import InputError, quoted, suggest
+from batchmill.kinds.image_text.task_rules import (
+    CAPTIONING,
+    OWN_PHOTOS,
+    TASKS,
+    TRAIN,
+    WITH_CLASSES,
+    Task,
+    augment_defaults,
+    misplaced,
+    split_keys,
+    split_names,
+    task_defaults,
+)
 from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 from batchmill.recipe.file_keys import beside_recipe
 from batchmill.storage.remote_path import path_of
@@ -14,40 +27,7 @@ from batchmill.tabular.options import Files, Reading, TableSplit, check_splits
 from batchmill.tokenizing import piece_tokenizer
 from batchmill.tokenizing.hub_tokenizer import TokenizerName, folder_or_hub_name
 
-Task = Literal[
-    "nlvr2",
-    "vqav2",
-    "flickr30k",
-    "coco_retrieval",
-    "coco_captioning",
-    "nocaps",
-    "imagenet",
-    "captioning",
-    "retrieval",
-    "classification",
-]
-TASKS = get_args(Task)
-CAPTIONING = ("coco_captioning", "nocaps", "captioning")
-RETRIEVAL = ("flickr30k", "coco_retrieval", "retrieval")
-WITH_CLASSES = ("imagenet", "classification")
-OWN_PHOTOS = ("classification", "captioning", "retrieval")  # the others are BEiT-3's
-WITH_TEXT = tuple(task for task in TASKS if task not in WITH_CLASSES)
-APPLIES_TO = {  # the keys that only some tasks take
-    "tokenizer": WITH_TEXT,
-    "max_length": WITH_TEXT,
-    "min_answer_count": ("vqav2",),
-    "answer_vocab": ("vqav2",),
-    "normalize_answers": ("vqav2",),
-    "rest_val_images": ("vqav2",),
-    "crop_pct": WITH_CLASSES,
-    "erase_prob": WITH_CLASSES,
-    "mask_prob": CAPTIONING,
-    "target": ("classification", "captioning"),
-    **dict.fromkeys(["model", "inputs", *Reading.model_fields], OWN_PHOTOS),
-}
-TRAIN, PREDICT = "train", "predict"
 MAX_SIDE = 4096
-MASK_PROB = 0.7
 MODEL_LENGTH = 77  # the default `max_length` with `model`, which is CLIP's
 SET_BY_MODEL = ("input_size", "crop_pct", "mean", "std")
 _TABLE_KEYS = ("source", "fraction", "group_by", *Reading.model_fields)
@@ -163,13 +143,13 @@ class ImageTextRecipe(Reading, Recipe):
         if task not in TASKS or not isinstance(augment, dict):  # the fields will say what is wrong
             return keys
         for key in [*keys, *augment]:
-            if fault := _misplaced(key, task):
+            if fault := misplaced(key, task):
                 raise ValueError(fault)
-        defaults = _task_defaults(task)
+        defaults = task_defaults(task)
         if keys.get("model") is not None:
             _check_beside_model([*keys, *augment])
             defaults["max_length"] = MODEL_LENGTH
-        return defaults | keys | {"augment": _augment_defaults(task) | augment}
+        return defaults | keys | {"augment": augment_defaults(task) | augment}
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
@@ -177,7 +157,7 @@ class ImageTextRecipe(Reading, Recipe):
             raise ValueError(f"imagenet needs an `input_size` above 32, and at most {MAX_SIDE} times `crop_pct`")
         if self.input_size > MAX_SIDE * self.crop_pct:
             raise ValueError(f"`input_size` should be at most {MAX_SIDE} times `crop_pct`")
-        known_splits = _split_names(self.task)
+        known_splits = split_names(self.task)
         for name, split in self.splits.items():
             if name not in known_splits and self.task != "classification":
                 raise ValueError(f"{self.task} has no split {quoted(name)}; {suggest(name, known_splits)}")
@@ -200,9 +180,7 @@ class ImageTextRecipe(Reading, Recipe):
         roles = ["image"] if self.task == "classification" else ["image", "caption"]
         if unknown := inputs.keys() - roles:
             raise ValueError(f"`inputs` of {self.task} has no {quoted(min(unknown))}; {suggest(min(unknown), roles)}")
-        if not all(column.strip() for column in inputs.values()) or (
-            self.target is not None and not self.target.strip()
-        ):
+        if any(column is not None and not column.strip() for column in (*inputs.values(), self.target)):
             raise ValueError("a column's name in `inputs` or `target` is empty")
         if inputs.get("caption", self.paired_column) != self.paired_column:
             raise ValueError("`target` and `caption` in `inputs` both name the column of captions; keep one")
@@ -213,20 +191,19 @@ class ImageTextRecipe(Reading, Recipe):
         if self.task not in OWN_PHOTOS or split.source is None:
             return
         if self.task == "classification":
-            with_photos = [other for other in self.splits if self.splits[other].source is None]
-            if split.source not in with_photos:
-                advice = suggest(split.source, with_photos)
-                raise ValueError(f"`from` of split `{name}` should name one with photos of its own; {advice}")
-            return
-        with_tables = [other for other in self.splits if self.splits[other].annotations]
-        if split.source not in with_tables:
+            sources = [other for other, keys in self.splits.items() if keys.source is None]
+            wanted = "photos of its own"
+        else:
+            sources = [other for other, keys in self.splits.items() if keys.annotations]
+            wanted = "a table"
+        if split.source not in sources:
             raise ValueError(
-                f"`from` of split `{name}` should name one with a table; {suggest(split.source, with_tables)}"
+                f"`from` of split `{name}` should name one with {wanted}; {suggest(split.source, sources)}"
             )
 
     def _check_keys(self, name: str, split: Split) -> None:
         has_table = bool(self.splits.get(split.source or name, split).annotations)
-        needed, optional = _split_keys(self.task, name, split, has_table)
+        needed, optional = split_keys(self.task, name, is_held_out=split.source is not None, has_table=has_table)
         given = _given(split)
         if missing := needed - given:
             raise ValueError(f"split `{name}` of {self.task} needs `{_as_written(min(missing))}`")
@@ -244,7 +221,7 @@ class ImageTextRecipe(Reading, Recipe):
 def check_augment_fits(augment: Augment, task: str) -> None:
     """For settings that are given to a loader. A key has a value exactly if it applies to the task."""
     for key, value in augment:
-        fault = _misplaced(key, task)
+        fault = misplaced(key, task)
         if fault and value is not None:
             raise InputError(f"in `augment`: {fault}")
         if not fault and value is None:
@@ -257,58 +234,6 @@ def _check_beside_model(keys: list[str]) -> None:
             raise ValueError(f"`{key}` does not apply with `model`, whose processor decides it")
         if key == "mask_prob":
             raise ValueError("`mask_prob` does not apply with `model`, whose captions are not masked")
-
-
-def _misplaced(key: str, task: str) -> str | None:
-    tasks = APPLIES_TO.get(key, TASKS)
-    return None if task in tasks else f"`{key}` does not apply to {task}, only to {', '.join(tasks)}"
-
-
-def _task_defaults(task: str) -> dict[str, Any]:
-    """Those that differ from the fields' own."""
-    defaults: dict[str, Any] = {"exif": task in OWN_PHOTOS}
-    if task in WITH_CLASSES:
-        return defaults | {"image_store": "jpeg", "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-    if task in CAPTIONING:
-        return defaults | {"input_size": 480, "max_length": 32}
-    if task == "vqav2":
-        return defaults | {"input_size": 480}
-    return defaults | {"input_size": 384 if task in RETRIEVAL else 224}
-
-
-def _augment_defaults(task: str) -> dict[str, Any]:
-    if task in WITH_CLASSES:
-        return {"crop_scale": [0.08, 1.0], "randaug": True, "erase_prob": 0.25}
-    if task in CAPTIONING:
-        return {"randaug": True, "mask_prob": MASK_PROB}
-    if task == "vqav2":
-        return {"randaug": True}
-    return {}
-
-
-def _split_names(task: str) -> list[str]:
-    if task == "imagenet":
-        return [TRAIN, "val"]
-    if task == "vqav2":
-        return [TRAIN, "val", "test", "test-dev"]
-    return [TRAIN, "val", "test"]
-
-
-def _split_keys(task: str, name: str, split: Split, has_table: bool) -> tuple[set[str], set[str]]:
-    """The keys that a split needs, and those that it may have besides."""
-    if task in OWN_PHOTOS and split.source is not None:
-        return {"source", "fraction"}, {"group_by"} if has_table else set()
-    if task == "classification" and not has_table:
-        return {"images"}, set()
-    if task in OWN_PHOTOS:
-        return {"annotations"}, {"images", *Reading.model_fields}
-    if task == "imagenet":
-        return {"images"}, set()
-    if task == "vqav2" and name in (TRAIN, "val"):
-        return {"images", "questions", "annotations"}, set()
-    if task == "vqav2":
-        return {"images", "questions"}, set()
-    return {"images", "annotations"}, set()
 
 
 def _given(settings: Settings) -> set[str]:

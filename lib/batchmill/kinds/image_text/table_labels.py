@@ -8,8 +8,8 @@ import orjson
 from batchmill.errors import LISTED, BadRow, quoted
 from batchmill.kinds.image_text.attached import CONTENT, content_of
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples, filled_text
-from batchmill.kinds.image_text.recipe import TRAIN
 from batchmill.kinds.image_text.tables import NO_LABEL
+from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.carry import carried_texts

@@ -10,7 +10,8 @@ from typing import Any
 from batchmill.errors import InputError
 from batchmill.kinds.image_text.pixels import View
 from batchmill.kinds.image_text.processor import ProcessorFacts
-from batchmill.kinds.image_text.recipe import CAPTIONING, MASK_PROB, MODEL_LENGTH, WITH_CLASSES, ImageTextRecipe
+from batchmill.kinds.image_text.recipe import MODEL_LENGTH, ImageTextRecipe
+from batchmill.kinds.image_text.task_rules import CAPTIONING, MASK_PROB, WITH_CLASSES
 from batchmill.kinds.image_text.tokenizing import TokenizerFacts
 from batchmill.ops.ignored import IGNORED
 

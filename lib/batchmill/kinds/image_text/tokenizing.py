@@ -91,9 +91,8 @@ def save_any(out: Output, *, files: hub_tokenizer.TokenizerSource, is_models: bo
         before, after = _tokens_around(tokenizer)
         bos = _only(before) if is_models or facts.bos_token_id is None else facts.bos_token_id
         eos = _only(after) if is_models or facts.eos_token_id is None else facts.eos_token_id
-        pad = next(
-            token for token in (facts.pad_token_id, facts.eos_token_id, eos, 0) if token is not None
-        )  # GPT-2 has none
+        paddings = (facts.pad_token_id, facts.eos_token_id, eos, 0)  # GPT-2 has no token of its own for that
+        pad = next(token for token in paddings if token is not None)
         hub_tokenizer.save(out, tokenizer)
         return replace(facts, bos_token_id=bos, eos_token_id=eos, pad_token_id=pad)
 
