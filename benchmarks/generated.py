@@ -155,7 +155,3 @@ def write_visual_dialog(folder: Path, dialogs: int) -> None:
         file["features"] = rng.random((dialogs, IMAGE_DIM), np.float32)
     split = '[splits.train]\ndialogs = "dialogs.json"\nfeatures = "features.h5"\n'
     (folder / "recipe.toml").write_text(f'kind = "visual_dialog"\ntokenizer = "words"\n{split}')
-
-
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

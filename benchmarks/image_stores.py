@@ -13,7 +13,8 @@ import cv2
 import torch
 
 import batchmill
-from benchmarks.generated import size_of, write_image_text
+from benchmarks.disk import size_of
+from benchmarks.generated import write_image_text
 
 PHOTOS = 256
 TURNS = 3

@@ -15,14 +15,16 @@ def build_cache(folder: Path) -> Path:
     return batchmill.build(folder, folder / "out", device="cpu").path
 
 
-def batchmill_epochs(path: Path, batch_size: int, augment: Any = False, device: str = "cpu") -> Epochs:
-    loader = batchmill.open(path).loader("train", batch_size, shuffle=True, augment=augment, device=device)
-
+def epochs_of(loader: Any) -> Epochs:
     def epoch(number: int) -> Iterator[Batch]:
         loader.set_epoch(number)
         return iter(loader)
 
     return epoch
+
+
+def batchmill_epochs(path: Path, batch_size: int, augment: Any = False, device: str = "cpu") -> Epochs:
+    return epochs_of(batchmill.open(path).loader("train", batch_size, shuffle=True, augment=augment, device=device))
 
 
 def shuffled(rows: int, batch_size: int, epoch: int) -> list[np.ndarray]:

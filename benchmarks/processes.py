@@ -79,6 +79,12 @@ def call_apart(function: Callable[..., T], *args: Any) -> T:
         return side.call(function, *args)
 
 
+def measure_apart(function: Callable[..., float], *args: Any) -> Turn:
+    """One turn in a new process, which nothing earlier has warmed."""
+    with new_side() as side:
+        return side.measure(function, *args)
+
+
 def time_python(arguments: list[str], folder: Path, environment: Mapping[str, str] | None = None) -> Turn:
     """Wall-clock seconds of a command, and the peak memory of its largest process."""
     command = [sys.executable, *arguments]

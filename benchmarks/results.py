@@ -1,7 +1,7 @@
 """What a section measures, and the ratios that follow from it."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,6 +31,11 @@ class Figure:
     @property
     def peak_mb(self) -> float:
         return max(turn.peak_mb for turn in self.turns)
+
+
+def figure_of(side: str, unit: str, values: Iterable[float]) -> Figure:
+    """For values whose memory was not watched."""
+    return Figure(side, unit, [Turn(value, 0) for value in values])
 
 
 @dataclass(frozen=True)

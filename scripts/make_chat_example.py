@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from example_tokenizer import write_byte_level_tokenizer
 
 FOLDER = Path(__file__).parents[1] / "lib" / "batchmill" / "examples" / "chat"
 ANIMALS = {
@@ -26,6 +26,8 @@ TEMPLATE = """\
 {% endif %}
 """
 VOCAB_SIZE = 340
+SPECIAL_TOKENS = ["<|pad|>", "<|turn|>", "<|end|>"]
+ROLES = {"pad_token": "<|pad|>", "eos_token": "<|end|>"}
 
 
 def conversations() -> list[list[dict[str, str]]]:
@@ -38,29 +40,12 @@ def conversations() -> list[list[dict[str, str]]]:
     return [[{"role": role, "content": text} for role, text in turns] for turns in found]
 
 
-def write_tokenizer(folder: Path, texts: list[str]) -> None:
-    """Byte-level BPE, so that any text has tokens."""
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=VOCAB_SIZE,
-        special_tokens=["<|pad|>", "<|turn|>", "<|end|>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(texts, trainer)
-    folder.mkdir(exist_ok=True)
-    (folder / "tokenizer.json").write_text(tokenizer.to_str() + "\n")
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<|pad|>", "eos_token": "<|end|>"}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config) + "\n")
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-
-
 def main() -> None:
     rows = conversations()
     (FOLDER / "chats.jsonl").write_text("".join(json.dumps({"messages": row}) + "\n" for row in rows))
-    write_tokenizer(FOLDER / "tokenizer", [text for row in rows for message in row for text in message.values()])
+    texts = [text for row in rows for message in row for text in message.values()]
+    write_byte_level_tokenizer(FOLDER / "tokenizer", texts, VOCAB_SIZE, SPECIAL_TOKENS, ROLES)
+    (FOLDER / "tokenizer" / "chat_template.jinja").write_text(TEMPLATE)
 
 
 if __name__ == "__main__":

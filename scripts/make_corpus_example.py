@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from example_tokenizer import write_byte_level_tokenizer
 
 FOLDER = Path(__file__).parents[1] / "lib" / "batchmill" / "examples" / "corpus"
 DOCUMENTS = 60
@@ -21,26 +21,11 @@ def note(rng: np.random.Generator) -> str:
     return " ".join("{}, {} {} {}.".format(*sentence) for sentence in sentences)
 
 
-def write_tokenizer(folder: Path, texts: list[str]) -> None:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=VOCAB_SIZE, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
-    )
-    tokenizer.train_from_iterator(texts, trainer)
-    folder.mkdir(exist_ok=True)
-    (folder / "tokenizer.json").write_text(tokenizer.to_str() + "\n", encoding="utf-8")
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config) + "\n")
-
-
 def main() -> None:
     rng = np.random.default_rng(0)
     texts = [note(rng) for _ in range(DOCUMENTS)]
     (FOLDER / "notes.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    write_tokenizer(FOLDER / "tokenizer", texts)
+    write_byte_level_tokenizer(FOLDER / "tokenizer", texts, VOCAB_SIZE, [END], {"eos_token": END})
 
 
 if __name__ == "__main__":

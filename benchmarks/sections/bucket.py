@@ -11,7 +11,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -22,14 +22,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import batchmill
-from batchmill.cache.manifest import CURRENT, PARTS, Stored, find_manifest
+from batchmill.cache.manifest import PARTS, find_manifest
 from batchmill.columns.arrays import Ragged
-from batchmill.columns.parts import serialize
 from batchmill.kind import EXAMPLES
-from batchmill.storage.files import digest_bytes, seal
+from batchmill.storage.files import digest_bytes
+from benchmarks.disk import size_of
+from benchmarks.enlarged import change_manifest, write_part
 from benchmarks.processes import Side, new_side
-from benchmarks.results import MB, Ratio, Result, Target, ratio, require_same
-from benchmarks.sections.scale import figure
+from benchmarks.results import MB, Ratio, Result, Target, figure_of, ratio, require_same
 from benchmarks.settings import Settings
 from tests import s3
 
@@ -53,17 +53,11 @@ class Epoch(NamedTuple):
 def write_ours(tokens: np.ndarray, folder: Path) -> Path:
     """The example's manifest, with these tokens as its table."""
     cache = Path(batchmill.build(EXAMPLES / "corpus", folder, device="cpu").path)
-    manifest = find_manifest(cache)
     table = []
     for rows in np.split(tokens, len(tokens) // WINDOWS_IN_PART):
-        pieces, count = serialize({"ids": Ragged.from_lengths(rows.ravel(), np.full(len(rows), LENGTH))})
-        data = b"".join(pieces)
-        path = f"{PARTS}/{digest_bytes(data)}.safetensors"
-        (cache / path).write_bytes(data)
-        table.append(Stored(path=path, digest=digest_bytes(data), size=len(data), rows=count))
-    info = manifest.info | {"tokens": {"train": tokens.size}, "vocab_size": VOCAB_SIZE, "length": LENGTH}
-    enlarged = manifest.model_copy(update={"info": info, "tables": {"train": table}})
-    (cache / CURRENT).write_bytes(seal(enlarged.model_dump(mode="json")))
+        table.append(write_part(cache, {"ids": Ragged.from_lengths(rows.ravel(), np.full(len(rows), LENGTH))}))
+    info = find_manifest(cache).info | {"tokens": {"train": tokens.size}, "vocab_size": VOCAB_SIZE, "length": LENGTH}
+    change_manifest(cache, info=info, tables={"train": table})
     return cache
 
 
@@ -133,16 +127,6 @@ def batches_digest(batches: Batches, url: str, local: Path) -> str:
     return digest_bytes(*(digest_bytes(batch.tobytes()).encode() for batch in batches(url, local)))
 
 
-def disk_use(folder: Path) -> int:
-    """By inode, so that a file that is renamed meanwhile counts once."""
-    sizes = {}
-    for file in [file for file in folder.rglob("*") if not file.is_dir()]:
-        with suppress(FileNotFoundError):
-            status = file.stat()
-            sizes[status.st_ino] = status.st_size
-    return sum(sizes.values())
-
-
 @dataclass(frozen=True)
 class Setup:
     settings: Settings
@@ -178,15 +162,15 @@ def epoch_result(setup: Setup, peers: dict[str, tuple[Batches, str]]) -> Result:
                 requests.append(len(setup.bucket.proxy.seen))
     require_same("tokens", {name: own[0].token_sum for name, own in epochs.items()})
 
-    rates = {name: figure(name, "MB/s", [setup.size / MB / own.seconds for own in epochs[name]]) for name in sides}
-    waits = [figure(f"{name}: first batch", "s", [own.first_batch for own in epochs[name]]) for name in sides]
+    rates = {name: figure_of(name, "MB/s", [setup.size / MB / own.seconds for own in epochs[name]]) for name in sides}
+    waits = [figure_of(f"{name}: first batch", "s", [own.first_batch for own in epochs[name]]) for name in sides]
     ratios = [Ratio("a first epoch from a bucket: bytes fetched / the cache", shares, Target("at most", 1.1))]
     for peer in dict.fromkeys(name.partition(",")[0] for name in peers):
         own_rates = [rate for name, rate in rates.items() if name.startswith(peer)]
         fastest = max(own_rates, key=lambda rate: statistics.median(rate.values))
         title = f"a first epoch from a bucket: speed against {peer}"
         ratios.append(ratio(title, rates[OURS], fastest, Target("at least", 1)))
-    figures = [*rates.values(), *waits, figure(OURS, "requests", requests)]
+    figures = [*rates.values(), *waits, figure_of(OURS, "requests", requests)]
     return Result(f"{setup.size / MB:.0f} MB of tokens, with {DELAY * 1000:.0f} ms added to a request", figures, ratios)
 
 
@@ -196,7 +180,7 @@ def budget_result(setup: Setup) -> Result:
     local, peak, start = setup.new_local(), 0, time.perf_counter()
     remote_digest = setup.side.pool.submit(batches_digest, batches, setup.url, local)
     while not remote_digest.done():
-        peak = max(peak, disk_use(local))
+        peak = max(peak, size_of(local))
         time.sleep(0.01)
     rate = setup.size / MB / (time.perf_counter() - start)
     local_digest = setup.side.call(batches_digest, batches, str(setup.cache), local)
@@ -206,8 +190,8 @@ def budget_result(setup: Setup) -> Result:
         Ratio("with a fifth of the disk: bytes fetched / the cache", [setup.fetched() / setup.size], None),
     ]
     figures = [
-        figure("with hashing each batch", "MB/s", [rate]),
-        figure(OURS, "requests", [len(setup.bucket.proxy.seen)]),
+        figure_of("with hashing each batch", "MB/s", [rate]),
+        figure_of(OURS, "requests", [len(setup.bucket.proxy.seen)]),
     ]
     return Result(f"a budget of {budget / MB:.0f} MB, which gave the local cache's batches", figures, ratios)
 
@@ -226,7 +210,7 @@ def ranks_result(setup: Setup, environment: dict[str, str]) -> Result:
     paths = [seen.path for seen in setup.bucket.proxy.seen if f"/{PARTS}/" in seen.path]
     each = Ratio("four ranks on one node: downloads of a part", [len(paths) / len(set(paths))], Target("at most", 1))
     return Result(
-        "four ranks with one local folder", [figure(OURS, "requests", [len(setup.bucket.proxy.seen)])], [each]
+        "four ranks with one local folder", [figure_of(OURS, "requests", [len(setup.bucket.proxy.seen)])], [each]
     )
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import batchmill
-from benchmarks.processes import cpu_seconds, new_side
+from benchmarks.disk import size_of
+from benchmarks.processes import cpu_seconds, measure_apart
 from benchmarks.real_text import paragraphs
-from benchmarks.results import MB, Figure, Result, Target, Turn, ratio, require_same
+from benchmarks.results import MB, Figure, Result, Target, figure_of, ratio, require_same
 from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders, take_turns
 
@@ -137,21 +138,17 @@ def summarise(batches: Iterable[Batch]) -> int:
     return hash(tuple(sorted(hashes)))
 
 
-def measured(function: Any, *arguments: Any) -> Turn:
-    with new_side() as side:
-        return side.measure(function, *arguments)
-
-
 def disk(side: str, folder: Path) -> Figure:
-    """A file with several hard links counts once."""
-    sizes = {path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
-    return Figure(side, "MB", [Turn(sum(sizes.values()) / MB, 0)])
+    return figure_of(side, "MB", [size_of(folder) / MB])
 
 
 def run(settings: Settings) -> list[Result]:
     folder, count = settings.folder, settings.sized(CONVERSATIONS, 100)
     write_data(folder, count)
-    sides = {"batchmill": partial(measured, time_ours, folder, True), "TRL": partial(measured, time_trl, folder)}
+    sides = {
+        "batchmill": partial(measure_apart, time_ours, folder, True),
+        "TRL": partial(measure_apart, time_trl, folder),
+    }
     ours, theirs = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
 
     cache, with_store = disk("batchmill's cache", folder / "out" / "chat"), disk("with its store", folder / "out")
@@ -167,7 +164,7 @@ def run(settings: Settings) -> list[Result]:
     require_same("ids and labels", race.summaries)
     epoch = ratio("chat: an epoch against TRL's loader", race.figures[0], race.figures[1], Target("at least", 12))
 
-    again = Figure("batchmill, after one more", "CPU s", [measured(time_ours, folder, False)])
+    again = Figure("batchmill, after one more", "CPU s", [measure_apart(time_ours, folder, False)])
     speeds = [
         ratio("chat: preparing against TRL", theirs, ours, Target("at least", 2)),
         ratio("chat: after one more conversation", theirs, again, Target("at least", 20)),

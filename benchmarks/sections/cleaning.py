@@ -20,9 +20,9 @@ from batchmill.pipeline.build import FinishedJob
 from batchmill.pipeline.destination import Destination
 from batchmill.pipeline.jobs import run_job
 from benchmarks.generated import write_text
-from benchmarks.processes import call_apart, cpu_seconds, new_side
+from benchmarks.processes import call_apart, cpu_seconds, measure_apart
 from benchmarks.real_text import paragraphs
-from benchmarks.results import Figure, Ratio, Result, Target, Turn, ratio, require
+from benchmarks.results import Figure, Ratio, Result, Target, ratio, require
 from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
 
@@ -79,17 +79,12 @@ def time_datasets(folder: Path, batched: bool) -> float:
     return seconds
 
 
-def measured(function: Any, *arguments: Any) -> Turn:
-    with new_side() as side:
-        return side.measure(function, *arguments)
-
-
 def transforming(settings: Settings, folder: Path, rows: int) -> Result:
     write_recipe(folder, "train.csv", TRANSFORM)
     sides = {
-        "batchmill": partial(measured, time_ours, folder),
-        "datasets.map": partial(measured, time_datasets, folder, False),
-        "datasets.map, wrapped to take batches": partial(measured, time_datasets, folder, True),
+        "batchmill": partial(measure_apart, time_ours, folder),
+        "datasets.map": partial(measure_apart, time_datasets, folder, False),
+        "datasets.map, wrapped to take batches": partial(measure_apart, time_datasets, folder, True),
     }
     ours, theirs, in_batches = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
     ratios = [
@@ -103,7 +98,7 @@ def growing(small: Path, large: Path, rows: int) -> Result:
     figures = []
     for folder, count in ((small, rows // 10), (large, rows)):
         write_recipe(folder, "train.csv", TRANSFORM, 'dedup = "near"')
-        figures.append(Figure(f"{count:,} rows", "CPU s", [measured(time_ours, folder)]))
+        figures.append(Figure(f"{count:,} rows", "CPU s", [measure_apart(time_ours, folder)]))
     with (large / "train.csv").open("a") as file:
         file.write("One more row at the end.,1\n")
     redone = call_apart(run_index_stages, large)["transform train"].built
@@ -195,7 +190,10 @@ def time_datatrove(folder: Path) -> float:
 
 def near_duplicates(settings: Settings, folder: Path) -> Result:
     planted = call_apart(write_planted, folder, settings.sized(DOCUMENTS, 200))
-    sides = {"batchmill": partial(measured, time_ours, folder), "DataTrove": partial(measured, time_datatrove, folder)}
+    sides = {
+        "batchmill": partial(measure_apart, time_ours, folder),
+        "DataTrove": partial(measure_apart, time_datatrove, folder),
+    }
     ours, theirs = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
 
     texts = texts_in(folder)

@@ -21,23 +21,17 @@ import torch
 import batchmill
 from batchmill.api.export import write_export
 from batchmill.api.opening import open_version
-from batchmill.cache.manifest import Source
-from batchmill.columns.arrays import Ragged
-from batchmill.columns.parts import serialize
-from batchmill.pipeline.publish import publish
-from batchmill.pipeline.stage import CacheSpec, LocatedBlob, SplitSpec
-from batchmill.pipeline.store import Store
+from benchmarks.enlarged import enlarge_corpus
 from benchmarks.loaders import batchmill_epochs, build_cache, shuffled
-from benchmarks.processes import call_apart, new_side
+from benchmarks.processes import call_apart, measure_apart
 from benchmarks.real_text import paragraphs
-from benchmarks.results import Figure, Ratio, Result, Target, Turn, ratio, require, require_same
+from benchmarks.results import Figure, Ratio, Result, Target, ratio, require, require_same
 from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders
 
 LENGTH = 1024
 BATCH_SIZES = (8, 64)
 PARAGRAPHS, PARAGRAPHS_IN_DOCUMENT = 15_000, 15
-PART_TOKENS = 25_000_000  # as in a real build
 RACED_TOKENS, OPENED_TOKENS = 50_000_000, 10**9
 OURS, BY_HAND, MEGATRON = "batchmill", "slices of a memory map", "Megatron's GPTDataset"
 
@@ -50,31 +44,6 @@ def build_real(folder: Path) -> Path:
     keys = f'kind = "corpus"\ntokenizer = "openai-community/gpt2"\nlength = {LENGTH}\n'
     (folder / "recipe.toml").write_text(keys + '[splits.train]\nfiles = "train.jsonl"\n')
     return build_cache(folder)
-
-
-def enlarge(real: Path, folder: Path, tokens: int) -> Path:
-    """A cache of at least so many tokens, without tokenizing them. Each part is its own draw of the real documents."""
-    contents = open_version(real, None)
-    manifest = contents.manifest
-    documents = contents.table("train").read()["ids"]
-    views = np.split(documents.values, documents.offsets[1:-1])
-    rows_in_part = int(min(tokens, PART_TOKENS) / documents.lengths.mean())
-    store = Store(folder / ".store")
-    rng = np.random.default_rng(0)
-    parts, origins = [], []
-    total = 0
-    while total < tokens:
-        rows = rng.integers(len(documents), size=rows_in_part)
-        ids = Ragged.from_rows([views[row] for row in rows], documents.values.dtype)
-        parts.append(store.put(*serialize({"ids": ids})))
-        places = store.put(*serialize({"source": np.zeros_like(rows), "number": rows + 1}))
-        origins.append(LocatedBlob(places, [Source(file="train.jsonl")]))
-        total += len(ids.values)
-    split = SplitSpec(rows_in_part * len(parts), manifest.splits["train"].batch_keys, origins, rejects=[])
-    files = {name: store.put([contents.read(name)], rows=0) for name in manifest.files}
-    spec = CacheSpec(manifest.info | {"tokens": {"train": total}}, {"train": split}, {"train": parts}, files)
-    publish(folder / "cache", contents.recipe, spec, manifest.lineage)
-    return folder / "cache"
 
 
 def by_hand_epochs(exported: Path, batch_size: int) -> Epochs:
@@ -167,11 +136,8 @@ def seconds_to_first_batch(cache: Path, length: int) -> float:
 
 def opening(real: Path, settings: Settings) -> Result:
     folder = settings.folder / "large"
-    cache = call_apart(enlarge, real, folder, settings.sized(OPENED_TOKENS, 10**6))
-    turns: list[Turn] = []
-    for turn in range(settings.turns):
-        with new_side() as side:
-            turns.append(side.measure(seconds_to_first_batch, cache, LENGTH * (turn + 2)))
+    cache = call_apart(enlarge_corpus, real, folder, settings.sized(OPENED_TOKENS, 10**6))
+    turns = [measure_apart(seconds_to_first_batch, cache, LENGTH * (turn + 2)) for turn in range(settings.turns)]
     tokens = batchmill.open(cache).info["tokens"]["train"]
     shutil.rmtree(folder)
     figure = Figure(OURS, "s", turns)
@@ -182,7 +148,7 @@ def opening(real: Path, settings: Settings) -> Result:
 
 def run(settings: Settings) -> list[Result]:
     real = call_apart(build_real, settings.folder)
-    cache = call_apart(enlarge, real, settings.folder / "raced", settings.sized(RACED_TOKENS, 10**6))
+    cache = call_apart(enlarge_corpus, real, settings.folder / "raced", settings.sized(RACED_TOKENS, 10**6))
     exported = settings.folder / "exported"
     write_export(cache, exported, None, overwrite=False)
     return [*(race(cache, exported, size, settings) for size in BATCH_SIZES), opening(real, settings)]

@@ -15,7 +15,7 @@ from pyarrow import csv, parquet
 import batchmill
 from batchmill.sources.inputs import SETTLE_SECONDS, Inputs
 from benchmarks.generated import sentences
-from benchmarks.processes import call_apart, cpu_seconds, new_side, time_python
+from benchmarks.processes import call_apart, cpu_seconds, measure_apart, time_python
 from benchmarks.results import Result, Target, Turn, ratio, require_same
 from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
@@ -82,11 +82,6 @@ def time_scan(folder: Path, names: Sequence[str]) -> float:
     return cpu_seconds() - start
 
 
-def measured(function: Callable[..., float], *arguments: object) -> Turn:
-    with new_side() as side:
-        return side.measure(function, *arguments)
-
-
 def tables(settings: Settings, suffix: str) -> Result:
     files = settings.sized(FILES, 40)
     rows = files * ROWS_IN_A_FILE
@@ -97,9 +92,9 @@ def tables(settings: Settings, suffix: str) -> Result:
 
     figures, ratios = [], []
     works: list[tuple[str, str, Callable[[Path], Turn], Target | None]] = [
-        ("first build", "CPU s", lambda folder: measured(time_build, folder, True), TWICE),
+        ("first build", "CPU s", lambda folder: measure_apart(time_build, folder, True), TWICE),
         ("unchanged, as a command", "s", partial(time_python, BUILD_COMMAND), TWICE),
-        ("unchanged, without imports", "CPU s", lambda folder: measured(time_build, folder, False), None),
+        ("unchanged, without imports", "CPU s", lambda folder: measure_apart(time_build, folder, False), None),
     ]
     for work, unit, measure, target in works:
         sides = {f"{work}: {name}": partial(measure, folder) for name, folder in folders.items()}
@@ -115,8 +110,8 @@ def photos(settings: Settings) -> Result:
     names = call_apart(write_photos, folder, settings.sized(PHOTOS, 100))
     time.sleep(SETTLE_SECONDS)
     sides = {
-        "first build": partial(measured, time_build, folder, True),
-        "its scan alone": partial(measured, time_scan, folder, names),
+        "first build": partial(measure_apart, time_build, folder, True),
+        "its scan alone": partial(measure_apart, time_scan, folder, names),
     }
     whole, scan = take_turns(sides, "CPU s", settings.turns, settings.budget(BUDGET_SECONDS))
     work = f"Building {len(names):,} photos of 32 by 32 pixels in one process."

@@ -1,14 +1,15 @@
 """A mix of ten caches, against one cache that holds as much as all ten."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 import batchmill
-from benchmarks.loaders import batchmill_epochs
+from benchmarks.enlarged import enlarge_corpus
+from benchmarks.loaders import batchmill_epochs, epochs_of
 from benchmarks.processes import call_apart
 from benchmarks.results import Result, Target, ratio, require_same
-from benchmarks.sections.corpus import RACED_TOKENS, enlarge
+from benchmarks.sections.corpus import RACED_TOKENS
 from benchmarks.settings import Settings
 from benchmarks.turns import Batch, Epochs, race_loaders
 from benchmarks.tweets import MAX_LENGTH, write_tweets
@@ -44,18 +45,12 @@ def build_all(tables: Sequence[Path], title: str) -> list[Path]:
 def enlarged(corpora: Sequence[Path], tokens: int) -> list[Path]:
     """The rows make only a few thousand windows, so streams of a real size are drawn from them."""
     sizes = [tokens] + [tokens // SOURCES] * SOURCES
-    return [enlarge(path, path.with_suffix(".large"), size) for path, size in zip(corpora, sizes, strict=True)]
+    return [enlarge_corpus(path, path.with_suffix(".large"), size) for path, size in zip(corpora, sizes, strict=True)]
 
 
 def mixed_epochs(paths: Sequence[Path], samples: int) -> Epochs:
     mixed = batchmill.mix({str(number): batchmill.open(path) for number, path in enumerate(paths)})
-    loader = mixed.loader("train", BATCH_SIZE, samples=samples, shuffle=True)
-
-    def epoch(number: int) -> Iterator[Batch]:
-        loader.set_epoch(number)
-        return iter(loader)
-
-    return epoch
+    return epochs_of(mixed.loader("train", BATCH_SIZE, samples=samples, shuffle=True))
 
 
 def count_tokens(batches: Iterable[Batch]) -> int:

@@ -4,10 +4,9 @@
 a part are evicted again as soon as the loader releases it. Bytes read are those that Linux counts for the process.
 """
 
-import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,13 @@ import numpy as np
 import batchmill
 from batchmill.api.opening import open_version
 from batchmill.cache.local_files import LocalFiles
-from batchmill.cache.manifest import CURRENT, PARTS, Located, Source, Stored
-from batchmill.columns.arrays import Columns, Ragged
-from batchmill.columns.parts import serialize
-from batchmill.storage.files import digest_bytes, seal
+from batchmill.cache.manifest import PARTS, Located, Source, Stored
+from batchmill.columns.arrays import Ragged
+from benchmarks.disk import IO_COUNTS, bytes_read, evict, size_of
+from benchmarks.enlarged import change_manifest, write_part
 from benchmarks.loaders import build_cache
 from benchmarks.processes import call_apart
-from benchmarks.results import MB, Figure, Ratio, Result, Target, Turn, ratio, require
+from benchmarks.results import MB, Figure, Ratio, Result, Target, figure_of, ratio, require
 from benchmarks.settings import Settings
 
 WINDOW = 48 << 20
@@ -32,7 +31,6 @@ LONG_ROW, SHORT_ROW = 512, 24  # tokens, on average
 ROWS = 1_000_000
 MANY_PARTS = 100_000
 BATCH_SIZE = 32
-IO_COUNTS = Path("/proc/self/io")
 
 
 def build_model(folder: Path) -> Path:
@@ -51,34 +49,14 @@ def write_cache(model: Path, folder: Path, rows: int, parts: int, tokens: int) -
     lengths = rng.integers(tokens // 2, tokens * 3 // 2 + 1, rows)
     words = Ragged.from_lengths(rng.integers(256, 30_000, lengths.sum(), np.uint16), lengths)
 
-    def write(columns: Columns) -> Stored:
-        pieces, count = serialize(columns)
-        data = b"".join(pieces)
-        digest = digest_bytes(data)
-        path = f"{PARTS}/{digest}.safetensors"
-        (folder / path).write_bytes(data)
-        return Stored(path=path, digest=digest, size=len(data), rows=count)
-
     table, origins = [], []
     for own in np.array_split(np.arange(rows), parts):
-        table.append(write({"word 0": words.between(own[0], own[-1] + 1), "labels 0": own % 2}))
-        origins.append(Located(part=write({"source": own * 0, "number": own}), sources=[Source(file="rows.csv")]))
+        table.append(write_part(folder, {"word 0": words.between(own[0], own[-1] + 1), "labels 0": own % 2}))
+        places = write_part(folder, {"source": own * 0, "number": own})
+        origins.append(Located(part=places, sources=[Source(file="rows.csv")]))
     split = manifest.splits["train"].model_copy(update={"samples": rows, "origins": origins})
-    enlarged = manifest.model_copy(update={"splits": {"train": split}, "tables": {"train": table}})
-    (folder / CURRENT).write_bytes(seal(enlarged.model_dump(mode="json")))
+    change_manifest(folder, splits={"train": split}, tables={"train": table})
     return folder
-
-
-def evict(files: Iterable[Path]) -> None:
-    for file in files:
-        with file.open("rb") as opened:
-            os.fdatasync(opened)
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def bytes_read() -> int:
-    counts = dict(line.split(": ") for line in IO_COUNTS.read_text().splitlines())
-    return int(counts["read_bytes"])
 
 
 def serve(loader: Any) -> int:
@@ -134,15 +112,11 @@ def cold_turns(cache: Path, turns: int) -> dict[str, list[tuple[float, int]]]:
     return taken
 
 
-def figure(side: str, unit: str, values: Iterable[float]) -> Figure:
-    return Figure(side, unit, [Turn(value, 0) for value in values])
-
-
 def cold_result(model: Path, settings: Settings) -> Result:
     windows = settings.sized(10, 2)
     rows = windows * WINDOW // (2 * LONG_ROW + 10)
     cache = write_cache(model, settings.folder / "cold", rows, windows * PARTS_IN_WINDOW, LONG_ROW)
-    size = sum(part.stat().st_size for part in (cache / PARTS).iterdir())
+    size = size_of(cache / PARTS)
     taken = call_apart(cold_turns, cache, settings.turns)
     shutil.rmtree(cache)
     if min(read for _, read in taken["files"]) < size // 2:
@@ -154,13 +128,13 @@ def cold_result(model: Path, settings: Settings) -> Result:
     def shares(side: str) -> list[float]:
         return [read / size for _, read in taken[side]]
 
-    cold = figure("block order, cold", "MB/s", rates("cold"))
-    limit = figure("the lower of the two", "MB/s", map(min, rates("files"), rates("warm")))
+    cold = figure_of("block order, cold", "MB/s", rates("cold"))
+    limit = figure_of("the lower of the two", "MB/s", map(min, rates("files"), rates("warm")))
     figures = [
         cold,
-        figure("block order, warm", "MB/s", rates("warm")),
-        figure("reading the files in order, cold", "MB/s", rates("files")),
-        figure("read until a full shuffle's first batch", "MB", [read / MB for _, read in taken["first batch"]]),
+        figure_of("block order, warm", "MB/s", rates("warm")),
+        figure_of("reading the files in order, cold", "MB/s", rates("files")),
+        figure_of("read until a full shuffle's first batch", "MB", [read / MB for _, read in taken["first batch"]]),
     ]
     ratios = [
         Ratio("a cold epoch in block order: bytes read / the cache", shares("cold"), Target("at most", 1.2)),
@@ -183,7 +157,7 @@ def warm_rates(sides: dict[str, tuple[Path, dict[str, Any]]], turns: int, second
                 loader.set_epoch(loader.state_dict()["epoch"] + 1)
                 rows += serve(loader)
             rates[name].append(rows / spent)
-    return {name: figure(name, "rows/s", values[1:]) for name, values in rates.items()}
+    return {name: figure_of(name, "rows/s", values[1:]) for name, values in rates.items()}
 
 
 def warm_result(model: Path, settings: Settings) -> Result:
@@ -226,7 +200,7 @@ def many_parts_result(model: Path, settings: Settings) -> Result:
     cache = write_cache(model, settings.folder / "many", parts, parts, SHORT_ROW)
     opening, serving = call_apart(open_and_serve, cache, parts)
     shutil.rmtree(cache)
-    figures = [figure("opening", "s", [opening]), figure("an epoch", "s", [serving])]
+    figures = [figure_of("opening", "s", [opening]), figure_of("an epoch", "s", [serving])]
     ratios = [Ratio(f"seconds to open {parts:,} parts", [opening], Target("at most", 2))]
     return Result(f"{parts:,} parts of one row, and as many of origins", figures, ratios)
 

@@ -19,7 +19,7 @@ from batchmill.kinds.graph_qa.conceptnet import RELATIONS
 from batchmill.kinds.graph_qa.extraction import KnowledgeGraph
 from batchmill.kinds.graph_qa.subgraphs import row_of
 from benchmarks.knowledge_graph import write_knowledge_recipe
-from benchmarks.processes import call_apart, cpu_seconds, new_side
+from benchmarks.processes import call_apart, cpu_seconds, measure_apart, new_side
 from benchmarks.results import Figure, Ratio, Result, Target, ratio, require_same
 from benchmarks.settings import Settings
 from benchmarks.turns import take_turns
@@ -39,8 +39,7 @@ def run(settings: Settings) -> list[Result]:
     sizes = settings.sized(CONCEPTS, 2000), settings.sized(TRIPLES, 6250), settings.sized(QUESTIONS, 30)
     folder = settings.folder / "questions"
     call_apart(write_knowledge_recipe, folder, *sizes)
-    with new_side() as side:
-        turn = side.measure(_build, folder, settings.folder / "out")
+    turn = measure_apart(_build, folder, settings.folder / "out")
     cache = settings.folder / "out" / folder.name
     work = "A first build in one process, from {:,} concepts, {:,} triples and {:,} questions. ".format(*sizes)
     ratios = [

@@ -20,7 +20,7 @@ from batchmill.columns import open_parts, table
 from batchmill.columns.addresses import map_unread
 from batchmill.loading.prefetch import THREAD_NAME
 from batchmill.pipeline import part_cuts
-from benchmarks.sections import scale
+from benchmarks import disk
 from tests.support import epoch, flip_bit
 
 ROWS, CLASSES, WORDS = 4000, 4, 40
@@ -240,9 +240,9 @@ def test_a_narrow_window_is_remarked_on(built, caplog):
 def test_mapping_a_file_reads_none_of_it(tmp_path):
     file = tmp_path / "part"
     file.write_bytes(bytes(range(256)) * 16_384)
-    scale.evict([file])
-    before = scale.bytes_read()
+    disk.evict([file])
+    before = disk.bytes_read()
     data = map_unread(file)
-    assert scale.bytes_read() - before < 1 << 20
+    assert disk.bytes_read() - before < 1 << 20
     file.unlink()
     assert data[-2:].tolist() == [254, 255] and not data.flags.writeable
