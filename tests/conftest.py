@@ -7,7 +7,7 @@ import pytest
 # The data is tiny, and other tests want the other cores. torch reads this when a test module imports it.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-pytest.register_assert_rewrite("tests.processes", "tests.shapes", "tests.support")
+pytest.register_assert_rewrite("tests.prefect_api", "tests.processes", "tests.shapes", "tests.support")
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
@@ -75,6 +75,12 @@ def bucket(s3_proxy):
     from tests import s3
 
     return s3.Bucket.new(s3_proxy)
+
+
+@pytest.fixture
+def all_caches_large(monkeypatch):
+    """Every cache counts as too large to be hashed or mapped as it is opened."""
+    monkeypatch.setattr("batchmill.cache.checks.FEW_FILES", 0)
 
 
 @pytest.fixture

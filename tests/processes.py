@@ -1,4 +1,4 @@
-"""Real processes, and what Prefect's server knows of them."""
+"""Real processes: commands, flows, and code that their workers run."""
 
 import json
 import os
@@ -7,11 +7,9 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
 import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from html.parser import HTMLParser
 from pathlib import Path
 
 import psutil
@@ -42,6 +40,19 @@ def failed_flow(*arguments, **environment):
     assert result.returncode == 1, result.stderr
     assert "Traceback" not in result.stderr
     return result.stderr
+
+
+def modules_after(code, *arguments):
+    """The modules that a new process has imported once it has run this code."""
+    result = run([sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)", *arguments])
+    assert result.returncode == 0, result.stderr
+    return set(result.stdout.split())
+
+
+def lineage_to(path):
+    """The variables that make a build append its OpenLineage events to this file."""
+    settings = {"TYPE": "file", "LOG_FILE_PATH": str(path), "APPEND": "true"}
+    return {f"OPENLINEAGE__TRANSPORT__{name}": value for name, value in settings.items()}
 
 
 def eventually(condition, seconds=180):
@@ -129,72 +140,3 @@ def around_shards(folder, body):
     lines = "".join(f"    {line}\n" for line in [naming, *body.strip().splitlines()])
     head = "import os, signal, time\nfrom pathlib import Path\nfrom batchmill.pipeline import jobs, worker\n"
     return worker_preload(folder, f"{head}def run(job):\n{lines}    return jobs.run_job(job)\nworker.run_job = run\n")
-
-
-def ask(prefect_url, path, body=None):
-    data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(prefect_url + path, data, {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request, timeout=60) as response:
-        return json.loads(response.read() or "null")
-
-
-def answers(prefect_url):
-    with suppress(OSError):
-        return ask(prefect_url, "/health")
-
-
-def task_runs(prefect_url, flow_run):
-    runs = ask(prefect_url, "/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
-    return {run["name"]: run for run in runs}
-
-
-def subflows(prefect_url, parent):
-    runs = ask(prefect_url, "/flow_runs/filter", {"flow_runs": {"parent_flow_run_id": {"any_": [parent]}}})
-    return {run["name"]: run for run in runs}
-
-
-def final_state(prefect_url, flow_run):
-    def state():
-        found = ask(prefect_url, f"/flow_runs/{flow_run}")["state"]
-        return found["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and found
-
-    return eventually(state)
-
-
-def artifacts(prefect_url, flow_run):
-    return ask(prefect_url, "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
-
-
-def log_of(prefect_url, flow_run):
-    """The messages of a run and its tasks. Prefect sends them in the background, so more may follow."""
-    logs = ask(prefect_url, "/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}, "sort": "TIMESTAMP_ASC"})
-    return [log["message"] for log in logs]
-
-
-def log_ending_in(prefect_url, flow_run, last):
-    return eventually(lambda: (messages := log_of(prefect_url, flow_run))[-1:] == [last] and messages, 60)
-
-
-class _TableReader(HTMLParser):
-    def __init__(self):
-        super().__init__()
-        self.rows = []
-
-    def handle_starttag(self, tag, _):
-        assert tag in ("table", "thead", "tbody", "tr", "th", "td", "strong", "br")
-        if tag == "tr":
-            self.rows.append([])
-        elif tag in ("th", "td"):
-            self.rows[-1].append("")
-
-    def handle_data(self, text):
-        if text != "\n":
-            self.rows[-1][-1] += text
-
-
-def table_rows(artifact_data):
-    """The text of each cell under the head, without its line breaks."""
-    assert "\n\n" not in artifact_data  # what followed would be read as Markdown
-    reader = _TableReader()
-    reader.feed(artifact_data)
-    return reader.rows[1:]

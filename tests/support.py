@@ -6,14 +6,24 @@ import torch
 
 import batchmill
 from batchmill.api.in_process import build_in_process
+from batchmill.columns.parts import serialize
+from batchmill.pipeline import part_cuts
 from batchmill.pipeline.destination import Destination
 
+TINY_MODEL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def build(recipe, out, device="cpu", store=None):
     """Like `batchmill.build`, but gives the summary."""
     return build_in_process(recipe, Destination.of(out, store), device)
+
+
+def build_in_small_parts(recipe, out, part_bytes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(part_cuts, "LEAST_BYTES", part_bytes)
+        patch.setattr(part_cuts, "MEAN_BYTES_BEYOND", part_bytes // 5)
+        return batchmill.build(recipe, out, device="cpu")
 
 
 def builders(write):
@@ -46,6 +56,19 @@ def plain(batch):
 
 def epoch(cache, split=None, **options):
     return [plain(batch) for batch in cache.loader(split or cache.splits[0], **{"batch_size": 64} | options)]
+
+
+def write_files(folder, files):
+    """Each content is text or bytes, and each name may have folders in it."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_part(path, columns):
+    pieces, rows = serialize(columns)
+    path.write_bytes(b"".join(pieces))
+    return path, rows
 
 
 def change_lines(path, change):

@@ -11,7 +11,7 @@ import pytest
 import batchmill
 from batchmill.kinds import BUNDLED
 from batchmill.registry import find_kind
-from tests.processes import ROOT, run
+from tests.processes import ROOT, modules_after, run
 
 ORCHESTRATION = ("prefect", "dask", "distributed", "flows", "tasks")
 
@@ -53,8 +53,8 @@ def test_every_imported_package_is_declared():
 
 def test_reading_a_cache_imports_neither_prefect_nor_dask_nor_readers_of_tables(tmp_path):
     paths = [batchmill.build(find_kind(kind).example, tmp_path).path for kind in BUNDLED]
-    code = "import sys, batchmill\nfor path in sys.argv[1:]: list(batchmill.open(path).loader('train', augment=True))\n"
-    modules = set(run([sys.executable, "-c", code + "print(*sys.modules)", *paths]).stdout.split())
+    code = "import batchmill\nfor path in sys.argv[1:]: list(batchmill.open(path).loader('train', augment=True))"
+    modules = modules_after(code, *paths)
     assert "torch" in modules
     assert modules.isdisjoint(ORCHESTRATION)
     assert modules.isdisjoint({"msgpack", "python_calamine"})  # the light install may go without them

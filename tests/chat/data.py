@@ -1,8 +1,8 @@
-import json
 from itertools import groupby
 
 from batchmill.kind import EXAMPLES
 from tests.support import builders
+from tests.text.data import jsonl, toml
 
 TOKENIZER = EXAMPLES / "chat" / "tokenizer"
 
@@ -14,12 +14,7 @@ def said(role, content, **fields):
 ASK, ANSWER = said("user", "Where is the owl?"), said("assistant", "In a barn.")
 ASK_MORE, ANSWER_MORE = said("user", "And the bee?"), said("assistant", "In a hive.")
 TWO_TURNS = [ASK, ANSWER, ASK_MORE, ANSWER_MORE]
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value)
+BARN, HIVE = "In a barn.<|end|>", "In a hive.<|end|>"  # the targets of the two answers
 
 
 def write(folder, rows, template=None, file="train.jsonl", **keys):
@@ -27,7 +22,7 @@ def write(folder, rows, template=None, file="train.jsonl", **keys):
     folder.mkdir(parents=True, exist_ok=True)
     if rows is not None:
         records = [row if isinstance(row, dict) else {"messages": row} for row in rows]
-        (folder / file).write_text("".join(json.dumps(record) + "\n" for record in records))
+        (folder / file).write_text(jsonl(*records))
     if template:
         (folder / "own.jinja").write_text(template)
         keys["chat_template"] = "own.jinja"
@@ -55,7 +50,3 @@ def ids(cache, prefix=""):
 
 def expected_ids(cache, messages, **options):
     return cache.tokenizer.apply_chat_template(messages, **options)["input_ids"]
-
-
-def notes(cache):
-    return "\n".join(json.loads((cache.path / "manifest.json").read_text())["notes"])

@@ -14,18 +14,19 @@ from tests.chat.data import (
     ANSWER_MORE,
     ASK,
     ASK_MORE,
+    BARN,
+    HIVE,
     TWO_TURNS,
     build,
     expected_ids,
     ids,
-    notes,
     refusal,
     said,
     targets,
     write,
 )
+from tests.text.data import notes
 
-BARN, HIVE = "In a barn.<|end|>", "In a hive.<|end|>"
 QUESTION, REPLY = ASK["content"], ANSWER["content"]
 FORMS = [
     {"messages": [ASK, ANSWER], "prompt": "unused"},

@@ -11,17 +11,18 @@ from tests.chat.data import (
     ANSWER_MORE,
     ASK,
     ASK_MORE,
+    BARN,
+    HIVE,
     TWO_TURNS,
     build,
     expected_ids,
     ids,
-    notes,
     refusal,
     said,
     targets,
 )
+from tests.text.data import notes
 
-BOTH = ["In a barn.<|end|>", "In a hive.<|end|>"]
 TOOLS = [{"type": "function", "function": {"name": "find", "parameters": {"type": "object", "b": "é", "a": 1}}}]
 
 
@@ -65,7 +66,7 @@ WITH_TOOLS = template(
 )
 def test_targets_are_the_assistants_turns_with_their_end_token(tmp_path, source):
     cache = build(tmp_path, [TWO_TURNS], source)
-    assert stripped(cache) == [BOTH]
+    assert stripped(cache) == [[BARN, HIVE]]
     assert ids(cache) == [expected_ids(cache, TWO_TURNS)]
     assert not notes(cache)
 
@@ -73,7 +74,7 @@ def test_targets_are_the_assistants_turns_with_their_end_token(tmp_path, source)
 def test_a_template_that_rewrites_gives_a_sample_for_each_turn(tmp_path):
     messages = [ASK, ANSWER | {"reasoning_content": "Hm."}, ASK_MORE, ANSWER_MORE | {"reasoning": "So."}]
     cache = build(tmp_path, [messages], template("{{ m.reasoning_content if loop.last }}{{ m.content }}"))
-    assert stripped(cache) == [["Hm." + BOTH[0]], ["So." + BOTH[1]]]
+    assert stripped(cache) == [["Hm." + BARN], ["So." + HIVE]]
     assert ids(cache) == [expected_ids(cache, messages[:2]), expected_ids(cache, messages)]
     assert "`own.jinja` rewrites earlier turns" in notes(cache)
     assert cache.trace("train", 0) == cache.trace("train", 1)
@@ -123,7 +124,7 @@ def test_the_date_is_fixed_and_options_reach_the_template(tmp_path):
 @pytest.mark.parametrize("spell", [dict, json.dumps])
 def test_tool_calls_are_targets_and_their_results_are_not(tmp_path, spell):
     cache = build(tmp_path, [{"messages": calling(spell({"z": 1, "a": "owl"})), "tools": TOOLS}], WITH_TOOLS)
-    assert stripped(cache) == [['find{"z": 1, "a": "owl"}<|end|>', BOTH[0]]]
+    assert stripped(cache) == [['find{"z": 1, "a": "owl"}<|end|>', BARN]]
     assert ids(cache) == [expected_ids(cache, calling({"z": 1, "a": "owl"}), tools=TOOLS)]
 
 
@@ -143,7 +144,7 @@ def test_what_a_template_leaves_out_makes_a_bad_row(tmp_path, row, source, lost)
 def test_parts_and_text_give_the_same_whichever_the_template_reads(tmp_path, source):
     parts = [{"type": "text", "text": "In a "}, {"type": "text", "text": "barn."}]
     cache = build(tmp_path, [[ASK, ANSWER], [ASK, said("assistant", parts)]], source)
-    assert stripped(cache) == [BOTH[:1]] * 2
+    assert stripped(cache) == [[BARN]] * 2
 
 
 def test_named_templates(tmp_path):

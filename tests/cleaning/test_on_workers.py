@@ -4,8 +4,9 @@ import shutil
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
-from tests.operations.test_clusters import scheduler_in, worker_of
-from tests.processes import artifacts, failed_flow, run_flow, table_rows, task_runs, worker_preload
+from tests.dask_processes import scheduler_in, worker_of
+from tests.prefect_api import artifacts, table_rows, task_runs
+from tests.processes import failed_flow, run_flow, worker_preload
 from tests.text.data import tsv, write
 
 SCRIPT = "import words\ndef tidy(row):\n    return None if row['text'] == words.SPAM else row\n"

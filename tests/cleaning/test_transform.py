@@ -20,7 +20,7 @@ TIDY = """
 import batchmill
 
 def tidy(row, least=1):
-    if row["stars"] in ("?", None):
+    if row["stars"] in ("?", "", None):
         raise batchmill.BadRow("no stars")
     label = "pos" if int(row["stars"]) > 2 else "neg"
     parts = [part for part in row["body"].split(". ") if len(part) >= least]
@@ -55,9 +55,8 @@ def saved_as(name):
     [("train.csv", 4), ("train.jsonl", 1), ("train.json", 1), ("train.parquet", 1), ("train.xlsx", 2)],
 )
 def test_a_row_becomes_none_one_or_many_and_each_is_accounted_for(tmp_path, name, first):
-    script_text = TIDY.replace('("?", None)', '("?", "", None)')
     keys = KEYS | {"transform_options": {"least": 2}, "max_bad_rows": 0.3, "carry": ["part"]}
-    cache = build(tmp_path, {name: saved_as(name), "clean.py": script_text}, **keys)
+    cache = build(tmp_path, {name: saved_as(name), "clean.py": TIDY}, **keys)
     assert spelled(cache) == ["^ good $ _", "^ very good $", "^ bad $ _"]
     assert (whole(cache)["part"], cache.source_rows("train").tolist()) == ([0, 1, 0], [0, 0, 3])
     assert [list(cache.trace("train", n)[0].values())[1] - first for n in range(3)] == [0, 0, 3]

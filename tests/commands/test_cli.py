@@ -2,14 +2,13 @@
 
 import json
 import re
-import sys
 from importlib.metadata import version
 
 import pytest
 
 from flows.cli import app
 from tests.graph_qa import data
-from tests.processes import run
+from tests.processes import modules_after
 from tests.support import flip_bit
 
 
@@ -94,7 +93,7 @@ def test_wrong_arguments(cli, line, message):
 
 
 def test_the_command_line_imports_nothing_heavy_until_it_must():
-    modules = set(run([sys.executable, "-c", "import sys, flows.cli; print(*sys.modules)"]).stdout.split())
+    modules = modules_after("import flows.cli")
     assert "cyclopts" in modules
     assert not modules & {"torch", "prefect", "distributed", "numpy"}
 

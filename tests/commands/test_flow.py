@@ -11,7 +11,8 @@ import batchmill
 from batchmill.cache.manifest import find_manifest
 from batchmill.registry import kind_names
 from tests.graph_qa import data
-from tests.processes import ask, eventually, flow_command, processes_marked, run, run_flow, task_runs, worker_preload
+from tests.prefect_api import ask, task_runs
+from tests.processes import eventually, flow_command, processes_marked, run, run_flow, worker_preload
 
 
 @pytest.mark.usefixtures("prefect_url")  # which has made the database

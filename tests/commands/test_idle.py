@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -13,9 +14,9 @@ from batchmill.sources import inputs
 from batchmill.storage.locks import locked
 from flows.idle_run import finish_if_idle
 from flows.watching import Watcher
-from tests.operations.test_lineage import to_file
-from tests.processes import ask, eventually, flow_command, run, started
-from tests.support import build, change_lines, flip_bit, snapshot
+from tests.prefect_api import ask
+from tests.processes import eventually, flow_command, lineage_to, run, started
+from tests.support import build, change_lines, flip_bit, snapshot, write_files
 from tests.text import data
 
 TELLING_MODULES = """
@@ -45,7 +46,7 @@ def test_it_says_what_a_build_says_and_imports_neither_prefect_nor_dask(tmp_path
     for recipe in recipes:
         recipe.with_name("train.tsv").touch()
     events = tmp_path / "events"
-    idle = run([sys.executable, "-c", TELLING_MODULES, "build", *recipes, "--json"], tmp_path, **to_file(events))
+    idle = run([sys.executable, "-c", TELLING_MODULES, "build", *recipes, "--json"], tmp_path, **lineage_to(events))
     here = run(flow_command(*recipes, "--json", "--in-process"), tmp_path)
     assert (idle.returncode, idle.stdout, idle.stderr) == (0, here.stdout, here.stderr)
     assert "bad row" in idle.stderr
@@ -60,13 +61,13 @@ def test_it_says_what_a_build_says_and_imports_neither_prefect_nor_dask(tmp_path
 
 def test_it_waits_for_another_build(tmp_path):
     recipe = built_films(tmp_path)
-    lock = locked(cache_lock(tmp_path / "caches/films"))
-    lock.__enter__()
-    with started(flow_command(recipe), tmp_path) as job:
-        eventually(lambda: "waiting for another build" in job.said())
-        assert job.process.poll() is None
-        lock.__exit__(None, None, None)
-        assert job.process.wait(120) == 0
+    with ExitStack() as other_build:
+        other_build.enter_context(locked(cache_lock(tmp_path / "caches/films")))
+        with started(flow_command(recipe), tmp_path) as job:
+            eventually(lambda: "waiting for another build" in job.said())
+            assert job.process.poll() is None
+            other_build.close()
+            assert job.process.wait(120) == 0
 
 
 def damage_store(recipe):
@@ -92,7 +93,7 @@ def test_any_change_to_one_recipe_leaves_the_run_to_the_flow(tmp_path, monkeypat
     assert is_idle(tmp_path, *recipes)
     change(recipes[1])
     before = snapshot(tmp_path / "caches/two")
-    for name, value in to_file(tmp_path / "events").items():
+    for name, value in lineage_to(tmp_path / "events").items():
         monkeypatch.setenv(name, value)
     assert not is_idle(tmp_path, *recipes)
     assert snapshot(tmp_path / "caches/two") == before
@@ -149,8 +150,7 @@ print(bool(get_current_settings().api.url))
 @pytest.mark.parametrize(("files", "variables", "has_server", "asks"), SETTINGS.values(), ids=SETTINGS)
 def test_a_server_is_found_wherever_prefect_finds_it(tmp_path, files, variables, has_server, asks):
     (tmp_path / "home").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
+    write_files(tmp_path, files)
     result = run([sys.executable, "-c", ASKING], tmp_path, PREFECT_HOME=str(tmp_path / "home"), **variables)
     assert result.stdout.split() == [str(has_server), str(asks), str(has_server)], result.stderr
 
@@ -167,7 +167,7 @@ def test_a_configured_server_records_it(tmp_path, prefect_url):
 def test_with_one_of_two_recipes_cached_all_is_said_once(tmp_path):
     recipes = [built_films(tmp_path, name) for name in ("one", "two")]
     CHANGES["a row"](recipes[1])
-    result = run(flow_command(*recipes, "--workers", 1, "--json"), tmp_path, **to_file(tmp_path / "events"))
+    result = run(flow_command(*recipes, "--workers", 1, "--json"), tmp_path, **lineage_to(tmp_path / "events"))
     assert result.returncode == 0, result.stderr
     datasets = json.loads(result.stdout)["datasets"]
     assert [any(stage["built"] for stage in dataset["stages"]) for dataset in datasets] == [False, True]

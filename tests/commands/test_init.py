@@ -9,8 +9,9 @@ import pytest
 
 import batchmill
 from tests.image_text.data import photo
-from tests.tables.arrow_files import parquet_of
-from tests.tables.test_tar import tar_of
+from tests.support import write_files
+from tests.tables.arrow_files import ipc_of, parquet_of
+from tests.tables.tar_files import tar_of
 from tests.text.data import jsonl, tsv
 
 TEXTS = ["a good film", "a bad film", "a fine film", "a dull film"]
@@ -26,14 +27,8 @@ COCO = {
 PHOTOS = [photo(seed) for seed in range(4)]
 
 
-def write(tmp_path, files):
-    for name, content in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-
-
 def initialised(cli, tmp_path, files, source):
-    write(tmp_path, files)
+    write_files(tmp_path, files)
     said = cli(f"init {source}")
     (recipe,) = tmp_path.glob("*.toml")
     assert f"Next: batchmill build {recipe.name}" in said and "Guessed:" in said
@@ -147,7 +142,7 @@ def test_data_that_fits_no_kind_is_named(cli, tmp_path):
 
 def test_multiple_choice_questions_are_not_classified_without_their_choices(cli, tmp_path):
     question = {"stem": "Where do fish live?", "choices": [{"text": "water"}, {"text": "sand"}]}
-    write(tmp_path, {"q.jsonl": jsonl(*({"question": question, "answerKey": key} for key in "AB"))})
+    write_files(tmp_path, {"q.jsonl": jsonl(*({"question": question, "answerKey": key} for key in "AB"))})
     assert "batchmill init graph_qa" in cli("init q.jsonl", 1)
     assert not list(tmp_path.glob("*.toml"))
 
@@ -161,17 +156,11 @@ def test_a_few_files_of_code_are_documents_and_not_tables(cli, tmp_path, source,
     assert cache.decode(next(iter(cache.loader("train")))["input_ids"]) == [code] * len(names)
 
 
-def arrow_stream(rows):
-    table, sink = pyarrow.Table.from_pylist(rows), pyarrow.BufferOutputStream()
-    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
-
-
 SENTENCE = "Rain NN O\nOslo NNP B-LOC\n\n"
 REVIEWS = {f"d/{split}/{MOODS[n]}/{n}.txt": TEXTS[n] for n in range(4) for split in ("train", "test")}
 SOURCES = {f"d/{folder}/{n}.py": f"x = {n}" for folder in ("app", "lib", "test") for n in range(2)}
-SAVED = {"d/state.json": json.dumps({"_data_files": [{"filename": "data.arrow"}]}), "d/data.arrow": arrow_stream(ROWS)}
+ARROW = ipc_of(pyarrow.Table.from_pylist(ROWS))
+SAVED = {"d/state.json": json.dumps({"_data_files": [{"filename": "data.arrow"}]}), "d/data.arrow": ARROW}
 
 
 @pytest.mark.parametrize(
@@ -181,7 +170,7 @@ SAVED = {"d/state.json": json.dumps({"_data_files": [{"filename": "data.arrow"}]
             {"d/eng.train": SENTENCE * 3, "d/eng.testa": SENTENCE * 2, "d/eng.testb": SENTENCE},
             {"train": 3, "testa": 2, "testb": 1},
         ),
-        (SAVED | {"d/cache-1.arrow": arrow_stream(ROWS)}, {"train": 4}),
+        (SAVED | {"d/cache-1.arrow": ARROW}, {"train": 4}),
         (REVIEWS | {"d/train/unsup/0.txt": "some film"}, {"train": 4, "test": 4}),
         ({"d/train.csv": CSV, "d/test.csv": CSV, "d/test_labels.csv": "id,mood\n0,pos\n"}, {"train": 4, "test": 4}),
         (SOURCES | {"d/package.json": "{}", "d/Dockerfile.train": "FROM x", "d/logo.jpg": PHOTOS[0]}, {"train": 6}),
@@ -200,5 +189,5 @@ def test_each_row_of_a_usual_layout_is_read_once(cli, tmp_path, files, expected)
     ],
 )
 def test_what_is_not_read_is_named(cli, tmp_path, files, status, phrase):
-    write(tmp_path, files)
+    write_files(tmp_path, files)
     assert phrase in cli("init d", status)

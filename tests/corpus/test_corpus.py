@@ -24,7 +24,7 @@ from batchmill.kinds.corpus.tokenizing import encode_cells
 from batchmill.pipeline import part_cuts
 from batchmill.report.page import render
 from tests.support import build, built_by_step, epoch, plain
-from tests.text.data import TINY_BERT
+from tests.text.data import TINY_BERT, jsonl
 
 TINY = EXAMPLES / "corpus" / "tokenizer"
 GPT2 = "openai-community/gpt2"
@@ -34,7 +34,7 @@ TEXTS = ["  spaces stay \n", "é\r\n漢字\t🙂", "x", *NOTES]
 
 def write(folder, texts=TEXTS, tokenizer=TINY, keys="length = 16", more=""):
     (folder / "data").mkdir(exist_ok=True)
-    (folder / "data" / "a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    (folder / "data" / "a.jsonl").write_text(jsonl(*({"text": text} for text in texts)))
     recipe = folder / "data" / "recipe.toml"
     recipe.write_text(f'kind = "corpus"\ntokenizer = "{tokenizer}"\n{keys}\n[splits.train]\nfiles = "a.jsonl"\n{more}')
     return recipe

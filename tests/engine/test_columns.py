@@ -6,15 +6,9 @@ import pytest
 import torch
 
 from batchmill.columns.arrays import narrow
-from batchmill.columns.parts import serialize
 from batchmill.columns.table import Table
 from batchmill.ops.pairs import cut_by_popping, cut_longest_first
-
-
-def write_part(path, columns):
-    pieces, rows = serialize(columns)
-    path.write_bytes(b"".join(pieces))
-    return path, rows
+from tests.support import write_part
 
 
 @pytest.mark.parametrize(

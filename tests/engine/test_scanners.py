@@ -10,6 +10,7 @@ from batchmill.sources import folders, inputs, scanners
 from batchmill.sources.folders import DIGESTS_ONLY, scan_files
 from batchmill.sources.inputs import Inputs
 from batchmill.storage.files import digest_bytes
+from tests.support import write_files
 
 
 def test_calls_run_at_once_and_give_their_results_in_order():
@@ -52,9 +53,7 @@ class Elsewhere(scanners.Scanners):
 
 @pytest.fixture
 def seen_otherwise(tmp_path):
-    for name, content in {"here/a": "one", "here/b": "two", "there/a": "another"}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(content)
+    write_files(tmp_path, {"here/a": "one", "here/b": "two", "there/a": "another"})
     view = Inputs(tmp_path / "notes")
     view.scanners = Elsewhere(tmp_path / "here", tmp_path / "there")
     return view

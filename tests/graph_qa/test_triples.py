@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import sys
 import tracemalloc
 from collections import Counter
 from itertools import product
@@ -31,7 +30,7 @@ from tests.graph_qa.triple_data import (
     table,
     write,
 )
-from tests.processes import run
+from tests.processes import modules_after
 
 EXAMPLE = find_kind("graph_qa").example
 WATER, SAND = {"qc": ["fish"], "ac": ["water"]}, {"qc": ["fish"], "ac": ["sand"]}
@@ -268,8 +267,8 @@ def test_the_example_is_copied_but_is_no_default(tmp_path, cli):
 
 
 def test_reading_imports_none_of_the_builds_packages(tmp_path):
-    code = "import sys, batchmill.kinds.graph_qa.upstream\ncache = batchmill.open(sys.argv[1])\n"
-    code += "list(cache.loader('dev', augment=True)), cache.vocab\nprint(*sys.modules)"
-    modules = run([sys.executable, "-c", code, build(tmp_path).path]).stdout.split()
+    code = "import batchmill.kinds.graph_qa.upstream\ncache = batchmill.open(sys.argv[1])\n"
+    code += "list(cache.loader('dev', augment=True)), cache.vocab"
+    modules = modules_after(code, build(tmp_path).path)
     assert "torch" in modules
     assert {"scipy", "simplemma", "transformers"}.isdisjoint(modules)

@@ -5,7 +5,7 @@ import pickle
 import batchmill
 from batchmill.api.export import write_export
 from tests.graph_qa.data import TINY_TOKENIZER, json_lines, question, toml_lines
-from tests.support import builders
+from tests.support import builders, write_files
 
 TRIPLES = [
     ("fish", "atlocation", "water"),
@@ -28,9 +28,7 @@ def write(folder, rows=None, triples=TRIPLES, file="triples.csv", split=None, fi
         file: triples if isinstance(triples, bytes) else table(triples),
         "statements.jsonl": json_lines([question()] if rows is None else rows),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in (contents | (files or {})).items():
-        (folder / name).write_bytes(content)
+    write_files(folder, contents | (files or {}))
     settings = {"kind": "graph_qa", "tokenizer": TINY_TOKENIZER, "max_length": 16, "triples": file} | keys
     own = {"statements": "statements.jsonl"} | (split or {})
     (folder / "recipe.toml").write_text(f"{toml_lines(settings)}\n[splits.dev]\n{toml_lines(own)}")

@@ -7,6 +7,7 @@ import numpy as np
 import sentencepiece
 from PIL import Image
 
+from batchmill.api.export import write_export
 from batchmill.registry import find_kind
 from tests.support import builders
 from tests.text.data import jsonl, notes, tensors, toml, whole
@@ -31,6 +32,11 @@ def saved(image, form="JPEG", **options):
 
 def photo(seed=0, size=(64, 48)):
     return saved(picture(seed, size))
+
+
+def turned(form="JPEG"):
+    (exif := Image.Exif())[0x0112] = 6
+    return saved(picture(), form, exif=exif)
 
 
 def opened(content):
@@ -112,3 +118,11 @@ def of_photos(root, photos, split="train", **keys):
     entries = [entry(f"{number:03}.jpg", split) for number in range(len(photos))]
     files = {f"images/{number:03}.jpg": content for number, content in enumerate(photos)}
     return build(root, files | {"dataset.json": {"images": entries}}, "flickr30k", [split], **keys)
+
+
+def export(cache, folder):
+    """Each index file's text; every image path in them must open."""
+    files = {path.name: path.read_text() for path in write_export(cache.path, folder, None, True) if path.is_file()}
+    items = [json.loads(line) for text in files.values() for line in text.splitlines()]
+    assert all((folder / path).is_file() for item in items for key, path in item.items() if key.endswith("_path"))
+    return files

@@ -6,7 +6,7 @@ import batchmill
 from tests import support
 from tests.image_text import data
 from tests.tables.arrow_files import class_label, parquet_of, with_features
-from tests.tables.test_tar import tar_of
+from tests.tables.tar_files import tar_of
 
 PHOTOS = {f"{n}.jpg": data.photo(n) for n in (2, 0, 1)}
 TEXTS = ["a red square", "the hexagon", "the square is red"]

@@ -7,8 +7,7 @@ from PIL import Image
 
 import batchmill
 from tests.image_text import data
-from tests.image_text.test_images import turned
-from tests.image_text.test_tasks import export
+from tests.image_text.data import export, turned
 
 TASK = "classification"
 PETS = {"train/cat/1.jpg": data.photo(1), "train/dog/2.jpg": data.photo(2)}

@@ -13,16 +13,11 @@ from batchmill.cache.manifest import find_manifest
 from batchmill.kinds.image_text import catalog
 from batchmill.sources import folders
 from tests.image_text import data
-from tests.image_text.data import opened, picture, saved, squeezed
+from tests.image_text.data import opened, picture, saved, squeezed, turned
 from tests.support import build, built_by_step, epoch
 
 both_stores = pytest.mark.parametrize("store", ["pixels", "jpeg"])
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def turned(form="JPEG"):
-    (exif := Image.Exif())[0x0112] = 6
-    return saved(picture(), form, exif=exif)
 
 
 def odd_photos():

@@ -10,9 +10,9 @@ import transformers
 from batchmill.kinds.image_text import inspection
 from tests.image_text import data
 from tests.image_text.test_tokenizers import FILES, SPLITS, TEXTS, clip_tokenizer
+from tests.support import TINY_MODEL
 
 PHOTOS = {"train/cat/1.jpg": data.photo(1, (301, 200)), "train/dog/2.jpg": data.photo(2, (333, 500))}
-TINY = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 UNSET = {"input_size": None, "tokenizer": None}
 
 
@@ -22,7 +22,7 @@ def assert_close(pixels, processor, photos):
 
 
 def vit():
-    return transformers.ViTForImageClassification(transformers.ViTConfig(**TINY))
+    return transformers.ViTForImageClassification(transformers.ViTConfig(**TINY_MODEL))
 
 
 def resnet():
@@ -46,8 +46,8 @@ def test_a_classifier_takes_the_batches(tmp_path, name, model):
 def test_clip_takes_the_batches_and_a_cached_build_loads_no_transformers(tmp_path):
     images = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
     processor = transformers.CLIPProcessor(images, clip_tokenizer())
-    text = TINY | {"max_position_embeddings": 20, "bos_token_id": 54, "eos_token_id": 55, "vocab_size": 56}
-    config = transformers.CLIPConfig(text_config=text, vision_config=TINY | {"image_size": 32, "patch_size": 16})
+    text = TINY_MODEL | {"max_position_embeddings": 20, "bos_token_id": 54, "eos_token_id": 55, "vocab_size": 56}
+    config = transformers.CLIPConfig(text_config=text, vision_config=TINY_MODEL | {"image_size": 32, "patch_size": 16})
     for part in (processor, config):
         part.save_pretrained(tmp_path / "data" / "clip")
     batch = data.tensors(data.build(tmp_path, FILES, "retrieval", SPLITS, model="clip", **UNSET))

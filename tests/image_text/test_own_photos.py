@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.image_text import data
-from tests.image_text.test_images import turned
-from tests.image_text.test_tasks import export
+from tests.image_text.data import export, turned
 
 ROWS = [("b.jpg", "a red square"), ("sub/a.jpg", "the hexagon"), ("b.jpg", "the square is red")]
 PHOTOS = {"b.jpg": data.photo(1), "sub/a.jpg": turned()}

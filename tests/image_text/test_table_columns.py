@@ -1,14 +1,10 @@
 """`classification` from tables, and naming the columns of any table."""
 
-import io
-import json
-
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 import batchmill
 from tests.image_text import data
+from tests.tables.arrow_files import class_label, parquet_of, with_features
 
 TASK = "classification"
 PHOTOS = {f"{name}.jpg": data.photo(seed) for seed, name in enumerate("abc")}
@@ -19,13 +15,9 @@ def csv(*labels, header="image,label"):
     return f"{header}\n" + "".join(f"{name},{label}\n" for name, label in zip(PHOTOS, labels, strict=False))
 
 
-def class_label(ids, names):
-    features = {"info": {"features": {"label": {"_type": "ClassLabel", "names": names}}}}
-    table = pyarrow.table({"image": list(PHOTOS)[: len(ids)], "label": ids})
-    pyarrow.parquet.write_table(
-        table.replace_schema_metadata({"huggingface": json.dumps(features)}), out := io.BytesIO()
-    )
-    return out.getvalue()
+def named_ids(ids, names):
+    table = {"image": list(PHOTOS)[: len(ids)], "label": ids}
+    return parquet_of(with_features(table, {"label": class_label(*names)}))
 
 
 def built(root, **tables):
@@ -60,11 +52,11 @@ def test_minus_one_can_be_a_class(tmp_path):
 
 
 def test_a_class_label_keeps_its_names_and_ids(tmp_path):
-    train, other = class_label([2, 0], ["dog", "ant", "cat"]), class_label([0, -1], ["cat", "dog"])
+    train, other = named_ids([2, 0], ["dog", "ant", "cat"]), named_ids([0, -1], ["cat", "dog"])
     cache = built(tmp_path, train=train, val=csv("cat", 1), test=other)
     assert cache.info["labels"] == ["dog", "ant", "cat"]
     assert labels(cache) == {"train": [2, 0], "val": [2, 1], "test": [2, -100]}
-    assert built(tmp_path, train=class_label([0, 1], ["crane", "crane"])).info["labels"] == ["0", "1"]
+    assert built(tmp_path, train=named_ids([0, 1], ["crane", "crane"])).info["labels"] == ["0", "1"]
 
 
 def test_tables_and_folders_mix(tmp_path):
@@ -104,13 +96,13 @@ def test_image_wins_over_file_name(tmp_path):
     ("tables", "phrase"),
     [
         ({"train": csv("cat", "")}, "train.csv, line 3 (b.jpg): `label` has no label"),
-        ({"train": class_label([0, -1], ["cat"])}, "`label` has no label"),
-        ({"train": class_label([0, 1], ["cat"])}, "the ids of its ClassLabel go from 0 to 0"),
+        ({"train": named_ids([0, -1], ["cat"])}, "`label` has no label"),
+        ({"train": named_ids([0, 1], ["cat"])}, "the ids of its ClassLabel go from 0 to 0"),
         ({"train": csv("cat"), "val": csv("cow")}, 'val.csv, line 2 (a.jpg): `label` is "cow", which is not among'),
         ({"train": csv("\"['a', 'b']\"")}, "is a list of 2 labels"),
         ({"train": csv("cat", header="image,breed")}, "Name the column of labels in `target`"),
         ({"train": csv("cat", header="path,label")}, "`image`"),
-        ({"train": class_label([0], ["5", "0"]), "val": csv(0)}, "could be a ClassLabel's id or its name"),
+        ({"train": named_ids([0], ["5", "0"]), "val": csv(0)}, "could be a ClassLabel's id or its name"),
     ],
 )
 def test_a_wrong_table(tmp_path, tables, phrase):

@@ -1,28 +1,17 @@
 """Each task's samples, texts and export."""
 
-import json
-
 import pytest
 import torch
 from transformers import AutoTokenizer
 
 import batchmill
-from batchmill.api.export import write_export
 from batchmill.kinds.image_text import upstream
 from batchmill.kinds.image_text.inspection import show
 from tests.image_text import data
-from tests.image_text.data import entry, ids
+from tests.image_text.data import entry, export, ids
 from tests.text.data import TINY_BERT
 
 TEXT = ids("a red square")
-
-
-def export(cache, folder):
-    """Each index file's text; every image path in them must open."""
-    files = {path.name: path.read_text() for path in write_export(cache.path, folder, None, True) if path.is_file()}
-    items = [json.loads(line) for text in files.values() for line in text.splitlines()]
-    assert all((folder / path).is_file() for item in items for key, path in item.items() if key.endswith("_path"))
-    return files
 
 
 def coco():

@@ -3,7 +3,7 @@ import pytest
 
 from batchmill.kinds.image_text.vqa_answers import CONTRACTIONS, normalised
 from tests.image_text import data
-from tests.image_text.test_tasks import export
+from tests.image_text.data import export
 
 QUESTIONS = [
     (10, 1, "none", ["none"] * 8 + ["0"] * 2),

@@ -2,43 +2,17 @@
 
 import os
 import shutil
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from distributed import Client
 from flows.tasks.cluster_choice import ClusterChoice
 from flows.tasks.dask_cluster import Cluster, Placement
 
 import batchmill
 from batchmill.pipeline import worker
-from tests.processes import around_shards, eventually, failed_flow, free_port, run_flow, started
-
-DASK = [sys.executable, "-m", "dask"]
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-
-
-@contextmanager
-def scheduler_in(folder):
-    port = free_port()
-    with (
-        started([*DASK, "scheduler", *LOOPBACK, "--port", port], folder),
-        Client(f"tcp://127.0.0.1:{port}", timeout=120, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@contextmanager
-def worker_of(client, folder, name, *flags, **environment):
-    def names():
-        return [info["name"] for info in client.scheduler_info(n_workers=-1)["workers"].values()]
-
-    command = [*DASK, "worker", client.scheduler.address, *LOOPBACK, "--nthreads", 1, "--name", name, *flags]
-    with started(command, folder, WORKER_NAME=name, **environment):
-        eventually(lambda: name in names())
-        yield
-    eventually(lambda: name not in names())
+from tests.dask_processes import scheduler_in, worker_of
+from tests.processes import around_shards, failed_flow, run_flow
 
 
 @pytest.fixture(scope="module")

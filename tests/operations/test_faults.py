@@ -15,18 +15,8 @@ import pytest
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
-from tests.processes import (
-    BATCHMILL,
-    around_shards,
-    ask,
-    eventually,
-    failed_flow,
-    flow_command,
-    run,
-    run_flow,
-    started,
-    task_runs,
-)
+from tests.prefect_api import ask, task_runs
+from tests.processes import BATCHMILL, around_shards, eventually, failed_flow, flow_command, run, run_flow, started
 from tests.support import build, flip_bit
 
 HANG_IN_TOKENIZING = """

@@ -9,18 +9,13 @@ import pytest
 
 from batchmill.cache.lineage_graph import lineage_graph
 from batchmill.cache.manifest import find_manifest
-from tests.processes import free_port, run_flow
+from tests.processes import free_port, lineage_to, run_flow
 from tests.text import data
 
 
 @pytest.fixture
 def films(tmp_path):
     return data.write(tmp_path / "films", {"train.tsv": data.tsv(*data.FILMS)})
-
-
-def to_file(path):
-    settings = {"TYPE": "file", "LOG_FILE_PATH": str(path), "APPEND": "true"}
-    return {f"OPENLINEAGE__TRANSPORT__{name}": value for name, value in settings.items()}
 
 
 def test_trace_says_when_its_lines_may_have_moved(cli, films):
@@ -48,7 +43,7 @@ def test_the_graph_groups_many_files_and_leaves_out_implied_edges(tmp_path):
 def test_a_flow_tells_of_its_inputs_its_cache_and_its_run(films, tmp_path, prefect_url, cli):
     cli("build films --in-process")
     films.write_text("max_bad_rows = 0.1\n" + films.read_text())  # a new version, and no shard to build
-    environment = to_file(tmp_path / "events") | {"PREFECT_API_URL": prefect_url}
+    environment = lineage_to(tmp_path / "events") | {"PREFECT_API_URL": prefect_url}
     (dataset,) = run_flow(films, "--out", tmp_path / "caches", **environment)
     start, end = map(json.loads, (tmp_path / "events").read_text().splitlines())
     lineage = find_manifest(tmp_path / "caches/films").lineage

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import batchmill
-from tests.processes import ask
+from tests.prefect_api import ask
 from tests.support import prefect_settings
 
 

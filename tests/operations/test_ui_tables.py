@@ -9,7 +9,7 @@ from batchmill.cache.lineage_graph import lineage_graph
 from batchmill.cache.manifest import InputRecord, Lineage, Manifest, StageRecord
 from flows.lineage_artifacts import INPUT_COLUMNS, SHOWN_FOLDERS, SHOWN_INPUTS, input_rows
 from flows.ui_tables import ROW_CHARS, Heading, Remark, as_html
-from tests.processes import table_rows
+from tests.prefect_api import table_rows
 
 
 def lineage_of(paths):

@@ -10,21 +10,8 @@ import pytest
 
 import batchmill
 from tests.graph_qa import data
-from tests.operations.test_deployments import start_pool_run
-from tests.processes import (
-    BATCHMILL,
-    ROOT,
-    artifacts,
-    ask,
-    eventually,
-    final_state,
-    free_port,
-    log_ending_in,
-    log_of,
-    started,
-    table_rows,
-    task_runs,
-)
+from tests.prefect_api import artifacts, ask, final_state, log_ending_in, log_of, start_pool_run, table_rows, task_runs
+from tests.processes import BATCHMILL, ROOT, eventually, free_port, started
 from tests.support import flip_bit
 
 

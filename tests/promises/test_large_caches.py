@@ -10,12 +10,7 @@ from batchmill.cache import checks, memory
 from tests.support import epoch, flip_bit, plain
 
 
-@pytest.fixture
-def large(monkeypatch):
-    monkeypatch.setattr(checks, "FEW_FILES", 0)
-
-
-def test_block_order_gives_each_sample_once_with_its_own_draws(shared, large):
+def test_block_order_gives_each_sample_once_with_its_own_draws(shared, all_caches_large):
     cache = shared.open()
     loader = cache.loader("train", 64, shuffle="blocks", shuffle_window=1, augment=True, threads=2)
     positions = []
@@ -37,7 +32,7 @@ def test_a_full_shuffle_beyond_memory_gives_the_same_batches(shared, monkeypatch
     assert epoch(shared.open(), "train", shuffle=True, augment=True) == expected
 
 
-def test_every_order_finds_damage_in_the_largest_table(shared, large, tmp_path):
+def test_every_order_finds_damage_in_the_largest_table(shared, all_caches_large, tmp_path):
     path = shutil.copytree(shared.path, tmp_path / "cache")
     collator = batchmill.open(path).loader("train")._collator
     part = collator.contents.manifest.tables[collator.blocks.table][collator.blocks.parts[-1]]

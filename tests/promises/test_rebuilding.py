@@ -1,13 +1,12 @@
 """Nothing is redone, and nothing stale is served."""
 
 import shutil
-import sys
 
 import pytest
 
 import batchmill
 from batchmill.registry import find_kind, kind_names
-from tests.processes import run
+from tests.processes import modules_after
 from tests.support import build, built_by_step, epoch, needs_cuda, snapshot
 
 
@@ -85,8 +84,7 @@ def test_a_gpu_gives_the_same_bytes(shared, tmp_path):
 
 @pytest.mark.slow
 def test_a_cached_build_imports_nothing_heavy(own):
-    code = "import sys, batchmill; batchmill.build(*sys.argv[1:]); print(*sys.modules)"
-    modules = set(run([sys.executable, "-c", code, own.recipe, own.out]).stdout.split())
+    modules = modules_after("import batchmill; batchmill.build(*sys.argv[1:])", own.recipe, own.out)
     assert "batchmill" in modules
     assert not modules & {"torch", "transformers", "prefect", "dask", "distributed"}
 

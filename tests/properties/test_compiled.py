@@ -21,7 +21,7 @@ from batchmill.ops import large_rows, token_loop
 from batchmill.ops.draws import Draws
 from batchmill.ops.ignored import IGNORED
 from batchmill.ops.masking import choose_each, hide, is_among
-from tests.engine.test_columns import write_part
+from tests.support import write_part
 
 SANITIZED = "TEST_SANITIZED_LOOPS"
 SPECIAL_IDS = np.array([0, 3, 7])

@@ -11,7 +11,7 @@ from batchmill.columns.padding import Padded, in_batches
 from batchmill.columns.table import Table
 from batchmill.ops.either import offsets_of, row_sums, runs
 from batchmill.pipeline.store import Output, Store, table_of
-from tests.engine.test_columns import write_part
+from tests.support import write_part
 
 
 def random_rows(rng, least=0):

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from batchmill.pipeline.targets.bucket_cache import find_version
 from batchmill.pipeline.verifying import verify
 from batchmill.storage.remote import Remote
@@ -47,9 +45,3 @@ def largest_part(url):
 
 def writes(bucket):
     return [seen.path for seen in bucket.proxy.seen if seen.method not in ("GET", "HEAD")]
-
-
-@pytest.fixture(autouse=True)
-def only_batchmill_retries(monkeypatch):
-    """s3fs would wait for seconds between tries of its own."""
-    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)

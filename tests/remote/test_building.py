@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import sys
 import tempfile
 import threading
 from collections import Counter
@@ -21,13 +20,14 @@ from batchmill.pipeline.targets.bucket_cache import find_version
 from batchmill.storage import scratch
 from batchmill.storage.remote import Conflict, Remote
 from tests import s3
-from tests.processes import BATCHMILL, around_shards, artifacts, ask, eventually, flow_command, run, started
+from tests.dask_processes import scheduler_in, worker_of
+from tests.prefect_api import artifacts, ask
+from tests.processes import BATCHMILL, around_shards, eventually, flow_command, lineage_to, run, started
 from tests.remote.caches import (
     flip_object,
     largest_part,
     local_digest,
     names_in,
-    only_batchmill_retries,  # noqa: F401
     sound_digest,
     words,
     writes,
@@ -35,6 +35,8 @@ from tests.remote.caches import (
 from tests.subjects import SUBJECTS
 from tests.support import build, built_by_step, epoch
 from tests.text import subject
+
+pytestmark = pytest.mark.usefixtures("only_batchmill_retries")
 
 FREEZE = '[freeze]\nsplit = "train"\nbatch_size = 70\nepochs = 2\n'
 
@@ -114,7 +116,6 @@ def test_passing_faults_change_nothing(bucket, tmp_path, fault):
         bucket.proxy.reset()
         assert sound_digest(str(summary.path)) == summary.digest == local_digest(recipe)
         subject.edit(recipe.parent)
-    print(f"{len(made)} times {fault}")
     assert len(made) > 10
 
 
@@ -135,7 +136,6 @@ def test_a_bucket_that_goes_away_at_any_write_of_publishing_leaves_a_whole_versi
             build(recipe, bucket.url)
         bucket.proxy.reset()
         left.append(sound_digest(str(first.path)))
-    print(f"{len(left) - 1} outages")
     assert left[:-1] == [first.digest] * (len(left) - 1) and len(left) > 2
 
 
@@ -229,13 +229,6 @@ def test_deaths_are_counted_in_a_bucket(bucket):
     assert names_in(bucket.url) == []
 
 
-def test_a_local_build_imports_no_cloud_package(tmp_path):
-    code = "import sys, batchmill; batchmill.build(*sys.argv[1:], device='cpu'); print(*sys.modules)"
-    modules = set(run([sys.executable, "-c", code, words(tmp_path), tmp_path / "out"]).stdout.split())
-    assert "batchmill.pipeline.build" in modules
-    assert modules.isdisjoint(["fsspec", "s3fs", "botocore", "aiohttp"])
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["/receipts/", "/parts/", "/manifest.json"])
 def test_a_killed_build_leaves_the_last_version_and_blocks_nothing(bucket, tmp_path, monkeypatch, moment):
@@ -267,7 +260,6 @@ def test_a_killed_build_leaves_the_last_version_and_blocks_nothing(bucket, tmp_p
 
 @pytest.mark.slow
 def test_two_workers_that_share_no_disk(bucket, tmp_path, prefect_url):
-    from tests.operations.test_clusters import scheduler_in, worker_of
 
     recipe = subject.write_words(tmp_path / "data")
     subject.spoil(recipe.parent)
@@ -279,8 +271,6 @@ def test_two_workers_that_share_no_disk(bucket, tmp_path, prefect_url):
     rows.unlink()
     folders = [tmp_path / name for name in ("one", "two", "builder")]
     events = tmp_path / "events.jsonl"
-    transport = {"TYPE": "file", "LOG_FILE_PATH": str(events), "APPEND": "true"}
-    lineage = {f"OPENLINEAGE__TRANSPORT__{name}": value for name, value in transport.items()}
     # A shard may name nothing in another process's temporary folder.
     noting = around_shards(
         tmp_path, f"import pickle\nassert b{str(folders[2])!r} not in pickle.dumps(job)\nPath('ran').touch()"
@@ -292,7 +282,7 @@ def test_two_workers_that_share_no_disk(bucket, tmp_path, prefect_url):
         for folder in folders[:2]:
             stack.enter_context(worker_of(client, folder, folder.name, "--no-nanny", TMPDIR=str(folder), **noting))
         command = flow_command(recipe, "--out", bucket.url, "--scheduler", client.scheduler.address, "--json")
-        result = run(command, PREFECT_API_URL=prefect_url, TMPDIR=str(folders[2]), **lineage)
+        result = run(command, PREFECT_API_URL=prefect_url, TMPDIR=str(folders[2]), **lineage_to(events))
     assert result.returncode == 0, result.stderr
     url = json.loads(result.stdout)["datasets"][0]["path"]
     assert sound_digest(url) == expected.digest

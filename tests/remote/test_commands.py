@@ -15,13 +15,14 @@ from tests.remote.caches import (
     flip_object,
     largest_part,
     names_in,
-    only_batchmill_retries,  # noqa: F401
     sound_digest,
     words,
     writes,
 )
 from tests.support import build, built_by_step, epoch, flip_bit
 from tests.text import subject
+
+pytestmark = pytest.mark.usefixtures("only_batchmill_retries")
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import os
 import pickle
 import random
 import signal
-import sys
 import threading
 import traceback
 from collections import Counter
@@ -31,23 +30,15 @@ from batchmill.cache.remote_opening import RemoteCache
 from batchmill.columns.arrays import Ragged
 from batchmill.columns.parts import serialize
 from batchmill.kind import EXAMPLES
-from batchmill.pipeline import part_cuts
+from batchmill.kinds import BUNDLED
 from batchmill.pipeline.publish import publish
 from batchmill.pipeline.stage import CacheSpec, SplitSpec
 from batchmill.pipeline.store import Store
 from tests import s3
-from tests.processes import eventually, run
-from tests.support import epoch, flip_bit, plain
+from tests.processes import eventually
+from tests.support import build_in_small_parts, epoch, flip_bit, plain
 
-KINDS = ["text", "text_pairs", "chat", "corpus", "graph_qa", "image_text", "region_text", "visual_dialog"]
 FORK = multiprocessing.get_context("fork")
-
-
-def in_small_parts(recipe, out, part_bytes):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(part_cuts, "LEAST_BYTES", part_bytes)
-        patch.setattr(part_cuts, "MEAN_BYTES_BEYOND", part_bytes // 5)
-        return batchmill.build(recipe, out, device="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +49,7 @@ def built(tmp_path_factory):
     lines = [" ".join(f"w{word}" for word in words) + f",c{len(words) % 3}\n" for words in rows]
     (folder / "train.csv").write_text("text,label\n" + "".join(lines))
     (folder / "recipe.toml").write_text('kind = "text"\ntokenizer = "space"\nsplits.train.files = "train.csv"')
-    return in_small_parts(folder, folder / "out", 9000)
+    return build_in_small_parts(folder, folder / "out", 9000)
 
 
 @pytest.fixture(scope="module")
@@ -95,14 +86,11 @@ def fetches(proxy):
 
 
 def disk_use(folder):
-    """With the removed files that this process still maps."""
-    sizes = {}
-    for file in folder.rglob("*"):
-        if file.is_file():
-            sizes[file] = file.stat().st_size
+    """No removed file may still be mapped, since it would take room without being counted."""
+    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     maps = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line]
     assert not [line for line in maps if line.endswith("(deleted)")]
-    return sum(sizes.values())
+    return size
 
 
 @pytest.fixture
@@ -121,9 +109,9 @@ def peak(monkeypatch):
     return most
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", BUNDLED)
 def test_every_kind_gives_the_local_batches(bucket, tmp_path, kind):
-    local = in_small_parts(EXAMPLES / kind, tmp_path, 300)
+    local = build_in_small_parts(EXAMPLES / kind, tmp_path, 300)
     url, split = bucket.put_folder(kind, local.path), local.splits[0]
     orders = [{"shuffle": "blocks", "shuffle_window": 2000, "bucket": kind != "corpus"}, {"shuffle": True}, {}]
     for order in [*orders, {"device_budget": 1 << 20}]:
@@ -137,7 +125,7 @@ def test_every_kind_gives_the_local_batches(bucket, tmp_path, kind):
 
 @pytest.mark.parametrize("is_wide", [True, False])
 def test_a_streams_windows_are_found_from_the_sizes_of_its_parts(bucket, tmp_path, monkeypatch, is_wide):
-    local = in_small_parts(EXAMPLES / "corpus", tmp_path, 300)
+    local = build_in_small_parts(EXAMPLES / "corpus", tmp_path, 300)
     if not is_wide:
         monkeypatch.setattr("batchmill.cache.stream_counts.narrowest_type", lambda *_: "int64")
     remote = open_version(RemoteCache.of(bucket.put_folder("corpus", local.path), tmp_path / "local"), None)
@@ -394,12 +382,3 @@ def test_a_secret_in_a_url_is_shown_nowhere(bucket, cli, tmp_path, caplog):
         server.shutdown()
     shown += [(file, file.read_bytes()) for file in tmp_path.rglob("*") if file.is_file() and file.name != "locks"]
     assert s3.SECRET not in repr(shown) + caplog.text
-
-
-@pytest.mark.slow
-def test_a_local_cache_imports_no_cloud_package(built):
-    code = (
-        "import sys, batchmill; list(batchmill.open(sys.argv[1]).loader('train'));"
-        "print({'s3fs', 'botocore', 'aiohttp', 'gcsfs'} & set(sys.modules))"
-    )
-    assert run([sys.executable, "-c", code, built.path]).stdout == "set()\n"

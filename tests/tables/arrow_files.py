@@ -11,12 +11,20 @@ from batchmill.tabular.asked import Asked
 from tests.text.data import build, tsv
 
 TEXTS, LABELS = ["good film", "bad film", "fine film"], ["pos", "neg", "pos"]
+FILE, STREAM = pyarrow.ipc.new_file, pyarrow.ipc.new_stream
 FILMS = pyarrow.table({"text": TEXTS, "label": LABELS})
 
 
 def parquet_of(table, **options):
     sink = io.BytesIO()
     parquet.write_table(pyarrow.table(table), sink, **options)
+    return sink.getvalue()
+
+
+def ipc_of(table, new=STREAM, compression=None, rows=2):
+    table, sink = pyarrow.table(table), io.BytesIO()
+    with new(sink, table.schema, options=pyarrow.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write_table(table, rows)
     return sink.getvalue()
 
 

@@ -1,7 +1,6 @@
 """Arrow files and streams, and folders from `save_to_disk`."""
 
 import gzip
-import io
 import json
 import random
 
@@ -14,18 +13,9 @@ from batchmill.sources import expansion
 from batchmill.sources.ipc import IpcFile
 from batchmill.tabular.arrow_rows import arrow_rows, read_as, select
 from batchmill.tabular.asked import Asked
-from tests.tables.arrow_files import FILMS, LABELS, TEXTS, class_label, digest_of, with_features
+from tests.tables.arrow_files import FILE, FILMS, LABELS, STREAM, TEXTS, class_label, digest_of, ipc_of, with_features
 from tests.tables.stored import stored_rows
 from tests.text.data import build, refusal, whole
-
-FILE, STREAM = pyarrow.ipc.new_file, pyarrow.ipc.new_stream
-
-
-def ipc_of(table, new=STREAM, compression=None, rows=2):
-    table, sink = pyarrow.table(table), io.BytesIO()
-    with new(sink, table.schema, options=pyarrow.ipc.IpcWriteOptions(compression=compression)) as writer:
-        writer.write_table(table, rows)
-    return sink.getvalue()
 
 
 def state(*names, **others):
@@ -126,9 +116,6 @@ def test_damage_gives_rows_or_a_message(tmp_path, new, compression):
 
 @pytest.mark.parametrize(("copies", "cut", "phrase"), [(1, 8, "cut off"), (2, 0, "keep them apart")])
 def test_a_stream_must_end_where_its_file_does(tmp_path, copies, cut, phrase):
-    table, sink = pyarrow.table({"text": ["a", "b"]}), pyarrow.BufferOutputStream()
-    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    content = sink.getvalue().to_pybytes() * copies
+    content = ipc_of({"text": ["a", "b"]}) * copies
     with pytest.raises(batchmill.InputError, match=phrase):
         stored_rows(tmp_path, "t.arrow", content[: len(content) - cut], ["text"])

@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 import batchmill
 from tests.support import build
+from tests.tables.arrow_files import class_label, parquet_of, with_features
 
 FILES = 42
 SCRIPT = """
@@ -31,11 +32,8 @@ def lines_of(rows, form):
 
 
 def write_parquet(path, rows, names):
-    features = {"label": {"_type": "ClassLabel", "names": names}}
     table = pyarrow.Table.from_pylist([row | {"label": names.index(row["label"])} for row in rows])
-    parquet.write_table(
-        table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})}), path
-    )
+    path.write_bytes(parquet_of(with_features(table, {"label": class_label(*names)})))
 
 
 def write_mixed(folder):

@@ -1,7 +1,6 @@
 """WebDataset's tar archives."""
 
 import gzip
-import io
 import json
 import tarfile
 
@@ -10,7 +9,8 @@ import pytest
 import batchmill
 from tests.tables.arrow_files import LABELS, TEXTS
 from tests.tables.stored import stored_rows
-from tests.text.data import build
+from tests.tables.tar_files import tar_of
+from tests.text.data import build, jsonl
 
 FILMS = {
     name: content
@@ -19,36 +19,14 @@ FILMS = {
 }
 
 
-def tar_of(members):
-    """A member's content may be a `TarInfo` that links to another."""
-    sink = io.BytesIO()
-    with tarfile.open(fileobj=sink, mode="w") as archive:
-        for name, content in members.items() if isinstance(members, dict) else members:
-            member = tarfile.TarInfo(name)
-            if isinstance(content, tuple):
-                member.type, member.linkname = content
-                content = b""
-            content = content.encode() if isinstance(content, str) else content
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return sink.getvalue()
-
-
 @pytest.mark.parametrize(
     ("name", "pack"), [("train.tar", bytes), ("train.tar.gz", gzip.compress), ("train.tgz", gzip.compress)]
 )
 def test_the_same_rows_give_the_same_digest(tmp_path, name, pack):
-    cache = build(tmp_path, {name: pack(tar_of(FILMS))}, inputs={"text": "txt"}, target="json.mood")
-    other = build(
-        tmp_path / "other",
-        {
-            "train.jsonl": "".join(
-                json.dumps({"txt": t, "json": {"mood": m}}) + "\n" for t, m in zip(TEXTS, LABELS, strict=True)
-            )
-        },
-        inputs={"text": "txt"},
-        target="json.mood",
-    )
+    keys = {"inputs": {"text": "txt"}, "target": "json.mood"}
+    cache = build(tmp_path, {name: pack(tar_of(FILMS))}, **keys)
+    rows = [{"txt": text, "json": {"mood": label}} for text, label in zip(TEXTS, LABELS, strict=True)]
+    other = build(tmp_path / "other", {"train.jsonl": jsonl(*rows)}, **keys)
     assert cache.digest == other.digest
     assert cache.trace("train", 2) == [{"file": str(tmp_path / "data" / name), "record": 3}]
 

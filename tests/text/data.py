@@ -8,6 +8,7 @@ import pytest
 import batchmill
 from batchmill.cache.manifest import find_manifest
 from batchmill.registry import find_kind
+from tests.support import write_files
 
 TINY_BERT = find_kind("graph_qa").example / "tokenizer"
 FILMS = [("text", "label"), ("good film", "pos"), ("bad film", "neg"), ("fine film", "pos")]
@@ -30,9 +31,7 @@ def toml(value):
 
 def write(folder, files, **keys):
     """Without `splits` or `config`, each table is the split of its stem. A split given as a string is its `files`."""
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    write_files(folder, files)
     if "splits" not in keys and "config" not in keys:
         keys["splits"] = {name.split(".")[0]: name for name in files if name.startswith(("train.", "dev.", "predict."))}
     if "splits" in keys:

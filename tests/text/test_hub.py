@@ -8,6 +8,7 @@ import torch
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
 from transformers import AutoTokenizer, BertConfig, BertForTokenClassification, PreTrainedTokenizerFast
 
+from tests.support import TINY_MODEL
 from tests.text.data import TINY_BERT, build, jsonl, listed, notes, refusal, tensors, whole
 
 BERT, ROBERTA, GPT2, T5 = (
@@ -154,8 +155,7 @@ def test_a_batch_with_unlabelled_words_goes_straight_into_a_model(tmp_path):
     cache = build(tmp_path, files, tokenizer=TINY_BERT, task="tagging")
     batch = tensors(cache, "dev")
     assert batch["labels"][batch["word_starts"]].tolist() == [-100, 1]
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    model = BertForTokenClassification(BertConfig(vocab_size=cache.info["vocab_size"], num_labels=2, **sizes))
+    model = BertForTokenClassification(BertConfig(vocab_size=cache.info["vocab_size"], num_labels=2, **TINY_MODEL))
     assert model(**batch).loss.isfinite()
 
 
@@ -201,8 +201,7 @@ def test_a_batch_goes_straight_into_a_model(tmp_path):
 
     rows = [("text", "x", "y"), ("a goat", 0.5, 1), ("a hungry trout", 2, 3)]
     cache = build(tmp_path, rows, tokenizer=TINY_BERT, task="regression", target="x")
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    config = BertConfig(vocab_size=cache.info["vocab_size"], num_labels=cache.info["num_labels"], **sizes)
+    config = BertConfig(vocab_size=cache.info["vocab_size"], num_labels=cache.info["num_labels"], **TINY_MODEL)
     assert torch.isfinite(BertForSequenceClassification(config)(**tensors(cache)).loss)
     assert cache.vocab is cache.embeddings is None
     assert list(whole(build(tmp_path, rows, tokenizer=TINY_BERT, task="regression", target=["x", "y"])))[-2:] == [

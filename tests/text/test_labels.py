@@ -1,32 +1,24 @@
 """Labels as people store them: by name or id, withheld, respelled, or in lists."""
 
-import io
 import json
 
-import pyarrow
 import pytest
 import torch
-from pyarrow import parquet
 
+from tests.tables.arrow_files import class_label, parquet_of, with_features
 from tests.text.data import TINY_BERT, bad_lines, build, jsonl, notes, refusal, tensors, tsv, whole
 
 TOPICS = ["sea", "air", "land", "space"]
 
 
-def class_label(names):
-    return {"names": names, "_type": "ClassLabel"}
-
-
 def saved_by_datasets(features, **columns):
     """The metadata is what `Dataset.to_parquet` writes."""
     columns.setdefault("text", ["a goat"] * len(next(iter(columns.values()))))
-    metadata, sink = {"huggingface": json.dumps({"info": {"features": features}})}, io.BytesIO()
-    parquet.write_table(pyarrow.table(columns, metadata=metadata), sink)
-    return sink.getvalue()
+    return parquet_of(with_features(columns, features))
 
 
 def topics(*ids, names=TOPICS):
-    return saved_by_datasets({"label": class_label(names)}, label=list(ids))
+    return saved_by_datasets({"label": class_label(*names)}, label=list(ids))
 
 
 def labelled(*labels):
@@ -91,7 +83,7 @@ def test_metadata_that_outlived_its_column_is_ignored(tmp_path):
 
 
 def test_targets_with_different_names_keep_their_ids(tmp_path):
-    features = {"topic": class_label(TOPICS), "true": class_label(["no", "yes"])}
+    features = {"topic": class_label(*TOPICS), "true": class_label("no", "yes")}
     table = saved_by_datasets(features, topic=[3, 2], true=[1, 0])
     cache = build(tmp_path, {"train.parquet": table}, target=["topic", "true"])
     assert (whole(cache)["topic"], whole(cache)["true"], cache.info["labels"]) == ([3, 2], [1, 0], list("0123"))
@@ -100,7 +92,7 @@ def test_targets_with_different_names_keep_their_ids(tmp_path):
 
 @pytest.mark.parametrize("form", ["Sequence", "List", None])
 def test_tags_of_a_class_label(tmp_path, form):
-    tags = class_label(["O", "PER", "LOC"])
+    tags = class_label("O", "PER", "LOC")
     features = {"label": {"feature": tags, "_type": form} if form else [tags]}
     files = {
         "train.parquet": saved_by_datasets(features, text=[["a", "goat"]], label=[[0, 2]]),

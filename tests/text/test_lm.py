@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from batchmill.compiled import loops
-from tests.support import epoch
+from tests.support import TINY_MODEL, epoch
 from tests.text.data import TINY_BERT, build, jsonl, notes, refusal, tensors, whole
 
 WORDS = ["trout", "rivers", "eating", "woodpecker", "where", "would", "a", "hungry", "goat", "look", "for", "nuts"]
@@ -215,8 +215,7 @@ def test_the_models_that_the_manual_warns_of_attend_across_documents(packed, fam
 
 def test_a_masked_batch_goes_straight_into_a_model(masked):
     cache, _ = masked
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=cache.info["vocab_size"], **sizes))
+    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=cache.info["vocab_size"], **TINY_MODEL))
     assert all(torch.isfinite(model(**cache.batch("train", [at])).loss) for at in range(20))
 
 

@@ -1,16 +1,15 @@
 """Any number of labels for a row."""
 
-import json
-
 import pandas
 import pyarrow
-import pyarrow.parquet
 import pytest
 import torch
 from transformers import AutoTokenizer, BertConfig, BertForSequenceClassification
 
 import batchmill
 from batchmill.report.survey import survey
+from tests.support import TINY_MODEL
+from tests.tables.arrow_files import class_label, parquet_of, with_features
 from tests.text.data import TINY_BERT, build, jsonl, listed, notes, refusal, tensors, tsv, whole
 
 TEXTS = ["a hungry goat", "trout", "a trout", "goat"]
@@ -73,11 +72,9 @@ def test_columns_of_0_and_1_are_labels_in_their_order(tmp_path):
 
 def test_a_list_of_class_labels_keeps_its_names(tmp_path):
     names = ["water", "land", "air"]
-    features = {"label": {"feature": {"names": names, "_type": "ClassLabel"}, "_type": "Sequence"}}
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    stream = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows_of([[1, 0], []]), metadata=metadata), stream)
-    cache = build(tmp_path, {"train.parquet": stream.getvalue().to_pybytes()}, **TASK)
+    features = {"label": {"feature": class_label(*names), "_type": "Sequence"}}
+    table = with_features(pyarrow.Table.from_pylist(rows_of([[1, 0], []])), features)
+    cache = build(tmp_path, {"train.parquet": parquet_of(table)}, **TASK)
     assert cache.info["labels"] == names
     assert whole(cache)["label"] == cache.encode(rows_of([[1, 0], []]))["label"].tolist() == [[1, 1, 0], [0, 0, 0]]
 
@@ -88,9 +85,10 @@ def test_a_batch_goes_straight_into_a_model(tmp_path, side):
     cache = build(tmp_path, train(SETS), **TASK, tokenizer=tmp_path / "tokenizer")
     batch = tensors(cache)
     assert batch["labels"].tolist() == FLAGS
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     head = {"num_labels": cache.info["num_labels"], "problem_type": "multi_label_classification"}
-    output = BertForSequenceClassification(BertConfig(vocab_size=cache.info["vocab_size"], **head, **sizes))(**batch)
+    output = BertForSequenceClassification(BertConfig(vocab_size=cache.info["vocab_size"], **head, **TINY_MODEL))(
+        **batch
+    )
     assert output.loss == torch.nn.functional.binary_cross_entropy_with_logits(output.logits, batch["labels"])
 
 

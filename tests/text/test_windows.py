@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer, BertConfig, BertForTokenClassification
 
+from tests.support import TINY_MODEL
 from tests.test_docs import blocks
 from tests.text.data import TINY_BERT, build, jsonl, listed, notes, refusal, tensors, whole
 from tests.text.test_answers import decoded_targets
@@ -135,8 +136,7 @@ def test_the_manual_joins_the_tags_of_a_split(tmp_path):
 
     unlabelled = cache.encode([{"text": row["text"]} for row in rows])
     assert unlabelled["word_starts"].equal(tensors(cache)["labels"] >= 0)
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    model = BertForTokenClassification(BertConfig(vocab_size=cache.info["vocab_size"], num_labels=3, **sizes))
+    model = BertForTokenClassification(BertConfig(vocab_size=cache.info["vocab_size"], num_labels=3, **TINY_MODEL))
     assert model(**cache.encode(rows)).loss.isfinite()
 
 

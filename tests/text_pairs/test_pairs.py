@@ -12,6 +12,7 @@ import batchmill
 from batchmill.kind import EXAMPLES
 from batchmill.tokenizing import hub_tokenizer
 from tests import support
+from tests.text.data import jsonl, toml
 
 TINY = str(EXAMPLES / "text_pairs/tokenizer")
 T5, BART, BERT = "google-t5/t5-small", "facebook/bart-large-cnn", "google-bert/bert-base-uncased"
@@ -27,16 +28,10 @@ def write(folder, rows=ROWS, test=None, **keys):
     lines = [f"{key} = {toml(value)}" for key, value in ({"kind": "text_pairs", "tokenizer": TINY} | keys).items()]
     for split, own in {"train": rows, "test": test}.items():
         if own:
-            (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in own))
+            (folder / f"{split}.jsonl").write_text(jsonl(*own))
             lines += [f"[splits.{split}]", f'files = "{split}.jsonl"']
     (folder / "recipe.toml").write_text("\n".join(lines))
     return folder / "recipe.toml"
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value)
 
 
 build, refusal = support.builders(write)

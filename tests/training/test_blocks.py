@@ -13,15 +13,14 @@ import pytest
 import torch
 
 import batchmill
-from batchmill.cache import checks, local_files, memory, read_ahead
+from batchmill.cache import local_files, memory, read_ahead
 from batchmill.cache.local_files import LocalFiles
 from batchmill.cache.manifest import find_manifest
 from batchmill.columns import open_parts, table
 from batchmill.columns.addresses import map_unread
 from batchmill.loading.prefetch import THREAD_NAME
-from batchmill.pipeline import part_cuts
 from benchmarks import disk
-from tests.support import epoch, flip_bit
+from tests.support import build_in_small_parts, epoch, flip_bit
 
 ROWS, CLASSES, WORDS = 4000, 4, 40
 
@@ -41,10 +40,7 @@ def built(tmp_path_factory):
         (folder / f"{split}.csv").write_text("text,label\n" + "".join(lines(count)))
     splits = 'splits.train.files = "train.csv"\nsplits.dev.files = "dev.csv"'
     (folder / "recipe.toml").write_text(f'kind = "text"\ntokenizer = "space"\n{splits}')
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(part_cuts, "LEAST_BYTES", 1000)
-        patch.setattr(part_cuts, "MEAN_BYTES_BEYOND", 200)
-        return batchmill.build(folder, folder / "out", device="cpu")
+    return build_in_small_parts(folder, folder / "out", 1000)
 
 
 @pytest.fixture
@@ -55,13 +51,7 @@ def window(built):
 
 
 @pytest.fixture
-def large(monkeypatch):
-    """Every cache counts as too large to be hashed or mapped as it is opened."""
-    monkeypatch.setattr(checks, "FEW_FILES", 0)
-
-
-@pytest.fixture
-def copied(built, tmp_path, large):
+def copied(built, tmp_path, all_caches_large):
     return Path(shutil.copytree(built.path, tmp_path / "cache"))
 
 

@@ -1,4 +1,3 @@
-import json
 import pickle
 import sys
 
@@ -10,6 +9,7 @@ import batchmill
 from batchmill.kind import EXAMPLES
 from batchmill.kinds import BUNDLED
 from tests.support import snapshot
+from tests.text.data import jsonl
 
 TOKENIZER = EXAMPLES / "region_text/tokenizer"
 TEXTS = ["the goat stands near the river", "a frog", "camel deer", "what is near the tree", "goat"]
@@ -22,7 +22,7 @@ def own_folder(tmp_path, monkeypatch):
 
 
 def build(folder, rows, keys):
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "rows.jsonl").write_text(jsonl(*rows))
     (folder / "recipe.toml").write_text(f'{keys}\n[splits.train]\nfiles = "rows.jsonl"\n')
     return batchmill.build(folder / "recipe.toml", folder / "out")
 

@@ -1,5 +1,4 @@
 import importlib
-import json
 import shutil
 
 import pytest
@@ -8,6 +7,7 @@ import torch
 import batchmill
 from batchmill.kind import EXAMPLES
 from tests.processes import ROOT
+from tests.text.data import jsonl
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -56,7 +56,7 @@ def test_dpo_trains_on_the_caches_own_targets(train, tmp_path):
         {"prompt": [{"role": "user", "content": "Where " * count}], "chosen": said("here"), "rejected": said("no, no")}
         for count in range(1, 13)
     ]
-    (tmp_path / "chats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "chats.jsonl").write_text(jsonl(*rows))
     cache, trainer = train("with_trl_dpo", 'task = "preference"')
     served = trainer.data_collator([trainer.train_dataset[0], trainer.train_dataset[1]])
     batch = cache.batch("train", [0, 1])

@@ -1,70 +1,24 @@
-"""Runs that a Prefect server starts: through `batchmill serve`, and on a work pool."""
+"""Runs that `batchmill serve` offers to a Prefect server."""
 
-import json
 import os
 import re
 import shutil
 import signal
 import sqlite3
-import sys
 import urllib.error
 import urllib.request
 from contextlib import closing
-from http import HTTPStatus
 from pathlib import Path
 
 import pytest
 
 import batchmill
 from batchmill.cache.manifest import find_manifest
-from tests.graph_qa import data
-from tests.processes import (
-    BATCHMILL,
-    ROOT,
-    answers,
-    around_shards,
-    artifacts,
-    ask,
-    eventually,
-    final_state,
-    free_port,
-    log_ending_in,
-    run,
-    started,
-    subflows,
-    table_rows,
-    task_runs,
-)
+from tests.prefect_api import artifacts, ask, final_state, log_ending_in, start_run, subflows, table_rows, task_runs
+from tests.processes import BATCHMILL, around_shards, eventually, free_port, started
 from tests.text import data as text
 
-PREFECT = [sys.executable, "-m", "prefect"]
-SERVER = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--no-ui", "--port"]
-WORKER = [*PREFECT, "worker", "start", "--pool", "batchmill", "--type", "process"]
 MARKUP = "<img src=x> **`a`** [b](c)"
-POOL_TEMPLATE = """
-import json
-from prefect.workers.process import ProcessWorker
-print(json.dumps(ProcessWorker.get_default_base_job_template()))
-"""
-
-
-def start_run(url, deployment, **parameters):
-    """As the UI's form does."""
-    found = ask(url, f"/deployments/name/batchmill-{deployment}")
-    return ask(url, f"/deployments/{found['id']}/create_flow_run", {"parameters": parameters})["id"]
-
-
-def start_pool_run(url, deployment, **parameters):
-    """Prefect's own server refuses a request that meets another write, and Prefect's client then asks again."""
-
-    def attempt():
-        try:
-            return start_run(url, deployment, **parameters)
-        except urllib.error.HTTPError as error:
-            if error.code != HTTPStatus.SERVICE_UNAVAILABLE:
-                raise
-
-    return eventually(attempt)
 
 
 def test_serve_starts_a_server_whose_runs_build_report_and_can_be_cancelled(tmp_path, home):
@@ -163,19 +117,6 @@ def check_a_bad_row(url, parent, file):
     assert of_subflow[-2] == f"strict failed: {message}"
     assert of_parent[-2].startswith(f"Built 1 of 2 datasets.\nstrict failed: {message}\nfilms: train 9; ")
     assert not any("Traceback" in line for line in of_subflow + of_parent)
-
-
-def deploy_to_a_pool(url, tmp_path, home):
-    data.write((project := tmp_path / "project") / "recipes/questions")
-    # Through the API, since `prefect work-pool create` asks the internet for templates.
-    template = json.loads(run([sys.executable, "-c", POOL_TEMPLATE]).stdout)
-    eventually(lambda: answers(url))
-    pool = {"name": "batchmill", "type": "process", "base_job_template": template, "concurrency_limit": 1}
-    ask(url, "/work_pools/", pool)
-    file = shutil.copy(ROOT / "deployments/prefect.yaml", tmp_path)
-    deploy = [*PREFECT, "--no-prompt", "deploy", "--all", "--prefect-file", file]
-    result = run(deploy, cwd=project, PWD=str(project), PREFECT_API_URL=url, **home)
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_ctrl_c_on_serve_ends_its_build_and_its_server_and_pauses_the_schedule(scene, tmp_path, home):
