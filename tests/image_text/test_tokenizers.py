@@ -3,6 +3,7 @@
 import string
 
 import pytest
+import torch
 import transformers
 
 import batchmill
@@ -42,3 +43,25 @@ def test_eos_pads_where_nothing_else_does_and_masking_needs_a_mask(tmp_path):
     with pytest.raises(batchmill.InputError, match="no mask token"):
         cache.loader("train", 2, augment={"mask_prob": 0.2})
     assert "no mask token" in data.refusal(tmp_path, FILES, "captioning", SPLITS, augment={"mask_prob": 0.2}, **keys)
+
+
+@pytest.mark.parametrize("task", ["captioning", "nlvr2"])
+def test_the_vocabulary_size_counts_added_tokens(tmp_path, task):
+    tokenizer = clip_tokenizer()
+    tokenizer.add_special_tokens({"pad_token": "<pad>", "mask_token": "<mask>"})
+    tokenizer.save_pretrained(tmp_path / "data" / "clip")
+    files, splits = FILES, SPLITS
+    if task == "nlvr2":
+        files = dict.fromkeys(["i/a-img0.png", "i/a-img1.png"], data.photo())
+        files["t.jsonl"] = data.jsonl({"identifier": "a-0", "sentence": TEXTS[0], "label": "True"})
+        splits = {"train": {"annotations": "t.jsonl", "images": "i"}}
+    cache = data.build(tmp_path, files, task, splits, tokenizer="clip", max_length=14)
+    assert (cache.info["mask_token_id"], cache.info["vocab_size"]) == (57, 58)
+    scores = torch.nn.functional.one_hot(data.tensors(cache)["language_tokens"], len(tokenizer)).float()
+    if task == "captioning":
+        assert cache.decode(scores)[0] == TEXTS[0]
+        loader = cache.loader("train", 2, augment={"mask_prob": 1.0})
+        for epoch in range(100):
+            loader.set_epoch(epoch)
+            for batch in loader:
+                assert 56 not in batch["masked_tokens"][batch["language_masked_pos"] == 1]

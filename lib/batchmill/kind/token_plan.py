@@ -22,8 +22,8 @@ from batchmill.pipeline.stage import CacheSpec, Cleaned, LocatedBlob, Plan, Resu
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.carry import Carry
 from batchmill.tabular.index import DROPPED
-from batchmill.tabular.steps import Chunk
 from batchmill.tabular.options import TableRecipe
+from batchmill.tabular.steps import Chunk
 from batchmill.tabular.tables import GETS_NO_ROW, Tables
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.traits import Traits, save_tokenizer

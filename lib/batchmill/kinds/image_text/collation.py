@@ -151,7 +151,8 @@ def _masked(request: Request, tokens: Tensor, lengths: Tensor, padding: Tensor) 
     most = allowed.sum(1)
     wanted = ((most + 1).double() * request.augment.mask_prob + 0.5).long()
     chosen = choose_exactly(allowed, wanted.minimum(most).clamp(min=1), draws)
-    masked, _ = hide(tokens, chosen, info["mask_token_id"], info["vocab_size"], draws, FIRST_RANDOM_TOKEN)
+    own_ids = info["vocab_size"] - info.get("added_tokens", 0)
+    masked, _ = hide(tokens, chosen, info["mask_token_id"], own_ids, draws, FIRST_RANDOM_TOKEN)
     return masked, chosen.long()
 
 

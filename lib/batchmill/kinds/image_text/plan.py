@@ -116,11 +116,23 @@ class _Planner:
         libraries = hub_tokenizer.LIBRARIES
         if self._recipe.task in OWN_PHOTOS:
             return handles.each(
-                "tokenizer", "tokenize", tokenizing.save_any, files=files, is_models=is_models, libraries=libraries
+                "tokenizer",
+                "tokenize",
+                tokenizing.save_any,
+                files=files,
+                is_models=is_models,
+                version=2,
+                libraries=libraries,
             )
         needs_mask = self._recipe.task in CAPTIONING
         return handles.each(
-            "tokenizer", "tokenize", tokenizing.save_hub, files=files, needs_mask=needs_mask, libraries=libraries
+            "tokenizer",
+            "tokenize",
+            tokenizing.save_hub,
+            files=files,
+            needs_mask=needs_mask,
+            version=2,
+            libraries=libraries,
         )
 
     def _features_stage(self, needs: Sequence[Stage]) -> Handle[features.ImageFacts]:

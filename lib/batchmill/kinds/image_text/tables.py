@@ -51,6 +51,8 @@ def cache_info(
         info["max_length"] = _max_length(recipe, processor.positions if processor else None)
         for key in ("bos_token_id", "eos_token_id", "pad_token_id", "mask_token_id", "vocab_size"):
             info[key] = getattr(tokenizer, key)
+        if tokenizer.added_tokens:
+            info["added_tokens"] = tokenizer.added_tokens
     if labels is not None:
         info["labels"] = labels
     if recipe.task == "nlvr2":

@@ -32,6 +32,7 @@ class TokenizerFacts:
     mask_token_id: int | None  # only captioning needs it
     vocab_size: int
     splits_special_tokens: bool | None = None  # None for a sentencepiece model
+    added_tokens: int = 0  # the last ids of `vocab_size`, which masking never draws as a random token
 
 
 def is_model_file(tokenizer: str) -> bool:
@@ -134,6 +135,7 @@ def _facts_of(tokenizer: Any, splits_special_tokens: bool | None = None) -> Toke
         tokenizer.eos_token_id,
         tokenizer.pad_token_id,
         tokenizer.mask_token_id,
-        tokenizer.vocab_size,
+        len(tokenizer),
         splits_special_tokens,
+        len(tokenizer) - tokenizer.vocab_size,
     )
