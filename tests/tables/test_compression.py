@@ -49,7 +49,7 @@ PACKERS = {
     "zip": lambda data: zipped({"a.csv": data}),
 }
 SKIPPABLE_FRAME = struct.pack("<3I", 0x184D2A50, 4, 0)
-LEFTOVERS = dict.fromkeys(["d/", "__MACOSX/d/._a.csv", "d/.DS_Store", "d\\Thumbs.db"], b"")
+LEFTOVERS = dict.fromkeys(["d/", "__MACOSX/d/._a.csv", "d/.DS_Store", "d\\Thumbs.db", "d/@eaDir/a.csv"], b"")
 READ = {
     "two streams.csv.bz2": bz2.compress(CSV[:15]) + bz2.compress(CSV[15:]),
     "padded streams.csv.XZ": lzma.compress(CSV[:15]) + bytes(2048) + lzma.compress(CSV[15:]),

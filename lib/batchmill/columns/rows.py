@@ -1,4 +1,4 @@
-"""Taking and joining rows, in columns of any sort. Strings must be `Strings`, and not lists."""
+"""Taking and joining rows, in columns of any sort."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from batchmill.columns.arrays import Array, Columns, Ragged
 
 
 def take_rows(columns: Columns, rows: Array) -> dict[str, Any]:
+    """Strings must be `Strings`, and not lists."""
     return {
         name: column[rows] if isinstance(column, np.ndarray) else column.take(rows) for name, column in columns.items()
     }
@@ -23,4 +24,6 @@ def join_rows(pieces: Sequence[Columns]) -> dict[str, Any]:
 def join_column(pieces: Sequence[Any]) -> Any:
     if isinstance(pieces[0], Ragged):
         return Ragged.join(pieces)
+    if isinstance(pieces[0], list):
+        return [text for piece in pieces for text in piece]
     return np.concatenate(pieces) if isinstance(pieces[0], np.ndarray) else pyarrow.concat_arrays(pieces)

@@ -1,6 +1,6 @@
 """Gathering rows from the parts of a table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from batchmill.columns.layout import Layout, PartSource, SoundParts
 from batchmill.columns.open_parts import OpenParts
 from batchmill.columns.padding import Padded
 from batchmill.columns.picks import Picks, joined
+from batchmill.columns.rows import join_rows
 
 ROWS_AT_ONCE = 1024  # in a table of too many parts to hold them all
 # Rows stay ragged if padding would make them more than this many times as large, as one very long row can.
@@ -119,6 +120,11 @@ class Table:
         lengths: Array = stops - starts
         return lengths
 
+    def total_lengths(self, names: Iterable[str], rows: Array) -> Array:
+        """For each of these rows, its values in all these ragged columns."""
+        total: Array = np.sum([self.lengths(name, rows) for name in names], axis=0)
+        return total
+
     def extents(self, name: str, rows: Array) -> Extents:
         if chunks := self._chunks(rows):
             return Extents(*map(np.concatenate, zip(*(self.extents(name, chunk) for chunk in chunks), strict=True)))
@@ -195,8 +201,7 @@ class Table:
 
     def _take(self, names: list[str], rows: Array, padded: bool) -> dict[str, Any]:
         if chunks := self._chunks(rows):
-            taken = [self._take(names, chunk, padded=False) for chunk in chunks]
-            return {name: _end_to_end([columns[name] for columns in taken]) for name in names}
+            return join_rows([self._take(names, chunk, padded=False) for chunk in chunks])
         picks = self._pick(rows)
         columns: dict[str, Any] = {}
         for name in names:
@@ -229,11 +234,3 @@ class Table:
         if len(rows) <= ROWS_AT_ONCE or len(self._source.rows) <= open_parts.MOST_OPEN // 2:
             return []
         return np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
-
-
-def _end_to_end(pieces: list[Any]) -> Array | Ragged | list[str]:
-    if isinstance(pieces[0], Ragged):
-        return Ragged.join(pieces)
-    if isinstance(pieces[0], list):
-        return [text for piece in pieces for text in piece]
-    return np.concatenate(pieces)

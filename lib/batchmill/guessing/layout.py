@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchmill.errors import InputError
+from batchmill.recipe.settings import TRAIN
 from batchmill.sources.streams import COMPRESSIONS
 from batchmill.tabular.file_trees import names_below
 from batchmill.tabular.formats import READERS
@@ -16,7 +17,6 @@ from batchmill.tabular.readers.tar import IMAGE_SUFFIXES
 from batchmill.tabular.saved_datasets import is_saved_dataset, saved_files
 from batchmill.tabular.table_folders import TABLE_LOGS, is_hidden
 
-TRAIN = "train"
 LISTED_FILES = 5  # a split with more gets a pattern
 FEW_TEXT_FILES = 3  # no more than these, or one for each split, are tables and not rows
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test[ab]?)(?:ing|id|idation|[ab])?(?![a-z])")

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from batchmill.errors import InputError, bullets, quoted
 from batchmill.guessing.formats import reading_of
 from batchmill.guessing.guess import Column, Look, Setting
-from batchmill.guessing.layout import TRAIN, layout_of
+from batchmill.guessing.layout import layout_of
 from batchmill.pipeline.store import INPUTS, Output, Store
 from batchmill.recipe.explaining import explain
+from batchmill.recipe.settings import TRAIN
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import suffix_of
 from batchmill.storage.remote_path import as_written

@@ -15,14 +15,16 @@ from batchmill.cache.origins import TEXT_HASH
 from batchmill.columns.arrays import Array, Columns, Ragged, rows_between
 from batchmill.columns.packing import best_fit
 from batchmill.columns.rows import join_rows, take_rows
-from batchmill.pipeline.ledger import ORIGINS, Ledger, packed_origins
+from batchmill.pipeline.ledger import ORIGINS, bad_lines, packed_origins
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.carry import Carried, carried_columns, typed_columns
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import DROPPED, read_chunk
 
-SAMPLES, PLACES, SIZES = "samples", "places", "sizes"
+SAMPLES = "samples"
+SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch step's parts are cut
+PLACES = "places"  # the blob with each sample's line, row, text hash and carried cells
 DOCUMENTS = "documents"  # a column of packed rows, with the length of each sample in them
 CUT = "cut"  # the topic of rows that lost tokens
 VALUE_BYTES = 4  # what a token weighs in the size of a part
@@ -98,9 +100,9 @@ class ChunkWork:
         sizes = _sizes(columns)
         out.part(SIZES, {**sizes, "bytes": sizes["bytes"] // part_scale})
         out.part(PLACES, places | carried_columns([self._cells[row] for row in rows.tolist()], self._carried))
-        self._ledger(self._faults).write_rejects(out)
+        bad_lines(self._faults, self._places["line"]).write_rejects(out)
         dropped = {row: cause for row, cause in self._dropped.items() if row not in self._faults}
-        self._ledger(dropped).write_rejects(out, DROPPED)
+        bad_lines(dropped, self._places["line"]).write_rejects(out, DROPPED)
 
         noted = {topic: own - gone for topic, own in self._findings.items()}
         findings = {
@@ -108,12 +110,6 @@ class ChunkWork:
         }
         totals = {name: len(column.values) for name, column in columns.items() if isinstance(column, Ragged)}
         return ChunkFacts(len(kept_rows), findings, totals)
-
-    def _ledger(self, causes: Mapping[int, str]) -> Ledger:
-        ledger = Ledger()
-        for row in sorted(causes):
-            ledger.reject(number=int(self._places["line"][row]), cause=causes[row])
-        return ledger
 
 
 def _sizes(columns: Columns) -> Columns:

@@ -6,6 +6,7 @@ A shard does not know where its input lies, or its result could not be reused af
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,13 @@ from batchmill.pipeline.stage import LocatedBlob, SplitSpec
 from batchmill.pipeline.store import Output
 
 ORIGINS, REJECTS = "origins", "rejects"
+
+
+class Fault(NamedTuple):
+    """A bad row that keeps its place, empty, in what a shard writes."""
+
+    row: int
+    cause: str
 
 
 class Ledger:
@@ -59,6 +67,14 @@ class Ledger:
         sources = np.array(self._bad_sources, np.int64)
         numbers = np.array(self._bad_numbers, np.int64)
         out.part(name, {"source": sources, "number": numbers, "id": self._bad_ids, "cause": self._causes})
+
+
+def bad_lines(causes: Mapping[int, str], lines: Array) -> Ledger:
+    """The ledger of a chunk's bad rows. `causes` goes by row, and `lines` has each row's line."""
+    ledger = Ledger()
+    for row in sorted(causes):
+        ledger.reject(number=int(lines[row]), cause=causes[row])
+    return ledger
 
 
 def several_origins(sources: Array, numbers: Array, counts: Array) -> Columns:

@@ -10,6 +10,7 @@ from batchmill.errors import quoted
 
 MAX_SAMPLE_VALUES = 1 << 26  # in one tensor of one sample
 MAX_NAME_BYTES = 200
+TRAIN, PREDICT = "train", "predict"  # the splits whose names have a meaning
 
 # A name becomes a file's or a folder's, so it has no slash, backslash, control character or leading dot.
 _PLAIN_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")

@@ -15,12 +15,12 @@ import zstandard
 from batchmill.errors import InputError, quoted
 from batchmill.sources.expansion import check_expansion
 from batchmill.sources.file_checks import refuse_lfs_pointer
+from batchmill.sources.folder_entries import is_leftover
 from batchmill.sources.lines import BLOCK_BYTES
 
 UNPACK_IT = "If the data is real, unpack the file and name that."
 MAX_WINDOW_BYTES = 1 << 31  # of zstd; `--long=31` gives it, and the library takes no more
 FED_BYTES = 1 << 10  # zstd cannot be told how much to give back, and turns this many into 32 MiB at most
-_LEFTOVER_NAMES = ("__macosx", "thumbs.db", "desktop.ini")
 _PADDING = b"\0"  # xz allows it between frames
 _ENCRYPTED = 1  # a bit of a zip member's flags
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -110,7 +110,7 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
 
 def _is_data(name: str) -> bool:
     """Whether a member is a file, and not one that an archiver or a file manager has added."""
-    name = name.replace("\\", "/").lower()
+    name = name.replace("\\", "/")
     place = PurePosixPath(name)
-    is_leftover = place.name.startswith(".") or any(part in _LEFTOVER_NAMES for part in place.parts)
-    return not name.endswith("/") and not is_leftover
+    was_added = place.name.startswith(".") or any(map(is_leftover, place.parts))
+    return not name.endswith("/") and not was_added

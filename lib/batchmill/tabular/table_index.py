@@ -10,6 +10,7 @@ from itertools import accumulate, chain
 from batchmill.cache.manifest import StepCount
 from batchmill.errors import InputError
 from batchmill.pipeline.stage import Cleaned, LocatedBlob, Results, Shard, Stage
+from batchmill.recipe.settings import TRAIN
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.asked import CHUNK_BYTES, Asked
 from batchmill.tabular.cells import name_key
@@ -55,7 +56,7 @@ class TableIndex:
         read = [*self._expected, *chain.from_iterable(needs.forms), *needs.extras]
         self.wanted = list(dict.fromkeys([*read, *self.carried, *(self.reading.keep or ())]))  # of a chunk
         self.splits = [*held_out, name]  # in the order of the holdout's sides
-        self.dedups = dedup.TRAIN in self.splits and self.reading.dedup is not None
+        self.dedups = TRAIN in self.splits and self.reading.dedup is not None
 
         self._asked = Asked(
             self.wanted, needs.mended, needs.paths, self.carried, needs.other_names, nested=needs.nested

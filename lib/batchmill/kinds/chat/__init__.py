@@ -4,6 +4,7 @@
 
 1. `conversations` reads any of its forms as messages, from the cells that `needs` has asked for.
 2. `turns` prints them with the `template` that `tokenizer` saved, and finds the targets in that text.
+   If the template refuses a message, it tries the other `spellings`.
 3. `tokenizing` turns text and targets into ids and runs, and cuts them. `pieces` is its quick way to the tokens.
 4. `collation` makes batches of stored rows, at training time.
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from batchmill.cache.contents import Contents
 from batchmill.columns.arrays import Array, Columns
 from batchmill.kind import EXAMPLES, Kind, KindContents
@@ -58,8 +56,7 @@ class Chat(Kind):
     def lengths(self, contents: Contents, split: str, positions: Array) -> Array | None:
         table = contents.table(split)
         names = [f"{prefix}ids" for prefix in PREFIXES[contents.manifest.info["task"]]]
-        total: Array = np.sum([table.lengths(name, positions) for name in names], axis=0)
-        return total
+        return table.total_lengths(names, positions)
 
     def guess(self, look: Look) -> Guess | None:
         from batchmill.kinds.chat import guessing

@@ -8,9 +8,9 @@ import torch
 
 from batchmill.columns.arrays import Ragged
 from batchmill.columns.padding import Padded
-from batchmill.errors import BadRow, InputError
+from batchmill.errors import InputError
 from batchmill.kind import KindContents
-from batchmill.kind.prediction import padded_rows
+from batchmill.kind.prediction import bad_row, blaming, decoded_texts, padded_rows
 from batchmill.kinds.chat.collation import collate
 from batchmill.kinds.chat.conversations import ASSISTANT, Cells, conversation_of
 from batchmill.kinds.chat.needs import table_needs
@@ -32,11 +32,9 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
     asked = Asked(needs.extras, nested=needs.nested)
     cells, prompts = [], []
     for number, row in enumerate(rows):
-        try:
+        with blaming(number):
             cells.append(asked.cells_of(row))
             prompts.append(_prompt(encoder, encoder.usual_cells(cells[-1])))
-        except BadRow as error:
-            raise InputError(f"`rows[{number}]`: {error}") from None
     texts = [prompt for prompt in prompts if prompt is not None]
     if not texts:
         batch = _with_labels(encoder, cells, info)
@@ -59,7 +57,7 @@ def _with_labels(encoder: Encoder, cells: Sequence[Cells], info: Mapping[str, An
     samples = []
     for number, outcome in enumerate(encoder.encode(cells)):
         if cause := outcome.fault or outcome.dropped:
-            raise InputError(f"`rows[{number}]`: {cause}")
+            raise bad_row(number, cause)
         samples += outcome.samples
     return collate(padded_rows(columns_of(samples, info["task"]), torch.device("cpu")), info)
 
@@ -84,4 +82,4 @@ def decode(contents: KindContents, output: Any, batch: Batch | None) -> list[str
         repeats = max(len(ids) // len(prompts), 1)  # of `num_return_sequences`
         if torch.equal(ids[:, :width], prompts.repeat_interleave(repeats, 0)):
             ids = ids[:, width:]
-    return [contents.tokenizer.decode(row[row >= 0].tolist(), skip_special_tokens=True) for row in ids]
+    return decoded_texts(contents.tokenizer, ids)

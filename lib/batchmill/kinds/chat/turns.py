@@ -7,16 +7,16 @@ template rewrites earlier turns, and each finished turn is a sample of its own.
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import product
 from os.path import commonprefix
 from typing import Any, NamedTuple, TypeVar
 
 from batchmill.errors import BadRow, InputError
 from batchmill.kinds.chat.conversations import ASSISTANT, USER, Conversation, Message, calls_of, is_muted, text_of
 from batchmill.kinds.chat.recipe import TrainOn
+from batchmill.kinds.chat.spellings import as_json, in_parts, spellings
 from batchmill.kinds.chat.template import Template
 
 # The topics of notes.
@@ -86,14 +86,14 @@ class Marker:
             ) from None
 
     def _reads_only_parts(self, trial: Sequence[Message], tools: Sequence[Any] | None) -> bool:
-        for messages, are_parts in ((trial, False), (list(map(_in_parts, trial)), True)):
+        for messages, are_parts in ((trial, False), (list(map(in_parts, trial)), True)):
             with suppress(BadRow):
                 if _ANSWER in self._template.render(messages, tools):
                     return are_parts
         return False
 
     def _shaped(self, messages: Sequence[Message]) -> list[Message]:
-        return list(map(_in_parts, messages) if self._wants_parts else messages)
+        return list(map(in_parts, messages) if self._wants_parts else messages)
 
     def _closer(self, ending: str, within: int, eos_token: str | None) -> str:
         """What follows an answer, up to the end token, or else to the end of the first run of added tokens."""
@@ -122,7 +122,7 @@ class Marker:
 
     def _in_any_spelling(self, conversation: Conversation, work: Callable[[Conversation], T]) -> T:
         faults = []
-        for messages in _spellings(conversation.messages):
+        for messages in spellings(conversation.messages):
             try:
                 return work(replace(conversation, messages=self._shaped(messages)))
             except BadRow as error:
@@ -212,7 +212,7 @@ class Marker:
                 if isinstance(arguments, str) and (arguments not in whole or json.dumps(arguments) in whole):
                     raise BadRow(f"{title} misprints the arguments of a tool call in message {number + 1}")
             content, text = message.get("content"), text_of(message).strip()
-            if isinstance(content, list) and content and (str(content) in whole or _as_json(content) in whole):
+            if isinstance(content, list) and content and (str(content) in whole or as_json(content) in whole):
                 raise BadRow(f"{title} cannot print the list of parts in message {number + 1}")
             is_suspect = text not in whole and "tool_calls" not in message
             if is_suspect and self._ignores(conversation, number, whole, {"content": _ANSWER}):
@@ -256,50 +256,3 @@ def _shared_start(*texts: str) -> str:
 
 def _said(role: str, text: str) -> Message:
     return {"role": role, "content": text}
-
-
-# Templates differ in how they want the same message spelled.
-
-
-def _spellings(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
-    """As given, and then with parts as text, with empty content beside tool calls, and with other arguments."""
-    yield messages
-    tried = [messages]
-    for arguments, content in product((None, _as_object, _as_text), (dict, _in_one_text)):
-        spelled = [_with_arguments(content(message), arguments) for message in messages]
-        if spelled not in tried:
-            tried.append(spelled)
-            yield spelled
-
-
-def _in_parts(message: Message) -> Message:
-    content = message.get("content")
-    return message | {"content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
-
-
-def _in_one_text(message: Message) -> Message:
-    return message | {"content": text_of(message)}
-
-
-def _with_arguments(message: Message, convert: Callable[[Any], Any] | None) -> Message:
-    if convert is None or "tool_calls" not in message:
-        return message
-    calls = []
-    for call, function in zip(message["tool_calls"], calls_of(message), strict=True):
-        converted = function | {"arguments": convert(function.get("arguments", {}))}
-        calls.append(call | {"function": converted} if "function" in call else converted)
-    return message | {"tool_calls": calls}
-
-
-def _as_object(arguments: Any) -> Any:
-    with suppress(ValueError, TypeError, RecursionError):
-        return json.loads(arguments)
-    return arguments
-
-
-def _as_text(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else _as_json(arguments)
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -9,20 +9,20 @@ import torch
 from batchmill.columns.arrays import Ragged
 from batchmill.columns.padding import Padded, ones_then_zeros
 from batchmill.kind import KindContents
-from batchmill.kind.prediction import bad_row, blaming, decoded_texts
+from batchmill.kind.prediction import bad_row, cells_of_rows, decoded_texts
 from batchmill.kinds.corpus.tokenizing import NO_TOKEN, Frame, encode_cells
 from batchmill.loading.request import Batch
 from batchmill.ops.devices import send
 from batchmill.ops.ignored import IGNORED
 from batchmill.tabular.asked import Asked
-from batchmill.tabular.cells import Cell
 from batchmill.tokenizing.traits import Traits
 
 
 def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: torch.device) -> Batch:
     """A whole document in each row, padded on the right with the end token."""
     column = contents.manifest.recipe["inputs"]
-    cells = {index: _cell(index, row, column) for index, row in enumerate(rows)}
+    all_cells = cells_of_rows(rows, Asked([column]), [column])
+    cells = {index: row[column] for index, row in enumerate(all_cells)}
     encoded = encode_cells(contents.tokenizer_backend(), cells, column)
     empty = [index for index, ids in encoded.ids.items() if not len(ids)]
     if faults := dict.fromkeys(empty, NO_TOKEN) | encoded.faults:
@@ -37,14 +37,6 @@ def encode(contents: KindContents, rows: Sequence[Mapping[str, Any]], device: to
         "labels": np.where(real, padded.values, IGNORED),
     }
     return {key: send(array, device) for key, array in arrays.items()}
-
-
-def _cell(index: int, row: Mapping[str, Any], column: str) -> Cell:
-    with blaming(index):
-        cells = Asked([column]).cells_of(row)
-    if column not in cells:
-        raise bad_row(index, f"has no column `{column}`")
-    return cells[column]
 
 
 def decode(contents: KindContents, output: Any) -> list[str]:

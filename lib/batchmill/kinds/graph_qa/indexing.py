@@ -18,9 +18,9 @@ from batchmill.ops.ignored import IGNORED
 from batchmill.pipeline.handles import Finished
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.documents import check_text_size
 from batchmill.sources.inputs import Span
 from batchmill.sources.lines import decoded, json_object, numbered_lines
+from batchmill.sources.values import check_text_size
 
 QUESTIONS, STEMS, CHOICES = "questions", "stems", "choices"  # the parts that a shard writes
 

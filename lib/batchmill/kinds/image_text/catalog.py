@@ -12,13 +12,14 @@ from batchmill.columns.arrays import Array
 from batchmill.errors import bullets, counted
 from batchmill.kind.images import read_header
 from batchmill.kinds.image_text.attached import CONTENT
-from batchmill.kinds.image_text.features import IMAGES, DecodeSettings, Fault, ImageFacts, Photo, shrunk_size
+from batchmill.kinds.image_text.features import IMAGES, DecodeSettings, ImageFacts, Photo, shrunk_size
 from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.tables import IMAGE_KEYS
-from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.handles import Finished
+from batchmill.pipeline.ledger import Fault
 from batchmill.pipeline.stage import Results
 from batchmill.pipeline.store import BlobRange
+from batchmill.recipe.settings import TRAIN
 from batchmill.sources.boundaries import even_cuts
 from batchmill.sources.folders import Describer, scan_files
 from batchmill.sources.inputs import InputFile, Inputs

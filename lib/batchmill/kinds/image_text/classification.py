@@ -9,16 +9,16 @@ from itertools import chain
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.errors import InputError
 from batchmill.kind.notes import FEWEST_TO_JUDGE, SUSPECT_SHARE
-from batchmill.kinds.image_text import class_folders, table_labels
+from batchmill.kinds.image_text import class_folders, folder_notes, table_labels
 from batchmill.kinds.image_text.indexing import Index, Portion
 from batchmill.kinds.image_text.photo_folders import PhotoFolder, index_folder
 from batchmill.kinds.image_text.photo_tables import PhotoTables
 from batchmill.kinds.image_text.recipe import ImageTextRecipe
 from batchmill.kinds.image_text.table_labels import LabelledRows, LabelReading
-from batchmill.kinds.image_text.task_rules import PREDICT, TRAIN
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results
+from batchmill.recipe.settings import PREDICT, TRAIN
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.profiles import Profile
 from batchmill.tabular.spellings import HIDDEN, has_numbers_for_names, plain_spelling
@@ -159,7 +159,7 @@ class _Stages:
         for owner in self._tables:
             yield from self._table_notes(results, owner)
         classes = self._classes(results)
-        yield from class_folders.name_notes(classes)
+        yield from folder_notes.name_notes(classes)
         if self._found and HIDDEN in classes:
             yield f"{HIDDEN} is a class. If it means that a photo has no label, leave those rows out of the table"
 

@@ -16,7 +16,8 @@ from batchmill.errors import InputError
 from batchmill.kind import Exported, KindContents
 from batchmill.kinds.image_text.recipe import ImageTextRecipe
 from batchmill.kinds.image_text.tables import IMAGE_KEYS, REST_VAL, TRAINABLE_VAL, VQA_SCORES, export_table
-from batchmill.kinds.image_text.task_rules import OWN_PHOTOS, TRAIN, WITH_CLASSES
+from batchmill.kinds.image_text.task_rules import OWN_PHOTOS, WITH_CLASSES
+from batchmill.recipe.settings import TRAIN
 
 SLICE_ROWS = 1 << 14
 _VQA_FOLDERS = {TRAIN: "train2014", "val": "val2014", "test": "test2015", "test-dev": "test2015"}

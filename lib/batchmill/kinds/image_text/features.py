@@ -16,6 +16,7 @@ from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow
 from batchmill.kind.images import Decoded, decode_image
 from batchmill.kinds.image_text.pixels import View, evaluation_view, resized_size
+from batchmill.pipeline.ledger import Fault
 from batchmill.pipeline.stage import Shard, shard
 from batchmill.pipeline.store import BlobRange, Output
 from batchmill.sources.inputs import InputFile
@@ -42,11 +43,6 @@ class Photo:
     as_pixels: bool  # else as a JPEG or PNG file
     has_view: bool
     expected_bytes: int
-
-
-class Fault(NamedTuple):
-    row: int
-    cause: str
 
 
 @dataclass(frozen=True)

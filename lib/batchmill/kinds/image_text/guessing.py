@@ -8,7 +8,7 @@ from batchmill.guessing.columns import LABEL_NAMES, label_column, text_column
 from batchmill.guessing.guess import Column, Guess, Look, Setting, table_splits
 from batchmill.kind.images import still_suffixes
 from batchmill.kinds.image_text.class_folders import SUFFIXES
-from batchmill.kinds.image_text.task_rules import PREDICT, TRAIN
+from batchmill.recipe.settings import PREDICT, TRAIN
 from batchmill.sources.folder_entries import entries, is_leftover
 from batchmill.tabular.attachments import is_file_struct
 from batchmill.tabular.cells import plain_path

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from batchmill.cache.manifest import VOCAB_FILE, Source
 from batchmill.errors import InputError
-from batchmill.kinds.image_text import class_folders, karpathy, nlvr2, table_captions, tables, vqa
+from batchmill.kinds.image_text import class_folders, imagenet, karpathy, nlvr2, table_captions, tables, vqa
 from batchmill.kinds.image_text.classification import classification_index
 from batchmill.kinds.image_text.indexing import Index, Portion, SampleFacts
 from batchmill.kinds.image_text.photo_tables import PhotoTables
 from batchmill.kinds.image_text.recipe import ImageTextRecipe
-from batchmill.kinds.image_text.task_rules import CAPTIONING, OWN_PHOTOS, TRAIN
+from batchmill.kinds.image_text.task_rules import CAPTIONING, OWN_PHOTOS
 from batchmill.pipeline import handles
 from batchmill.pipeline.handles import Handle
 from batchmill.pipeline.stage import Results
 from batchmill.pipeline.store import Blob
+from batchmill.recipe.settings import TRAIN
 from batchmill.sources.folder_entries import entries
 from batchmill.sources.inputs import Inputs
 
@@ -68,13 +69,13 @@ def _table_portion(recipe: ImageTextRecipe, split: str, photo_tables: PhotoTable
 
 
 def _class_index(recipe: ImageTextRecipe) -> Index:
-    folders = class_folders.ClassFolders({split: recipe.images_of(split) for split in recipe.splits})
+    folders = imagenet.ClassFolders({split: recipe.images_of(split) for split in recipe.splits})
     classes = handles.later(lambda _: folders.classes())
     vocab = handles.each("vocab", "vocab", class_folders.save_classes, classes=classes)
 
     def portion_of(split: str) -> Portion:
         images = handles.later(lambda _: folders.images_by_class(split), vocab)
-        stage = handles.each(f"index {split}", "index", class_folders.index_classes, split=split, images=images)
+        stage = handles.each(f"index {split}", "index", imagenet.index_classes, split=split, images=images)
         root = recipe.images_of(split)
         return Portion(split, split, stage, root, _fixed_sources("image", root), has_records=False)
 

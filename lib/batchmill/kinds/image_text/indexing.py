@@ -16,7 +16,7 @@ from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import LocatedBlob, Results, Stage
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.boundaries import cut_texts
-from batchmill.sources.documents import check_text_size, text
+from batchmill.sources.values import check_text_size, text
 
 TEXT_PART_BYTES = 256 << 10
 MAX_NAME_LENGTH = 200  # of a record or an image, in messages

@@ -5,11 +5,12 @@ from typing import Any
 
 from batchmill.errors import BadRow, InputError, counted, quoted
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples, as_object, filled_text
-from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.documents import listed_under, plain_keys, read_document, text, whole
+from batchmill.recipe.settings import TRAIN
+from batchmill.sources.documents import listed_under, plain_keys, read_document
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.values import text, whole
 
 NOTED_SPLITS = 5  # of those that a file has and no recipe can take
 

@@ -6,12 +6,13 @@ from typing import Any
 from batchmill.errors import BadRow, quoted
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples, filled_text
 from batchmill.kinds.image_text.tables import NLVR2_LABELS, NO_LABEL
-from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.documents import plain_keys, whole
+from batchmill.recipe.settings import TRAIN
+from batchmill.sources.documents import plain_keys
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import decoded, json_object, numbered_lines
+from batchmill.sources.values import whole
 
 WITHHELD_LABELS = ("None", "", "-1", "-1.0", "-100", "-100.0")  # as `str` spells them
 

@@ -7,8 +7,8 @@ import numpy as np
 from batchmill.columns.arrays import Array
 from batchmill.errors import LISTED, counted, quoted
 from batchmill.kinds.image_text import tables
-from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.store import Blob
+from batchmill.recipe.settings import TRAIN
 from batchmill.tabular.cells import listed
 
 

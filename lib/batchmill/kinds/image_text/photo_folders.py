@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from batchmill.errors import InputError, counted
 from batchmill.kind.images import still_suffixes
-from batchmill.kinds.image_text import class_folders
+from batchmill.kinds.image_text import class_folders, folder_notes
 from batchmill.kinds.image_text.catalog import HEADER
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples
 from batchmill.kinds.image_text.recipe import ImageTextRecipe
 from batchmill.kinds.image_text.tables import NO_LABEL
-from batchmill.kinds.image_text.task_rules import PREDICT, TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
+from batchmill.recipe.settings import PREDICT, TRAIN
 from batchmill.sources.folders import Scanned, scan_files
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.holdout import Holdout
@@ -76,9 +76,9 @@ class PhotoFolder:
     def notes(self, gives_classes: bool) -> Iterator[str]:
         taken = set(self._loose)
         skipped = [name for name in self._listing.skipped if name not in taken]
-        yield from class_folders.skip_notes(self._name, self.root, replace(self._listing, skipped=skipped))
+        yield from folder_notes.skip_notes(self._name, self.root, replace(self._listing, skipped=skipped))
         if gives_classes:
-            yield from class_folders.layout_notes(self.root, self._listing)
+            yield from folder_notes.layout_notes(self.root, self._listing)
 
     @cached_property
     def _listing(self) -> class_folders.Listing:

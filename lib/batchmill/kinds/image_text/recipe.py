@@ -10,7 +10,6 @@ from batchmill.kinds.image_text.task_rules import (
     CAPTIONING,
     OWN_PHOTOS,
     TASKS,
-    TRAIN,
     WITH_CLASSES,
     Task,
     augment_defaults,
@@ -21,6 +20,7 @@ from batchmill.kinds.image_text.task_rules import (
 )
 from batchmill.recipe import Folder, InputPath, Name, Recipe, Settings, Share
 from batchmill.recipe.file_keys import beside_recipe
+from batchmill.recipe.settings import TRAIN
 from batchmill.storage.remote_path import path_of
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.options import Files, Reading, TableSplit, check_splits

@@ -9,9 +9,9 @@ from batchmill.errors import LISTED, BadRow, quoted
 from batchmill.kinds.image_text.attached import CONTENT, content_of
 from batchmill.kinds.image_text.indexing import SampleFacts, Samples, filled_text
 from batchmill.kinds.image_text.tables import NO_LABEL
-from batchmill.kinds.image_text.task_rules import TRAIN
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
+from batchmill.recipe.settings import TRAIN
 from batchmill.tabular.carry import carried_texts
 from batchmill.tabular.cells import Cell, is_empty, listed, plain_path
 from batchmill.tabular.index import read_chunk

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, get_args
 
+from batchmill.recipe.settings import TRAIN
 from batchmill.tabular.options import Reading
 
 Task = Literal[
@@ -35,7 +36,6 @@ APPLIES_TO = {  # the keys that only some tasks take
     "target": ("classification", "captioning"),
     **dict.fromkeys(["model", "inputs", *Reading.model_fields], OWN_PHOTOS),
 }
-TRAIN, PREDICT = "train", "predict"
 MASK_PROB = 0.7
 
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from batchmill.errors import InputError, bullets, quoted
 from batchmill.kinds.image_text import references
-from batchmill.kinds.image_text.task_rules import CAPTIONING, RETRIEVAL, TRAIN, WITH_CLASSES
+from batchmill.kinds.image_text.task_rules import CAPTIONING, RETRIEVAL, WITH_CLASSES
 from batchmill.loading.epochs import Epochs
 from batchmill.loading.ranks import place_in_job
 from batchmill.loading.script_flags import check_flags
+from batchmill.recipe.settings import TRAIN
 
 if TYPE_CHECKING:
     from batchmill.api.reader import Cache

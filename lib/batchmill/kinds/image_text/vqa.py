@@ -21,9 +21,10 @@ from batchmill.kinds.image_text.tables import REST_VAL, TRAINABLE_VAL, VQA_SCORE
 from batchmill.kinds.image_text.vqa_answers import normalised
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.documents import listed_under, plain_keys, read_document, text, whole
+from batchmill.sources.documents import listed_under, plain_keys, read_document
 from batchmill.sources.inputs import InputFile
 from batchmill.sources.lines import decoded, json_object, numbered_lines
+from batchmill.sources.values import text, whole
 from batchmill.tokenizing.vocabulary import merge_counts
 
 JOINED, COUNTS = "joined", "counts"  # the blobs of `join_questions`

@@ -179,7 +179,7 @@ def _with_wrong_texts(pair: _Pair, request: Request, info: Info, links: Columns)
     return _Pair(
         a=pair.a.replaced(wrong_a, other_a),
         b=pair.b.replaced(wrong_b, other_b),
-        is_next=wrong_b + wrong_a * last_class,  # with the masks as 0 and 1, which takes the fewest tensor calls
+        is_next=torch.where(wrong_a, last_class, wrong_b.long()),
         is_mismatch=(wrong_a | foreign_b).long(),
         may_mask_b=True if augment.mask_loss_for_unmatched else ~foreign_b[:, None],
     )
@@ -218,7 +218,7 @@ def _frame(pair: _Pair, info: Info) -> _Framed:
     has_b = pair.b.lengths > 0
     kept_a, kept_b = cut_by_popping(pair.a.lengths, pair.b.lengths, info.max_length - SPECIAL_TOKENS)
     first_sep = kept_a.where(has_b, pair.a.lengths)[:, None] + 1
-    last_sep = first_sep + (kept_b + has_b)[:, None]  # the mask counts the second [SEP]
+    last_sep = first_sep + torch.where(has_b, kept_b + 1, 0)[:, None]
 
     places = torch.arange(info.max_length, device=has_b.device)
     in_a = (places > 0) & (places < first_sep)
@@ -228,7 +228,7 @@ def _frame(pair: _Pair, info: Info) -> _Framed:
 
     a_tokens = pair.a.tokens.roll(1, 1)
     b_tokens = pair.b.tokens.gather(1, (places - first_sep - 1).clamp_(min=0))
-    sep_or_padding = is_real * info.sep_token_id  # padding is 0, so a product with the mask gives both
+    sep_or_padding = torch.where(is_real, info.sep_token_id, 0)
     ids = a_tokens.where(in_a, b_tokens.where(in_b, sep_or_padding))
     ids[:, 0] = info.cls_token_id
     return _Framed(ids, in_a, in_b, is_real & after_first_sep, is_real)

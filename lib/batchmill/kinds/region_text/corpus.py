@@ -17,9 +17,9 @@ from batchmill.kinds.region_text.corpus_yaml import full_name
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.documents import check_text_size
 from batchmill.sources.inputs import InputFile, Span
 from batchmill.sources.lines import decoded, lf_lines
+from batchmill.sources.values import check_text_size
 from batchmill.tabular.printed_lists import looks_printed
 
 MAX_FOLDER_NAME_BYTES = 255

@@ -4,9 +4,9 @@ A bad row keeps its place in what a shard writes, empty. So leaving a sample out
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from batchmill.errors import BadRow
+from batchmill.pipeline.ledger import Fault
 from batchmill.sources.lines import decoded, json_value
 from batchmill.storage.nesting import PastLimit
 
@@ -15,11 +15,6 @@ MOST_CELLS = 64
 
 class CutShort(BadRow):
     """The row ends early, as where a writer was killed. Another row with its id may be whole."""
-
-
-class Fault(NamedTuple):
-    row: int
-    cause: str
 
 
 @dataclass(frozen=True)

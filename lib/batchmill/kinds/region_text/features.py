@@ -8,8 +8,9 @@ import numpy as np
 
 from batchmill.columns.arrays import Array, Ragged
 from batchmill.errors import BadRow
-from batchmill.kinds.region_text.decoding import DecodingFacts, Fault
+from batchmill.kinds.region_text.decoding import DecodingFacts
 from batchmill.kinds.region_text.layouts import BOX_COLUMNS, Boxes, Layout, read_boxes
+from batchmill.pipeline.ledger import Fault
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.keyed_rows import Excerpt

@@ -6,11 +6,12 @@ import numpy as np
 
 from batchmill.columns.arrays import strings
 from batchmill.errors import BadRow
-from batchmill.kinds.region_text.decoding import DecodingFacts, Fault, read_json
+from batchmill.kinds.region_text.decoding import DecodingFacts, read_json
+from batchmill.pipeline.ledger import Fault
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
-from batchmill.sources.documents import check_text_size
 from batchmill.sources.keyed_rows import Excerpt
+from batchmill.sources.values import check_text_size
 
 MAX_PIXELS = 2**31 - 1  # of a picture's side
 NO_SIZE = (0, 0)

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from batchmill.columns.arrays import Array, Columns
-from batchmill.kinds.region_text.decoding import Fault
 from batchmill.kinds.region_text.needed_files import ANSWER, LABEL, NONE, PICTURE, Role
 from batchmill.kinds.region_text.notes import describe_id
-from batchmill.pipeline.ledger import REJECTS, Ledger
+from batchmill.pipeline.ledger import REJECTS, Fault, Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output, table_of
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchmill.kinds.region_text import batching, features, indexing, labels, notes, selection, tokenizing
 from batchmill.kinds.region_text.corpus_stages import CorpusIndex
-from batchmill.kinds.region_text.decoding import DecodingFacts, Fault
+from batchmill.kinds.region_text.decoding import DecodingFacts
 from batchmill.kinds.region_text.indexing import FileFacts
 from batchmill.kinds.region_text.needed_files import KeyedFile, needed_files
 from batchmill.kinds.region_text.recipe import RegionTextRecipe
@@ -16,6 +16,7 @@ from batchmill.kinds.region_text.selection import Piece, SearchedFile, Selection
 from batchmill.pipeline import handles
 from batchmill.pipeline.facts import NoFacts
 from batchmill.pipeline.handles import Handle
+from batchmill.pipeline.ledger import Fault
 from batchmill.pipeline.stage import Results, Shard
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.keyed_rows import excerpts, list_rows

@@ -10,8 +10,10 @@ from batchmill.columns.arrays import Columns, Ragged, rows_between
 from batchmill.columns.rows import take_rows
 from batchmill.kind.token_shards import join_places, origins_of
 from batchmill.kinds.text.frames import HubFrame, WordFrame
-from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
-from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, Tokenized, vocabulary_of
+from batchmill.kinds.text.framing import LabelNotListed, frame_samples
+from batchmill.kinds.text.packing import pack
+from batchmill.kinds.text.tables import LABELS, SAMPLES, Framing, vocabulary_of
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.ops import either
 from batchmill.pipeline.ledger import ORIGINS, packed_origins

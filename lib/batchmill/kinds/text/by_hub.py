@@ -14,7 +14,7 @@ from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.outcome import Faults, Outcome, TokenizeFacts, add_passages, count_in_rows, with_targets
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample
-from batchmill.kinds.text.tables import Tokenized
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.kinds.text.windows import Windowing, window_faults
 from batchmill.tokenizing.hub_encoding import (
     SPANS,

@@ -13,7 +13,7 @@ from batchmill.errors import quoted
 from batchmill.kinds.text.lexicon import Lexicon, Spans
 from batchmill.kinds.text.outcome import Faults, Outcome, TokenizeFacts, add_passages, with_targets
 from batchmill.kinds.text.samples import Roles, Sample
-from batchmill.kinds.text.tables import Tokenized
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.tokenizing.hub_encoding import Text
 from batchmill.tokenizing.words.tokens import Tokens
 
@@ -40,7 +40,9 @@ def by_words(samples: Sequence[Sample], roles: Roles, lexicon: Lexicon) -> Outco
     _add_features(tokenized, samples, roles)
     for index in roles.uncut_chars:
         faults |= _overlong_tokens(tokenized.columns[f"word {index}"], tokenized.spellings["word"], roles.inputs[index])
-    unspaced = sum(any(map(_lacks_spaces, sample.texts)) for sample in samples) if lexicon.parts_at_spaces else 0
+    unspaced = 0
+    if lexicon.parts_at_spaces:
+        unspaced = sum(1 for sample in samples if any(map(_lacks_spaces, sample.texts)))
     return Outcome(tokenized, faults, TokenizeFacts(unspaced=unspaced))
 
 

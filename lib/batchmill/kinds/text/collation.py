@@ -5,7 +5,6 @@ A ragged column `x` arrives as a matrix that is padded with zeros, together with
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +14,6 @@ from batchmill.columns.padding import Padded
 from batchmill.kinds.text.names import POSITION_KEYS
 from batchmill.kinds.text.recipe import Masking
 from batchmill.kinds.text.tables import PAD, STARTS_WORD, Info, target_keys
-from batchmill.loading.mixing.rules import Merge, Mixing, largest
 from batchmill.loading.request import Batch, Request
 from batchmill.loading.served import BatchJobs
 from batchmill.ops import token_loop
@@ -38,27 +36,7 @@ def lengths(contents: Contents, split: str, positions: Array) -> Array | None:
     if contents.manifest.info.get("fixed_length"):
         return None
     names = [name for name in table.ragged if name == "ids" or name.startswith("word ")]
-    total: Array = np.sum([table.lengths(name, positions) for name in names], axis=0)
-    return total
-
-
-def mixing(info: Info) -> Mixing:
-    may_differ: dict[str, Merge | None] = {"max_length": largest, "stride": None}
-    if info["task"] in ("classification", "regression", "lm") and "unit" not in info:
-        # With a Hugging Face tokenizer, no batch key has the name of an input or of a single target.
-        may_differ["inputs"] = None
-        if len(info["targets"]) == 1:
-            may_differ["targets"] = None
-    is_masked = info.get("objective") == "masked"
-    return Mixing(may_differ=may_differ, always_augments=is_masked, complete=_with_passages)
-
-
-def _with_passages(contents: Contents, split: str, positions: Array, columns: Columns) -> Columns:
-    """Each window gets its passage, which only the first window of its row stores."""
-    if "window" not in columns:
-        return columns
-    passages = contents.table(split).take(positions - columns["window"], only="passage")
-    return {name: column for name, column in columns.items() if name != "window"} | passages
+    return table.total_lengths(names, positions)
 
 
 # With a word tokenizer.

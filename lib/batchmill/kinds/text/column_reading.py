@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import chain
 
 from batchmill.errors import InputError
-from batchmill.kinds.text.names import PREDICT, TRAIN
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, LabelReading, Roles
 from batchmill.pipeline.stage import Results
+from batchmill.recipe.settings import PREDICT, TRAIN
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.printed_lists import looks_printed
 from batchmill.tabular.profiles import Profile

@@ -67,7 +67,7 @@ class HubFrame:
     @property
     def specials(self) -> int:
         """The number of special tokens in a row."""
-        return sum(slot.input is None for slot in self.template)
+        return sum(1 for slot in self.template if slot.input is None)
 
     @property
     def opening_id(self) -> int | None:

@@ -1,4 +1,4 @@
-"""The arithmetic of the batch step: tokenized samples get their final ids, and are cut, padded, wrapped and packed.
+"""The arithmetic of the batch step: tokenized samples get their final ids, and are cut, padded and wrapped.
 
 The result is the same on any device. `tables` lists the columns. Here they have the form that `placed` gives them:
 a ragged column `x` is its flat values and `x.lengths`.
@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, or_
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pyarrow
 
-from batchmill.columns.arrays import Array, Ragged, run_indices, strings
-from batchmill.columns.packing import best_fit
+from batchmill.columns.arrays import Array, Ragged, strings
 from batchmill.kinds.text.frames import HubFrame, WordFrame
 from batchmill.kinds.text.tables import (
     EOS,
@@ -27,11 +25,11 @@ from batchmill.kinds.text.tables import (
     STARTS_WORD,
     UNK,
     Framing,
-    Tokenized,
     Vocab,
     position_of,
     vocabulary_of,
 )
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.kinds.text.vocab import NOT_LISTED, label_ids
 from batchmill.ops.either import (
     Device,
@@ -40,7 +38,6 @@ from batchmill.ops.either import (
     library_of,
     long,
     offsets_of,
-    on_host,
     padded,
     placed,
     repeated,
@@ -156,7 +153,7 @@ def _check_labels(tokenized: Tokenized, final_ids: Array) -> None:
         raise min(unlisted, key=lambda error: (error.sample, error.target))
 
 
-def _ragged(name: str, values: Values, lengths: Values) -> Rows:
+def ragged(name: str, values: Values, lengths: Values) -> Rows:
     return {name: values, f"{name}.lengths": lengths}
 
 
@@ -189,7 +186,7 @@ def _word_rows(
     for name in tokenized.columns:
         if tokenized.uses_spellings(name) and vocabulary_of(name) != LABELS:
             placement = placements[position_of(name)]
-            rows |= _ragged(name, placement.framed(given[name], PAD, ends), placement.lengths)
+            rows |= ragged(name, placement.framed(given[name], PAD, ends), placement.lengths)
     if frame.char_inputs:
         table = placed({"chars": _char_table(tokenized, frame, vocab)}, placements[0].lengths.device)
         for index in frame.char_inputs:
@@ -198,8 +195,8 @@ def _word_rows(
             widths = table["chars.lengths"][table_rows]
             starts = offsets_of(table["chars.lengths"])[table_rows]
             chars = table["chars"][runs(starts, widths, int(widths.sum()))]
-            rows |= _ragged(f"char {index}", chars, row_sums(widths, placement.lengths))
-            rows |= _ragged(f"char_widths {index}", widths, placement.lengths)
+            rows |= ragged(f"char {index}", chars, row_sums(widths, placement.lengths))
+            rows |= ragged(f"char_widths {index}", widths, placement.lengths)
     return rows
 
 
@@ -239,12 +236,12 @@ def _hub_rows(given: Rows, frame: HubFrame, passage: int | None) -> tuple[Rows, 
             placements.append(placement)
             before = before + kept[index]
 
-    rows = _ragged("ids", ids, lengths)
+    rows = ragged("ids", ids, lengths)
     if stores_types:
-        rows |= _ragged("types", types, lengths)
+        rows |= ragged("types", types, lengths)
     if "word_number" in given:
         flags = library_of(ids).where(given["word_number"] >= 0, STARTS_WORD, IN_WORD)
-        rows |= _ragged("word_flags", placements[0].framed(flags), lengths)
+        rows |= ragged("word_flags", placements[0].framed(flags), lengths)
     return rows, placements
 
 
@@ -268,7 +265,7 @@ def _kept_by_hub(sizes: list[Values], frame: HubFrame, passage: int | None) -> l
 def _labels(given: Rows, name: str, placement: _Placement, framing: Framing, vocab: Vocab) -> Rows:
     """One target's labels. Tags are framed like the first input."""
     if framing.task == "multi_label":
-        return _ragged(name, given[name], given[f"{name}.lengths"])
+        return ragged(name, given[name], given[f"{name}.lengths"])
     if framing.task != "tagging":
         return {name: given[name]}
     if isinstance(framing.frame, HubFrame):
@@ -278,7 +275,7 @@ def _labels(given: Rows, name: str, placement: _Placement, framing: Framing, voc
         tags = placement.framed(given[name], PAD, ends=(outside, outside))
     else:
         tags = placement.framed(given[name], PAD)
-    return _ragged(name, tags, placement.lengths)
+    return ragged(name, tags, placement.lengths)
 
 
 def _tags_of_pieces(given: Rows, name: str, pieces_in_row: Values) -> Values:
@@ -293,7 +290,7 @@ def _passage(given: Rows, placement: _Placement) -> Rows:
     """The spans of the passage's tokens, and the answer's positions in the framed row if all of it was kept."""
     rows: Rows = {}
     for name in ("begins", "ends"):
-        rows |= _ragged(name, placement.framed(given[name]), placement.lengths)
+        rows |= ragged(name, placement.framed(given[name]), placement.lengths)
     if "first" in given:
         where = library_of(placement.kept).where
         first = long(given["first"]) - placement.skipped
@@ -303,30 +300,3 @@ def _passage(given: Rows, placement: _Placement) -> Rows:
         rows["first"] = where(is_whole, first + placement.before, otherwise)
         rows["last"] = where(is_whole, last + placement.before, otherwise)
     return rows
-
-
-# Packing, for causal language models.
-
-
-class Packed(NamedTuple):
-    rows: Rows
-    samples: Ragged  # those that each row holds
-
-
-def pack(rows: Rows, max_length: int) -> Packed:
-    """Fill rows with whole documents. Only one that is longer than a row is split, into several documents."""
-    lengths = on_host(rows["ids.lengths"])
-    documents_in_sample = -(-lengths // max_length)  # rounded up
-    sample_of_document = np.arange(len(lengths)).repeat(documents_in_sample)
-    starts_in_sample = run_indices(np.zeros_like(documents_in_sample), documents_in_sample) * max_length
-    sizes = np.minimum(lengths[sample_of_document] - starts_in_sample, max_length)
-    order = Ragged.from_rows(best_fit(sizes.tolist(), max_length), np.int64)
-
-    on_device = placed({"sizes": sizes, "order": order}, rows["ids"].device)
-    documents_in_row = on_device["order.lengths"]
-    ordered_sizes = on_device["sizes"][on_device["order"]]
-    ordered_starts = offsets_of(on_device["sizes"])[on_device["order"]]
-    ids = rows["ids"][runs(ordered_starts, ordered_sizes, len(rows["ids"]))]
-    packed = _ragged("ids", ids, row_sums(ordered_sizes, documents_in_row))
-    packed |= _ragged("documents", ordered_sizes, documents_in_row)
-    return Packed(packed, Ragged(sample_of_document[order.values], order.offsets))

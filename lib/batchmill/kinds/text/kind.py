@@ -64,9 +64,9 @@ class Text(Kind):
         return guessing.guess(look)
 
     def mixing(self, contents: Contents) -> Mixing:
-        from batchmill.kinds.text import collation
+        from batchmill.kinds.text import mixing
 
-        return collation.mixing(contents.manifest.info)
+        return mixing.mixing(contents.manifest.info)
 
     def measure(self, contents: KindContents, split: str, positions: Array) -> Measures:
         from batchmill.kinds.text import inspection

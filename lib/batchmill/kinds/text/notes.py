@@ -12,11 +12,11 @@ from batchmill.kinds.text.batching import BatchCounts
 from batchmill.kinds.text.column_reading import ColumnReading
 from batchmill.kinds.text.conf import Conf
 from batchmill.kinds.text.frames import HubFrame
-from batchmill.kinds.text.names import TRAIN
 from batchmill.kinds.text.outcome import TokenizeFacts
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.tables import SPECIALS, UNK
 from batchmill.kinds.text.vocab import EmbeddingFacts, VocabFacts, numeric_value
+from batchmill.recipe.settings import TRAIN
 from batchmill.tabular.cells import name_key
 from batchmill.tabular.spellings import HIDDEN, WHOLE_NUMBER, plain_spelling
 from batchmill.tokenizing.traits import Traits

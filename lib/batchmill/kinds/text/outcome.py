@@ -10,7 +10,8 @@ import numpy as np
 from batchmill.columns.arrays import Array, Ragged, strings
 from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.samples import Roles, Sample
-from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized
+from batchmill.kinds.text.tables import LABELS, NO_TOKEN
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.tokenizing.words.tokens import Tokens
 
 Faults = dict[int, str]  # by the index of a row or a sample

@@ -16,6 +16,7 @@ from typing import Any
 from batchmill.cache.manifest import EMBEDDINGS_TABLE, VOCAB_FILE, Source
 from batchmill.errors import InputError, quoted
 from batchmill.kind.token_plan import tokenizer_stage
+from batchmill.kind.token_shards import PLACES, SIZES
 from batchmill.kinds.text import tables
 from batchmill.kinds.text.batching import BatchCounts, BatchFacts, SampleRun, batch_shard, sample_overhead
 from batchmill.kinds.text.by_hub import HubUse
@@ -23,13 +24,13 @@ from batchmill.kinds.text.column_reading import ColumnReading
 from batchmill.kinds.text.conf import read_conf
 from batchmill.kinds.text.frames import check_fit
 from batchmill.kinds.text.lexicon import LEXICON_FILE, lexicon_contents, save_lexicon
-from batchmill.kinds.text.names import PREDICT, TRAIN
 from batchmill.kinds.text.notes import Findings, SplitFindings, build_notes
 from batchmill.kinds.text.outcome import TokenizeFacts
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import NO_LABEL, Roles
-from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info, Tokenized
-from batchmill.kinds.text.tokenizing import PLACES, SIZES, tokenize_shard
+from batchmill.kinds.text.tables import LABELS, OUTSIDE_TAG, SAMPLES, Framing, Info
+from batchmill.kinds.text.tokenized import Tokenized
+from batchmill.kinds.text.tokenizing import tokenize_shard
 from batchmill.kinds.text.vocab import (
     VECTORS,
     EmbeddingFacts,
@@ -48,6 +49,7 @@ from batchmill.pipeline.listings import stored_place
 from batchmill.pipeline.part_cuts import Slice, cut_parts
 from batchmill.pipeline.stage import CacheSpec, Plan, Results, SplitSpec, Stage
 from batchmill.pipeline.store import Blob
+from batchmill.recipe.settings import PREDICT, TRAIN
 from batchmill.sources.inputs import Inputs
 from batchmill.sources.streams import compression_of
 from batchmill.tabular.carry import Carry

@@ -16,13 +16,15 @@ from batchmill.kinds.text.by_hub import HubUse, by_hub
 from batchmill.kinds.text.by_words import by_words
 from batchmill.kinds.text.collation import collate
 from batchmill.kinds.text.column_reading import roles_of_new_rows
-from batchmill.kinds.text.framing import LabelNotListed, frame_samples, pack
+from batchmill.kinds.text.framing import LabelNotListed, frame_samples
 from batchmill.kinds.text.lexicon import LEXICON_FILE, load_lexicon
 from batchmill.kinds.text.names import WINDOW_ROWS_KEY
 from batchmill.kinds.text.outcome import Outcome
+from batchmill.kinds.text.packing import pack
 from batchmill.kinds.text.recipe import TextRecipe
 from batchmill.kinds.text.samples import Roles, Sample, sample_of
-from batchmill.kinds.text.tables import PAD, Framing, Info, Tokenized, target_keys
+from batchmill.kinds.text.tables import PAD, Framing, Info, target_keys
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.kinds.text.windows import Windowing, cut_windows
 from batchmill.loading.device_tables import DeviceTables
 from batchmill.loading.request import Batch, Request

@@ -20,14 +20,12 @@ from batchmill.kinds.text.values import single_value
 from batchmill.ops.ignored import IGNORED
 from batchmill.tabular.cells import Cell, is_empty
 from batchmill.tabular.printed_lists import printed_list
-from batchmill.tabular.spellings import HIDDEN, NUMBER, WHOLE_NUMBER, plain_spelling
+from batchmill.tabular.spellings import HIDDEN, WHOLE_NUMBER, finite_number, plain_spelling
 from batchmill.tokenizing.hub_encoding import Text
 
 NO_LABEL = str(IGNORED)  # never a class; its id is the same number
 
-_NUMBER_WITH_SEPARATORS = re.compile(r"[-+\d.,' ]+")
 _OPENS_A_LIST = re.compile(r"""\[['"].*['"],? """)
-_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
@@ -256,15 +254,7 @@ def _label_set(cells: Mapping[str, Cell], reading: LabelSetReading, roles: Roles
 
 
 def _number(cell: Cell, column: str) -> float:
-    value = single_value(cell, column)
-    if NUMBER.fullmatch(value):
-        number = float(value)
-        if abs(number) < _FLOAT32_OVERFLOW:
-            return number
-    advice = ""
-    if _NUMBER_WITH_SEPARATORS.fullmatch(value):
-        advice = "; write it with a decimal point, and no other separator"
-    raise BadRow(f"`{column}` is {quoted(value)}, which is no finite number{advice}")
+    return finite_number(single_value(cell, column), column)
 
 
 def _answer(cells: Mapping[str, Cell], reading: AnswerReading, roles: Roles) -> Answer:

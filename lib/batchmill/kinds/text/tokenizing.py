@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import attrgetter
@@ -13,9 +13,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from batchmill.cache.origins import TEXT_HASH
-from batchmill.columns.arrays import Array, Columns
+from batchmill.columns.arrays import Columns
 from batchmill.errors import BadRow
 from batchmill.kind.fingerprints import text_hashes
+from batchmill.kind.token_shards import PLACES, SIZES
 from batchmill.kinds.text.answers import NO_ANSWER
 from batchmill.kinds.text.by_hub import HubUse, by_hub
 from batchmill.kinds.text.by_words import by_words
@@ -23,16 +24,13 @@ from batchmill.kinds.text.lexicon import load_lexicon
 from batchmill.kinds.text.outcome import Faults, TokenizeFacts
 from batchmill.kinds.text.samples import NO_LABEL, Roles, Sample, ordinary_samples, sample_of
 from batchmill.kinds.text.windows import layout_of
-from batchmill.pipeline.ledger import Ledger
+from batchmill.pipeline.ledger import bad_lines
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.carry import carried_columns
 from batchmill.tabular.cells import Cell
 from batchmill.tabular.index import ChunkColumns, read_columns
 from batchmill.tokenizing import hub_tokenizer
-
-SIZES = "sizes"  # the blob with each sample's size and hash, by which the batch step's parts are cut
-PLACES = "places"  # the blob with each sample's line, row, text hash and carried cells
 
 _TOKEN_BYTES = 4  # of text, roughly
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
@@ -90,7 +88,7 @@ def tokenize_shard(
         kept_places |= carried_columns([rows[row] for row in kept_rows.tolist()], carried)
     out.part(PLACES, kept_places)
     faults = read.faults | {read.row_of_sample[sample]: fault for sample, fault in outcome.faults.items()}
-    _write_rejects(out, faults, places["line"])
+    bad_lines(faults, places["line"]).write_rejects(out)
 
     counts = replace(outcome.counts, empty=int(is_sound.sum()) - len(kept), **read.number_styles)
     return _with_sample_counts(counts, kept_samples, roles)
@@ -137,24 +135,20 @@ def _sizes(joined_inputs: Sequence[str]) -> Columns:
     return {"bytes": np.fromiter(map(len, texts), np.int64), "hash": (hashes >> np.uint64(32)).astype(np.uint32)}
 
 
-def _write_rejects(out: Output, faults: Faults, lines: Array) -> None:
-    ledger = Ledger()
-    for row in sorted(faults):
-        ledger.reject(number=int(lines[row]), cause=faults[row])
-    ledger.write_rejects(out)
-
-
 def _with_sample_counts(counts: TokenizeFacts, samples: Sequence[Sample], roles: Roles) -> TokenizeFacts:
+    def count(holds: Callable[[Sample], object]) -> int:
+        return len(list(filter(holds, samples)))
+
     has_text = list(map(any, map(attrgetter("texts"), samples)))
     counts = replace(counts, blank=has_text.count(False))
     all_labels = chain.from_iterable(chain.from_iterable(map(attrgetter("targets"), samples)))
     if roles.labels and NO_LABEL in all_labels:
-        counts = replace(counts, unlabelled=sum(NO_LABEL in chain(*sample.targets) for sample in samples))
+        counts = replace(counts, unlabelled=count(lambda sample: NO_LABEL in chain(*sample.targets)))
     if roles.label_set and roles.targets:
-        counts = replace(counts, empty_sets=sum(not sample.targets[0] for sample in samples))
+        counts = replace(counts, empty_sets=count(lambda sample: not sample.targets[0]))
     if roles.task == "tagging":
-        counts = replace(counts, one_word=sum(len(sample.texts[0]) == 1 for sample in samples))
+        counts = replace(counts, one_word=count(lambda sample: len(sample.texts[0]) == 1))
     if roles.task == "mrc" and roles.targets:
-        counts = replace(counts, other_answer=sum(not sample.targets[0].matches for sample in samples))
-        counts = replace(counts, unanswered=sum(sample.targets[0] == NO_ANSWER for sample in samples))
+        counts = replace(counts, other_answer=count(lambda sample: not sample.targets[0].matches))
+        counts = replace(counts, unanswered=count(lambda sample: sample.targets[0] == NO_ANSWER))
     return counts

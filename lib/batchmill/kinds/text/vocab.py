@@ -15,7 +15,8 @@ from batchmill.columns.arrays import Array, Columns, strings
 from batchmill.errors import InputError
 from batchmill.kinds.text.samples import NO_LABEL
 from batchmill.kinds.text.saved_vocab import check_saved, read_saved
-from batchmill.kinds.text.tables import EOS, LABELS, PAD, SPECIALS, START, Tokenized, Vocab
+from batchmill.kinds.text.tables import EOS, LABELS, PAD, SPECIALS, START, Vocab
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.sources.inputs import InputFile
@@ -184,7 +185,7 @@ def embeddings_shard(
     with file.open() as raw, unpacked(file.path, raw, compression) as stream:
         vectors = embeddings.read_vectors(file.path, stream, None if all_words else embeddings.with_lowercase(words))
     sought = words[len(SPECIALS) :]
-    found = sum(word in vectors or word.lower() in vectors for word in sought)
+    found = sum(1 for word in sought if word in vectors or word.lower() in vectors)
     if not found:
         raise InputError(
             f"`embeddings`: no vocabulary word has a vector in {file.path}. Check its language and letter case, "

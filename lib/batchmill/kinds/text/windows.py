@@ -15,7 +15,8 @@ from batchmill.columns.arrays import Array, Ragged, run_indices
 from batchmill.columns.rows import take_rows
 from batchmill.kinds.text.frames import HubFrame
 from batchmill.kinds.text.recipe import TextRecipe
-from batchmill.kinds.text.tables import LABELS, NO_TOKEN, Tokenized, vocabulary_of
+from batchmill.kinds.text.tables import LABELS, NO_TOKEN, vocabulary_of
+from batchmill.kinds.text.tokenized import Tokenized
 from batchmill.tokenizing.traits import Traits
 
 MAX_ROW_TOKENS = 1 << 23  # in all the windows of one row

@@ -1,6 +1,5 @@
 """Stored rows to a batch, on whichever device they are. Each text is padded on its own."""
 
-import numpy as np
 from torch import Tensor
 
 from batchmill.cache.contents import Contents
@@ -33,5 +32,4 @@ def _aligned(values: Tensor, lengths: Tensor, info: Info) -> Tensor:
 def lengths(contents: Contents, split: str, positions: Array) -> Array:
     """What to bucket by: the tokens of all a sample's texts."""
     table = contents.table(split)
-    total: Array = np.sum([table.lengths(name, positions) for name in table.ragged], axis=0)
-    return total
+    return table.total_lengths(table.ragged, positions)

@@ -11,13 +11,13 @@ from batchmill.kinds.text_pairs.tokenizer import save_tokenizer
 from batchmill.kinds.text_pairs.tokenizing import CUT_TARGET, UNKNOWN_IN_TARGET, Layout, tokenize_shard
 from batchmill.pipeline import handles
 from batchmill.pipeline.stage import Plan, Results, Shard
+from batchmill.recipe.settings import TRAIN
 from batchmill.sources.inputs import Inputs
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.steps import Chunk
 from batchmill.tabular.tables import Tables
 from batchmill.tokenizing import hub_tokenizer
 
-TRAIN = "train"
 _TOPICS = {
     CUT_TARGET: "is cut short, so the model learns to stop early. Raise `max_target_length`",
     UNKNOWN_IN_TARGET: "has the unknown token, so the model learns to write it. Check `tokenizer`",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchmill.columns.arrays import Array, Columns, Ragged, run_indices
-from batchmill.errors import BadRow, quoted
+from batchmill.errors import BadRow
 from batchmill.kind.fingerprints import text_hashes
 from batchmill.kind.token_shards import CUT, ChunkFacts, ChunkWork, TableChunk
 from batchmill.kinds.text_pairs.recipe import TextPairsRecipe
@@ -16,12 +16,11 @@ from batchmill.kinds.text_pairs.tokenizer import Frame, Frames
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
 from batchmill.tabular.cells import Cell, is_empty
-from batchmill.tabular.spellings import NUMBER
+from batchmill.tabular.spellings import finite_number
 from batchmill.tokenizing import hub_tokenizer
 from batchmill.tokenizing.hub_encoding import Backend, check_length, token_ids
 
 CUT_TARGET, UNKNOWN_IN_TARGET = "cut target", "unknown in target"  # topics of notes
-_LARGEST_SCORE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -118,10 +117,7 @@ def _score(cell: Cell, column: str) -> float:
     text = _text(cell, column).strip()
     if text.lower() in ("true", "false"):
         return 1.0 if text.lower() == "true" else 0.0
-    if not NUMBER.fullmatch(text) or abs(float(text)) > _LARGEST_SCORE:
-        advice = "; write it with a decimal point, and no other separator" if "," in text else ""
-        raise BadRow(f"`{column}` is {quoted(text)}, which is no finite number{advice}")
-    return float(text)
+    return finite_number(text, column)
 
 
 def encode_samples(samples: Sequence[Sample], layout: Layout, backend: Backend) -> Encoded:

@@ -11,8 +11,9 @@ from batchmill.kinds.visual_dialog.recipe import MAX_WIDTH
 from batchmill.kinds.visual_dialog.tables import ROUNDS
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.documents import plain_keys, read_document, whole
+from batchmill.sources.documents import plain_keys, read_document
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.values import whole
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 

@@ -14,9 +14,9 @@ from batchmill.kinds.visual_dialog.vocab import read_params
 from batchmill.pipeline.ledger import Ledger
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.documents import text, whole
 from batchmill.sources.hdf5 import open_tables
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.values import text, whole
 
 MAX_ID_DIGITS = 18  # more might not fit in int64
 

@@ -51,7 +51,7 @@ def show(contents: Contents, batch: Batch) -> Shown:
     for turn in range(int(batch["num_rounds"][0])):
         phrases = [f"{speaker}: {texts[turn]}" for speaker, texts in by_speaker.items()]
         if "opt" in batch and (true_place := int(batch["ans_id"][0, turn])) >= 0:
-            phrases.append(f"(option {true_place} of {batch['opt'].shape[2]})")
+            phrases.append(f"(option {true_place + 1} of {batch['opt'].shape[2]})")
         shown[f"round {turn + 1}"] = " ".join(phrases)
     if "img_feat" in batch:
         shown["features"] = numbers(batch["img_feat"][0])

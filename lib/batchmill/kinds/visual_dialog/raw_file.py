@@ -21,16 +21,9 @@ from batchmill.kinds.visual_dialog.tables import ROUNDS
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Output
 from batchmill.sources.boundaries import cut_items, cut_texts
-from batchmill.sources.documents import (
-    check_text_size,
-    holds_list,
-    listed_under,
-    plain_keys,
-    read_document,
-    text,
-    whole,
-)
+from batchmill.sources.documents import holds_list, listed_under, plain_keys, read_document
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.values import check_text_size, text, whole
 
 TEXT_GROUPS = ("questions", "answers", "captions")  # the parts that hold texts
 TEXT_PART_BYTES = 512 << 10

@@ -21,8 +21,9 @@ from batchmill.kinds.visual_dialog.tables import TEXTS, UNKNOWN, vocabulary_of, 
 from batchmill.kinds.visual_dialog.tokenizing import Tokenized, joined_tokens
 from batchmill.pipeline.stage import shard
 from batchmill.pipeline.store import Blob, Output
-from batchmill.sources.documents import read_document, text, whole
+from batchmill.sources.documents import read_document
 from batchmill.sources.inputs import InputFile
+from batchmill.sources.values import text, whole
 from batchmill.tokenizing.vocabulary import ids_in, merge_counts
 
 # The vocabulary

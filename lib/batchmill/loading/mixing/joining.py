@@ -9,6 +9,7 @@ from torch import Tensor
 
 from batchmill.columns.arrays import Array, Columns, Ragged
 from batchmill.columns.padding import Padded, ones_then_zeros
+from batchmill.columns.rows import join_column
 from batchmill.columns.table import MOST_PADDING
 from batchmill.errors import InputError
 from batchmill.loading.served import Batch
@@ -76,7 +77,7 @@ def _as_ragged(column: Ragged | Padded) -> Ragged:
 
 
 def _joined_lists(pieces: Sequence[list[str]], order: Array) -> list[str]:
-    items = [item for piece in pieces for item in piece]
+    items = join_column(pieces)
     return [items[index] for index in order.tolist()]
 
 

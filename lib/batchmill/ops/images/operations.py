@@ -92,8 +92,7 @@ def _posterize(levels: Tensor, bits: Tensor, _: Tensor) -> Tensor:
 
 
 def _solarize_add(levels: Tensor, added: Tensor, _: Tensor) -> Tensor:
-    in_darker_half = levels < 128
-    return levels + added * in_darker_half  # a product, as the quick way to add to those levels alone
+    return torch.where(levels < 128, levels + added, levels)
 
 
 # Each takes the 256 levels, [n, 1, 1] amounts, and [n, 3, 256] counts of each level.

@@ -23,7 +23,6 @@ from batchmill.tabular.index import DROPPED, read_chunk
 from batchmill.tabular.reader import Needs
 from batchmill.tabular.steps import Chunk
 
-TRAIN = "train"
 GROUP_BYTES = 8 << 20
 BUCKET_KEYS = 2 << 20  # at most, on average
 MAX_BUCKETS = 1 << 16

@@ -16,8 +16,9 @@ from batchmill.tabular.index import DROPPED, read_rows
 from batchmill.tabular.index_facts import IndexFacts
 from batchmill.tabular.rewriting import rewrite_chunk
 from batchmill.tabular.rows import Row
+from batchmill.tabular.spellings import NUMBER
 
-_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf)")
+_NUMBER = re.compile(rf"{NUMBER.pattern}|[-+]?inf")
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,30}")
 
 

@@ -60,9 +60,9 @@ def _keep(table: dict[str, Any]) -> dict[str, Any]:
     for column, rule in rules.items():
         if isinstance(rule, dict):
             _check_bounds(column, rule)
-        elif rule == [] or not all(
-            isinstance(value, _SCALARS) for value in (rule if isinstance(rule, list) else [rule])
-        ):
+            continue
+        values = rule if isinstance(rule, list) else [rule]
+        if not values or not all(isinstance(value, _SCALARS) for value in values):
             raise ValueError(
                 f"should give `{column}` a value, a list of values, or `min` and `max`; not {quoted(rule)}"
             )
