@@ -16,6 +16,7 @@ from batchmill.errors import printable
 ROW_CHARS = 64  # what the UI has room for in a window 1,280 pixels wide, even in bold digits
 GAP_CHARS = 2  # between two columns
 MOST_CHARS = 2000  # of one cell
+_TABLE_START = '<table cellpadding="4">'  # Prefect's older UI would run the cells of a row together
 
 Cell = str | int | float
 
@@ -50,7 +51,7 @@ def as_html(columns: Sequence[str], rows: Iterable[Row]) -> str:
     longest = even_share(ROW_CHARS - GAP_CHARS * (len(columns) - 1), needed)
     head = "".join(f"<th>{column}</th>" for column in columns)
     body = [f"<tr>{_cells(row, len(columns), longest)}</tr>" for row in rows]
-    return "\n".join(["<table>", f"<thead><tr>{head}</tr></thead>", "<tbody>", *body, "</tbody>", "</table>"])
+    return "\n".join([_TABLE_START, f"<thead><tr>{head}</tr></thead>", "<tbody>", *body, "</tbody>", "</table>"])
 
 
 def even_share(room: int, needs: Sequence[int]) -> int:
