@@ -13,7 +13,7 @@ FILES = 600
 # Each worker leaves a mark as it starts, and one for each file that it hashes in a scan.
 PRELOAD = """
 from pathlib import Path
-from batchmill.sources import folders, inputs
+from batchmill.sources import folders, span_scan
 
 marks = Path({marks!r})
 (marks / "started").touch()
@@ -25,7 +25,7 @@ def marking(function):
     return marked
 
 folders.digest_file = marking(folders.digest_file)
-inputs.raw_lines = marking(inputs.raw_lines)
+span_scan.raw_lines = marking(span_scan.raw_lines)
 """
 
 
