@@ -142,6 +142,7 @@ def test_ctrl_c_on_serve_ends_its_build_and_its_server_and_pauses_the_schedule(s
         assert values("SELECT state_type FROM flow_run WHERE start_time IS NOT NULL") == ["CRASHED", "CRASHED"]
         assert not {"RUNNING", "FAILED"} & set(values("SELECT state_type FROM task_run"))
         assert values("SELECT paused FROM deployment") == [True, True]
-        assert not any(values("SELECT active_slots FROM concurrency_limit_v2"))
+        own_limits = "SELECT concurrency_limit_id FROM deployment"  # the copied database may have others
+        assert values(f"SELECT active_slots FROM concurrency_limit_v2 WHERE id IN ({own_limits})") == [0, 0]
     assert scene.opened() == scene.last_good
     scene.recover()
