@@ -13,8 +13,10 @@ import batchmill
 from batchmill.api.opening import open_version
 from batchmill.columns.arrays import Ragged
 from batchmill.kind.fingerprints import SLICE_CHARS, fingerprints, text_hashes
+from batchmill.kind.shown import masked_text
 from batchmill.registry import find_kind
 from batchmill.report.overlap import MOST_TWINS
+from batchmill.report.samples import as_text
 from batchmill.report.spread import MOST_BINS, Spread
 from batchmill.report.survey import survey
 from tests.text import data
@@ -92,6 +94,13 @@ def test_show_decodes_a_sample(cli, tmp_path, files, keys, fields):
     assert json.loads(cli("show out/data --sample 0 --json"))["fields"] == fields
     assert cli("show out/data --sample 0").endswith("train.tsv, line 2\n")
     assert cli("report out/data") == "Wrote data.html\n"
+
+
+@pytest.mark.parametrize(("target", "shown"), [(" goat", "goat"), (" ", "' '"), ("\n", r"'\n'"), ("", "''")])
+def test_a_target_of_white_space_is_visible(target, shown):
+    tokens = [" a", "<mask>", target]
+    pieces = masked_text(lambda ids: "".join(tokens[token] for token in ids), [0, 1], [-100, 2])
+    assert as_text(pieces) == "a {<mask> -> " + shown + "}"
 
 
 def test_a_report_replaces_only_a_report(cli, tmp_path):

@@ -56,7 +56,12 @@ def masked_text(
     pieces = []
     for is_predicted, run in groupby(tokens_and_targets, lambda pair: pair[1] >= 0):
         if is_predicted:
-            pieces += [Piece(decode([token]).strip(), decode([target]).strip()) for token, target in run]
+            pieces += [Piece(_visible(decode([token])), _visible(decode([target]))) for token, target in run]
         else:
             pieces.append(Piece(decode([token for token, _ in run]).strip()))
     return pieces
+
+
+def _visible(token: str) -> str:
+    """A token of white space alone is quoted, or its place would look empty."""
+    return token.strip() or repr(token)
